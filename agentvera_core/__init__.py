@@ -1,0 +1,71 @@
+"""Keep autonomous coding agents inside limits: schedule, supervise, and let them open helpers."""
+
+from typing import TYPE_CHECKING
+
+from ._lazy import lazy_names
+
+if TYPE_CHECKING:
+    from .clock import SystemClock
+    from .decisions import Action, Finding, Reason, Rule, Step, Wait
+    from .detectors import StuckDetector
+    from .engine import Engine
+    from .errors import AgentveraError, ConfigError, JobError
+    from .escalation import EscalationLadder
+    from .jobs import Access, Job, Source
+    from .policy import DailyQuota, PriorityQueue, SlotPolicy, SpawnLimits, UsageGate
+    from .runtime import Orchestrator
+    from .settings import HelperSettings, SchedulerSettings, Settings, SupervisorSettings
+    from .status import AgentStatus, FleetStatus, State
+    from .tiers import Rating, Tier
+else:
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            ".clock": "SystemClock",
+            ".decisions": "Action Finding Reason Rule Step Wait",
+            ".detectors": "StuckDetector",
+            ".engine": "Engine",
+            ".errors": "AgentveraError ConfigError JobError",
+            ".escalation": "EscalationLadder",
+            ".jobs": "Access Job Source",
+            ".policy": "DailyQuota PriorityQueue SlotPolicy SpawnLimits UsageGate",
+            ".runtime": "Orchestrator",
+            ".settings": "HelperSettings SchedulerSettings Settings SupervisorSettings",
+            ".status": "AgentStatus FleetStatus State",
+            ".tiers": "Rating Tier",
+        },
+    )
+
+__all__ = [
+    "Access",
+    "Action",
+    "AgentStatus",
+    "AgentveraError",
+    "ConfigError",
+    "DailyQuota",
+    "Engine",
+    "EscalationLadder",
+    "Finding",
+    "FleetStatus",
+    "HelperSettings",
+    "Job",
+    "JobError",
+    "Orchestrator",
+    "PriorityQueue",
+    "Rating",
+    "Reason",
+    "Rule",
+    "SchedulerSettings",
+    "Settings",
+    "SlotPolicy",
+    "Source",
+    "SpawnLimits",
+    "State",
+    "Step",
+    "StuckDetector",
+    "SupervisorSettings",
+    "SystemClock",
+    "Tier",
+    "UsageGate",
+    "Wait",
+]

@@ -1,0 +1,118 @@
+"""What the engine asks its host to do, in order, after saving the changed records."""
+
+import attrs
+
+from .events import Worktree
+from .jobs import Job
+from .tiers import Tier
+
+
+@attrs.frozen(kw_only=True)
+class Start:
+    """Launch the agent in `folder`, report `Started`, save, then send `prompt`.
+
+    `model` wins over `tier`; with neither, the CLI's default runs. Put `run_id` where a later
+    host can find the process by it, such as its environment.
+    """
+
+    agent_id: str
+    run_id: str
+    job: Job
+    prompt: str
+    folder: str
+    tier: Tier | None = None
+    model: str | None = None
+    resume: str | None = None  # the conversation to continue
+    wants_worktree: bool | None = False  # None: only if the folder is in a repository
+    worktree: Worktree | None = None  # the one that an earlier run had
+    parent_id: str | None = None
+    helper_tools: bool = False
+    supervised: bool = True  # if so, switch off the CLI's own sub-agents
+
+
+@attrs.frozen
+class Send:
+    """Begin a turn. It comes only when none is open."""
+
+    agent_id: str
+    text: str
+
+
+@attrs.frozen
+class Interrupt:
+    """End the open turn and the command it is running, then report `TurnEnded`."""
+
+    agent_id: str
+
+
+@attrs.frozen
+class SwitchModel:
+    """Use another model from the next turn on, or report `SwitchFailed`."""
+
+    agent_id: str
+    tier: Tier
+    model: str | None
+
+
+@attrs.frozen
+class Answer:
+    agent_id: str
+    request: str
+    allow: bool
+
+
+@attrs.frozen
+class Probe:
+    """The idle rule is about to fire: look at the folder and report `FilesChanged`.
+
+    It comes only for an agent whose fingerprint has been reported before.
+    """
+
+    agent_id: str
+
+
+@attrs.frozen
+class Stop:
+    """End this run, which may be an earlier host's, and report `Exited`. Repeats until then."""
+
+    agent_id: str
+    run_id: str
+
+
+@attrs.frozen
+class Release:
+    """Remove the worktree if it holds no work, and report `WorktreeReleased`."""
+
+    agent_id: str
+    worktree: Worktree
+
+
+@attrs.frozen
+class ReadUsage:
+    """Jobs wait on this account: report a fresh reading if one can be had."""
+
+    agent: str
+    account: str
+
+
+@attrs.frozen
+class Alert:
+    """Plain text for a person, with secrets masked. `id` counts up."""
+
+    title: str
+    body: str
+    agent_id: str | None = None
+    id: int = 0
+
+
+@attrs.frozen
+class Notify:
+    """Deliver the alert, then call `Engine.alerts_sent`, or it comes again after a restart."""
+
+    agent_id: str | None
+    alert: Alert
+
+
+Effect = (
+    Start | Send | Interrupt | SwitchModel | Answer | Probe | Stop | Release | ReadUsage | Notify
+)

@@ -1,0 +1,49 @@
+"""Every error that the library raises on purpose."""
+
+
+class AgentveraError(Exception):
+    """The base of them all."""
+
+
+class ConfigError(AgentveraError, ValueError):
+    """Bad settings or a bad reading. `problems` has one sentence for each bad field."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__("\n".join(problems))
+        self.problems = problems
+
+
+class JobError(AgentveraError, ValueError):
+    """A job or a message that cannot be accepted. Nothing has changed."""
+
+
+class UnknownAgent(AgentveraError, LookupError):
+    """No agent has this id, or it ended so long ago that it was forgotten."""
+
+
+class Refused(AgentveraError):
+    """A helper operation met a limit. The text names it and says what to do instead."""
+
+
+class AgentError(AgentveraError):
+    """An agent's process could not be launched, or could not do as asked."""
+
+
+class WorkspaceError(AgentveraError):
+    """A worktree could not be made."""
+
+
+class StoreError(AgentveraError):
+    """The store could not be opened or written."""
+
+
+class DeliveryError(AgentveraError):
+    """An alert did not go out. It is sent again, after `retry_after` seconds if given, unless
+    the failure is `permanent`."""
+
+    def __init__(
+        self, message: str, *, retry_after: float | None = None, permanent: bool = False
+    ) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+        self.permanent = permanent

@@ -1,0 +1,219 @@
+"""What an agent's run reports, in the order `Started`, turns, `Exited`."""
+
+from enum import StrEnum
+
+import attrs
+
+from .text import clip
+
+FIVE_HOURS = 300
+ONE_WEEK = 7 * 24 * 60
+
+
+@attrs.frozen(kw_only=True)
+class Abilities:
+    """What an adapter can do with a CLI. The ladder skips a step that needs a missing one."""
+
+    message: bool = True  # takes another prompt after its first
+    interrupt: bool = True
+    switch_model: bool = True  # in the same conversation
+    resume: bool = True  # its conversation outlives its process
+    tool_calls: bool = True  # reports them
+    restrict: bool = True  # can be held to read-only or edit access
+    sandbox: bool = True  # can confine commands to the job's folder, here
+    local: bool = True  # runs on this computer
+
+
+class ToolKind(StrEnum):
+    SHELL = "shell"
+    EDIT = "edit"
+    READ = "read"
+    OTHER = "other"
+
+
+class Outcome(StrEnum):
+    """How a turn ended."""
+
+    OK = "ok"
+    ERROR = "error"  # another turn may do better
+    FATAL = "fatal"  # no turn will: an unknown model, a refusal
+    INTERRUPTED = "interrupted"
+    PROVIDER_FAULT = "provider_fault"  # overload, network or login: not the agent's doing
+    LIMIT = "limit"  # the account's usage limit
+
+
+def _kind(kind: ToolKind | str) -> ToolKind:
+    return kind if isinstance(kind, ToolKind) else ToolKind(kind)
+
+
+def _outcome(outcome: Outcome | str) -> Outcome:
+    return Outcome(outcome)
+
+
+def _output(text: str | None) -> str:
+    return clip(text or "")
+
+
+@attrs.frozen
+class Started:
+    """The agent is ready for its prompt. `conversation` comes back in `Start.resume`; an adapter
+    that has no ids of its own leaves it out and gets the id of the first run."""
+
+    conversation: str | None = None
+    abilities: Abilities = Abilities()
+
+
+@attrs.frozen
+class TurnStarted:
+    """`model` is the one that the CLI says it uses, where it says."""
+
+    model: str | None = None
+
+
+@attrs.frozen
+class ToolStarted:
+    kind: ToolKind = attrs.field(default=ToolKind.SHELL, converter=_kind)
+    name: str = ""
+    input: str = ""
+
+
+@attrs.frozen
+class ToolCall:
+    """A finished call. `input` is a shell call's command, and all the arguments of any other.
+
+    `failed` and `changed_files` are None when unknown. A long `output` is clipped in the middle.
+    """
+
+    kind: ToolKind = attrs.field(converter=_kind)
+    name: str = ""
+    input: str = ""
+    output: str = attrs.field(default="", converter=_output)
+    failed: bool | None = None
+    changed_files: bool | None = None
+
+
+@attrs.frozen
+class Said:
+    """The model's words, or a plain command's output. Never the text of an error."""
+
+    text: str = attrs.field(converter=_output)
+
+
+@attrs.frozen
+class FilesChanged:
+    """A look at the agent's folder. Equal content gives an equal `fingerprint`, so only one not
+    seen before is progress. With no fingerprint, the host vouches for a real change."""
+
+    fingerprint: str | None = None
+
+
+@attrs.frozen
+class PermissionAsked:
+    """The agent wants more than its access allows, and waits for an `Answer` to `request`."""
+
+    request: str
+    kind: ToolKind = attrs.field(default=ToolKind.OTHER, converter=_kind)
+    name: str = ""
+    input: str = ""
+
+
+@attrs.frozen
+class PermissionWithdrawn:
+    """The request needs no answer any more. The end of a turn withdraws them all."""
+
+    request: str
+
+
+@attrs.frozen
+class UsageRead:
+    """How much of one window the account has used: 0 to 100, with its reset in Unix seconds."""
+
+    percent: float
+    resets_at: float | None = None
+    window_minutes: float = FIVE_HOURS
+
+
+@attrs.frozen
+class Retrying:
+    """The provider is failing and the CLI keeps trying, inside the turn."""
+
+    error: str = ""
+
+
+@attrs.frozen
+class TurnEnded:
+    """`text` is the final answer, `error` what went wrong, `resets_at` the end of a limit."""
+
+    outcome: Outcome = attrs.field(default=Outcome.OK, converter=_outcome)
+    text: str = attrs.field(default="", converter=_output)
+    error: str = attrs.field(default="", converter=_output)
+    resets_at: float | None = None
+
+
+@attrs.frozen
+class SwitchFailed:
+    """A `SwitchModel` could not be carried out."""
+
+    error: str
+
+
+@attrs.frozen
+class Worktree:
+    """A git worktree, and what was in it when last looked at."""
+
+    path: str
+    folder: str  # where the agent works: `path`, or the job's subfolder of it
+    branch: str
+    base: str  # the commit it began from
+    repository: str  # the git directory that all its worktrees share
+    lacks: tuple[str, ...] = ()  # files uncommitted in the folder it was made from
+    changed_files: tuple[str, ...] = ()
+    kept: str = ""  # why releasing it did not remove it
+    removed: bool = False
+
+
+@attrs.frozen
+class WorktreeReady:
+    """The run's worktree exists. Comes before `Started`."""
+
+    worktree: Worktree
+
+
+@attrs.frozen
+class WorktreeReleased:
+    """The answer to `Release`."""
+
+    worktree: Worktree
+
+
+@attrs.frozen
+class Exited:
+    """The process and all that it started are gone. Each `Start` gets exactly one, last.
+
+    With no `code` and no `error` it is a success. `launched` is false if no process was made,
+    and `fatal` is true if another launch must not be tried.
+    """
+
+    code: int = 0
+    error: str = attrs.field(default="", converter=_output)
+    launched: bool = True
+    fatal: bool = False
+
+
+Event = (
+    Started
+    | TurnStarted
+    | ToolStarted
+    | ToolCall
+    | Said
+    | FilesChanged
+    | PermissionAsked
+    | PermissionWithdrawn
+    | UsageRead
+    | Retrying
+    | TurnEnded
+    | SwitchFailed
+    | WorktreeReady
+    | WorktreeReleased
+    | Exited
+)

@@ -1,0 +1,157 @@
+"""What a host asks for."""
+
+import json
+import os
+from collections.abc import Callable, Mapping
+from enum import StrEnum
+from typing import Any, TypeVar
+
+import attrs
+
+from .errors import ConfigError, JobError
+from .settings import SupervisorSettings
+from .text import MAX_PROMPT_CHARS, clip, did_you_mean, excerpt
+from .tiers import AUTOMATIC, Tier
+
+
+class Source(StrEnum):
+    """Who wants the job. Background classes are listed in the order in which they start."""
+
+    MERGE_QUEUE = "merge_queue"
+    AUTOMATION = "automation"
+    PARALLEL_TEAM = "parallel_team"
+    USER = "user"
+
+
+class Access(StrEnum):
+    """What an agent may do without asking, narrowest first."""
+
+    READ_ONLY = "read-only"
+    EDIT = "edit"
+    WORKSPACE = "workspace"
+    FULL = "full"
+
+    def within(self, other: "Access") -> bool:
+        return list(Access).index(self) <= list(Access).index(other)
+
+
+def check_prompt(text: object, what: str = "prompt") -> None:
+    """Raise `JobError` unless this can be sent to an agent."""
+    if not isinstance(text, str) or not text or text.isspace():
+        raise JobError(f"The {what} must be text, and not empty; got {clip(repr(text), 80)}.")
+    if len(text) > MAX_PROMPT_CHARS:
+        raise JobError(
+            f"The {what} has {len(text):,} characters; the limit is {MAX_PROMPT_CHARS:,}. "
+            "Put the bulk in a file and name that file."
+        )
+
+
+_Choice = TypeVar("_Choice", bound=StrEnum)
+
+
+def _reader(choices: type[_Choice]) -> Callable[[object], _Choice]:
+    def spelling(value: object) -> str:
+        return str(value).strip().lower().replace("-", "_").replace(" ", "_")
+
+    known = {spelling(member): member for member in choices}
+
+    def read(value: object) -> _Choice:
+        if isinstance(value, choices):
+            return value
+        if member := known.get(spelling(value)):
+            return member
+        raise JobError(
+            f"{choices.__name__.lower()} must be one of {', '.join(choices)}; got {value!r}."
+            + did_you_mean(value, map(str, choices))
+        )
+
+    return read
+
+
+_read_source, _read_access = _reader(Source), _reader(Access)
+
+
+def _source(value: Source | str) -> Source:
+    return _read_source(value)
+
+
+def _access(value: Access | str) -> Access:
+    return _read_access(value)
+
+
+def _folder(path: str | os.PathLike[str]) -> str:
+    return os.fspath(path) if isinstance(path, os.PathLike) else path
+
+
+def _model(name: str | None) -> str | None:
+    word = name.strip().lower() if isinstance(name, str) else None
+    return word if word in (AUTOMATIC, *Tier) else name
+
+
+def _json(data: Any) -> Any:
+    # The copy makes a job the same before and after a restart, whatever the host does to its own.
+    try:
+        return None if data is None else json.loads(json.dumps(data, allow_nan=False))
+    except (TypeError, ValueError) as error:
+        raise JobError(f"data must be fit for JSON: {error}.") from None
+
+
+_TEXT_FIELDS = ("agent", "cwd", "account", "model", "title", "key")
+_MAX_FIELD_CHARS = 4096
+
+
+@attrs.frozen
+class Job:
+    """A prompt for an agent CLI. A bad field raises `JobError`.
+
+    - `account`: whose usage it spends; by default the CLI's name.
+    - `model`: "automatic", a tier or a model's name; by default what the settings say.
+    - `network`: whether sandboxed commands may use the network.
+    - `worktree`: its own git worktree; by default only for a parallel team in a repository.
+    - `key`: while a job with this key is unfinished, submitting it again returns that job.
+    - `data`: the host's own JSON.
+    - `supervisor`: supervisor settings for this job alone, such as ``{"repeat_count": 8}``.
+    """
+
+    prompt: str
+    source: Source = attrs.field(kw_only=True, converter=_source)
+    agent: str = attrs.field(kw_only=True)
+    cwd: str = attrs.field(kw_only=True, default=".", converter=_folder)
+    account: str = attrs.field(kw_only=True, default="")
+    model: str | None = attrs.field(kw_only=True, default=None, converter=_model)
+    access: Access = attrs.field(kw_only=True, default=Access.WORKSPACE, converter=_access)
+    network: bool = attrs.field(kw_only=True, default=False)
+    worktree: bool | None = attrs.field(kw_only=True, default=None)
+    title: str | None = attrs.field(kw_only=True, default=None)
+    key: str | None = attrs.field(kw_only=True, default=None)
+    data: Any = attrs.field(kw_only=True, default=None, converter=_json, hash=False)
+    supervisor: Mapping[str, Any] = attrs.field(kw_only=True, factory=dict, hash=False)
+
+    def __attrs_post_init__(self) -> None:
+        check_prompt(self.prompt)
+        if not self.account:
+            object.__setattr__(self, "account", self.agent)
+        for name in _TEXT_FIELDS:
+            value = getattr(self, name)
+            if value is None and name not in ("agent", "cwd"):
+                continue
+            if not isinstance(value, str) or not 0 < len(value) <= _MAX_FIELD_CHARS:
+                raise JobError(
+                    f"{name} must be text of 1 to {_MAX_FIELD_CHARS} characters; "
+                    f"got {clip(repr(value), 80)}."
+                )
+        if not isinstance(self.network, bool):
+            raise JobError(f"network must be true or false; got {self.network!r}.")
+        if not isinstance(self.worktree, bool | None):
+            raise JobError(f"worktree must be true or false; got {self.worktree!r}.")
+        if self.supervisor != {}:
+            try:
+                SupervisorSettings().overridden(self.supervisor)
+            except ConfigError as error:
+                raise JobError(str(error)) from None
+            object.__setattr__(self, "supervisor", dict(self.supervisor))
+
+    @property
+    def name(self) -> str:
+        """One short line for people: the title, or else the prompt."""
+        return excerpt(self.title or self.prompt.lstrip().partition("\n")[0], 60)

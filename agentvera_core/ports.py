@@ -1,0 +1,128 @@
+"""Everything outside the library, as the orchestrator sees it.
+
+A process port, store or notifier that is an async context manager is entered when the
+orchestrator opens, and left when it closes.
+"""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Protocol
+
+from .effects import Alert, Start
+from .events import Abilities, Event, UsageRead, Worktree
+from .helpers import HelperTools
+from .jobs import Job
+from .tiers import Tier
+
+Record = Mapping[str, Any]  # fit for JSON
+Changes = Mapping[str, Record | None]  # by key; None deletes
+
+
+class Clock(Protocol):
+    def now(self) -> float:
+        """Unix seconds, for days and resets. It may jump either way."""
+        ...
+
+    def awake(self) -> float:
+        """Seconds that never go back and stand still while the machine sleeps."""
+        ...
+
+
+class AsyncClock(Clock, Protocol):
+    async def sleep_until(self, when: float) -> None:
+        """Return once `now()` has reached `when`, or as much awake time has passed."""
+        ...
+
+
+class AgentControls(Protocol):
+    """Calls come one at a time, return without waiting for the turn, and raise `AgentError`."""
+
+    async def send(self, text: str) -> None:
+        """Begin a turn. Exactly one `TurnEnded` follows, unless the process dies."""
+        ...
+
+    async def interrupt(self) -> None:
+        """End the open turn and its running command. With no turn open, do nothing."""
+        ...
+
+    async def switch_model(self, tier: Tier, model: str | None) -> None:
+        """Use `model`, or else the adapter's own for `tier`, from the next turn on."""
+        ...
+
+    async def answer(self, request: str, allow: bool) -> None:
+        """Settle a `PermissionAsked`. One that is no longer open is ignored."""
+        ...
+
+
+class AgentProcess(AgentControls, Protocol):
+    def events(self) -> AsyncIterator[Event]:
+        """`Started` first; `Exited` last, if the process ends by itself. Called once."""
+        ...
+
+
+class Workspace(Protocol):
+    async def fingerprint(self, folder: str) -> str:
+        """Equal for equal content and commit, whatever the files' times; blind to ignored files."""
+        ...
+
+    async def create_worktree(
+        self, folder: str, name: str, *, previous: Worktree | None = None
+    ) -> Worktree | None:
+        """A worktree from the folder's commit, on a new branch ``oto/…`` made from any `name`.
+
+        With `previous`, that one again at the same path, remade if it was removed. None if the
+        folder is in no repository or has no commit; `WorkspaceError` leaves nothing behind.
+        """
+        ...
+
+    async def inspect(self, worktree: Worktree) -> Worktree:
+        """With `changed_files` brought up to date."""
+        ...
+
+    async def release(self, worktree: Worktree) -> Worktree:
+        """Remove it and its branch if shown to hold no work; else say why it is `kept`."""
+        ...
+
+
+class ProcessPort(Protocol):
+    """Runs agents. A subclass needs only `launch`."""
+
+    def launch(
+        self, start: Start, tools: HelperTools | None
+    ) -> AbstractAsyncContextManager[AgentProcess]:
+        """Start the agent, without a prompt. Raise on entry only if no process was made.
+
+        Leaving the context, even when cancelled, ends all that the agent started.
+        """
+        ...
+
+    async def check(self, job: Job) -> Abilities:
+        """What the job's CLI can do here. Raises `JobError` if the job could not run."""
+        return Abilities()
+
+    async def reap(self, run_id: str) -> None:
+        """End what an earlier host left of this run, and return when it is gone."""
+        return
+
+    async def read_usage(self, agent: str, account: str) -> Sequence[UsageRead]:
+        """Fresh readings, where they can be had without a turn."""
+        return ()
+
+    @property
+    def workspace(self) -> Workspace | None:
+        """The folders that these agents work in. Without it: no worktrees, no look at files."""
+        return None
+
+
+class Notifier(Protocol):
+    async def notify(self, alert: Alert) -> None:
+        """Return once delivered, or raise `DeliveryError`."""
+        ...
+
+
+class Store(Protocol):
+    async def load(self) -> Mapping[str, Record]: ...
+
+    async def commit(self, changes: Changes) -> None:
+        """All of it, safely on disk, or none of it and a `StoreError`. One call at a time."""
+        ...

@@ -1,0 +1,82 @@
+"""Snapshots of agents and of the whole fleet."""
+
+from collections.abc import Iterator, Mapping
+from enum import StrEnum
+
+import attrs
+
+from .decisions import Step, Wait
+from .events import PermissionAsked, UsageRead, Worktree
+from .jobs import Job
+from .tiers import Rating, Tier
+
+
+class State(StrEnum):
+    QUEUED = "queued"  # or parked: its waits say why
+    STARTING = "starting"
+    WORKING = "working"
+    INTERRUPTING = "interrupting"
+    IDLE = "idle"
+    STOPPING = "stopping"
+    DONE = "done"
+    FAILED = "failed"
+    STOPPED = "stopped"
+    INTERRUPTED = "interrupted"  # cut off after it began, and not resumed
+
+    @property
+    def ended(self) -> bool:
+        return self in _ENDED
+
+
+_ENDED = frozenset({State.DONE, State.FAILED, State.STOPPED, State.INTERRUPTED})
+
+
+@attrs.frozen(kw_only=True)
+class AgentStatus:
+    """One agent now. Once it has ended, this is its result."""
+
+    id: str
+    job: Job
+    state: State
+    submitted_at: float
+    since: float  # when it entered this state
+    parent_id: str | None = None
+    text: str = ""  # its final answer
+    last_output: str = ""  # a short excerpt of what it last said or saw
+    error: str = ""
+    handed_in: bool = False  # its last turn ended well, with nothing pending
+    tier: Tier | None = None
+    model: str | None = None
+    rating: Rating | None = None
+    conversation: str | None = None
+    waits: tuple[Wait, ...] = ()
+    jobs_ahead: int | None = None
+    attention: str = ""  # why it needs a person
+    approvals: tuple[PermissionAsked, ...] = ()
+    denials: tuple[str, ...] = ()
+    steps: tuple[Step, ...] = ()
+    entered: bool = False
+    worktree: Worktree | None = None
+    helpers: tuple["AgentStatus", ...] = ()
+
+    @property
+    def badge(self) -> str | None:
+        return "oto" if self.parent_id else None
+
+
+@attrs.frozen(kw_only=True)
+class FleetStatus:
+    at: float
+    paused: bool
+    running: int
+    max_running: int
+    started_today: int
+    daily_limit: int
+    usage: Mapping[str, tuple[UsageRead, ...]]
+    agents: tuple[AgentStatus, ...]  # in the order of submission, each with its helpers
+
+    def walk(self) -> Iterator[AgentStatus]:
+        """Every agent, each followed by its helpers."""
+        for agent in self.agents:
+            yield agent
+            yield from agent.helpers

@@ -1,0 +1,17 @@
+"""For testing hosts and adapters, with no API key and no waiting."""
+
+from typing import TYPE_CHECKING
+
+from .._lazy import lazy_names
+
+if TYPE_CHECKING:
+    from .clock import ManualClock
+else:
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            ".clock": "ManualClock",
+        },
+    )
+
+__all__ = ["ManualClock"]

@@ -1,0 +1,33 @@
+"""How hard a job is, and which model that calls for."""
+
+from collections.abc import Mapping
+from enum import StrEnum
+
+import attrs
+
+AUTOMATIC = "automatic"
+
+
+class Tier(StrEnum):
+    SIMPLE = "simple"
+    NORMAL = "normal"
+    HARD = "hard"
+
+
+@attrs.frozen
+class Rating:
+    """A rater's answer, with the cues that led to it."""
+
+    tier: Tier
+    reasons: tuple[str, ...] = ()
+
+
+def _models(*names: str) -> Mapping[Tier, str]:
+    return dict(zip(Tier, names, strict=True))
+
+
+DEFAULT_MODELS: Mapping[str, Mapping[Tier, str]] = {
+    "claude": _models("haiku", "sonnet", "opus"),
+    "codex": _models("gpt-6-luna", "gpt-6.2-sol", "gpt-6.3-astra"),
+    "gemini": _models("gemini-2.5-flash-lite", "gemini-2.5-flash", "gemini-2.5-pro"),
+}

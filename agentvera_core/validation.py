@@ -1,0 +1,59 @@
+"""What a setting may hold: as data for a settings page, and as the check itself."""
+
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from .text import clip, did_you_mean
+
+
+@attrs.frozen(kw_only=True)
+class Allowed:
+    """The default and the range of one setting.
+
+    A value is of `kind` (between `low` and `high` for numbers), or one of `words` in any case.
+    """
+
+    default: Any
+    kind: type | None
+    low: float = 0
+    high: float = 0
+    words: tuple[str, ...] = ()
+    meaning: str = ""
+    _accepts: Callable[[str], bool] = attrs.field(default=bool, repr=False)
+
+    def __str__(self) -> str:
+        span = f"{self.low:g} to {self.high:g}"
+        kinds = {bool: "true or false", int: f"a whole number from {span}", float: span}
+        first = [kinds.get(self.kind, self.meaning)] if self.kind else []
+        return ", or ".join([*first, *map(repr, self.words)])
+
+    def clean(self, value: object) -> Any:
+        """The value in its usual spelling, or None if it is not allowed."""
+        if isinstance(value, str):
+            text = value.strip()
+            if text.lower() in self.words:
+                return text.lower()
+            return text if self.kind is str and self._accepts(text) else None
+        if isinstance(value, bool):
+            return value if self.kind is bool else None
+        if isinstance(value, int | float) and self.low <= value <= self.high:
+            if self.kind is int and value == int(value):
+                return int(value)
+            if self.kind is float:
+                return value
+        return None
+
+    def complaint(self, name: str, value: object) -> str:
+        return f"{name} must be {self}; got {clip(repr(value), 80)}.{self._hint(value)}"
+
+    def _hint(self, value: object) -> str:
+        if isinstance(value, float) and "unlimited" in self.words and self.clean(value * 100):
+            return f" Did you mean {value * 100:g}?"
+        if not isinstance(value, str):
+            return ""
+        bare = value.strip(" %").lower()
+        if self.kind is not str and (bare.replace(".", "").isdigit() or bare in ("true", "false")):
+            return f" Write {bare}, without quotes."
+        return did_you_mean(value, self.words)
