@@ -1,0 +1,25 @@
+"""Which looks at the agent's folder show work of its own."""
+
+from .history import Recent
+
+_LOOK_SECONDS = 20.0  # how long a look at a large folder may take
+
+
+class Folder:
+    """The contents seen so far, and whether the agent can have made the next."""
+
+    def __init__(self) -> None:
+        self.watched = False
+        self.calls_since_look = 0
+        self._contents: Recent[bool] = Recent()
+        self._look_owed_until = float("-inf")
+
+    def look(self, content: int, now: float, *, busy: bool) -> bool:
+        """Whether this is new content that the agent made. The first look is the baseline."""
+        by_agent = busy or self.calls_since_look > 0 or now < self._look_owed_until
+        # A look that one call set off can miss the work of the next, which the next look shows.
+        self._look_owed_until = now + (_LOOK_SECONDS if self.calls_since_look > 1 else 0)
+        self.calls_since_look = 0
+        seen = self._contents.swap(content, True)
+        baseline, self.watched = not self.watched, True
+        return by_agent and not seen and not baseline
