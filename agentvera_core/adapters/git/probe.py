@@ -1,0 +1,146 @@
+"""A fingerprint of a folder: its commit, and the content of whatever differs from that commit.
+
+Git says which paths may differ, and their content settles whether they do. A folder without git
+has no commit, so all of it differs. A repository inside the folder is looked at in the same way.
+"""
+
+import hashlib
+import os
+import stat
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import anyio.from_thread
+import anyio.to_thread
+
+from ...errors import WorkspaceError
+from .commands import STATUS, Change, changes, commit_of, git, top_of
+from .contents import MAX_BYTES, MAX_FILE_BYTES, MAX_FILES, Digests, is_placeholder
+
+MAX_REPOSITORIES = 100
+
+# What running things leaves behind, where there is no .gitignore to say so.
+_CACHES = frozenset(
+    b".git .hg .svn .cache .DS_Store .coverage .gradle .hypothesis .mypy_cache .next .nox "
+    b".pytest_cache .ruff_cache .tox .venv __pycache__ node_modules venv".split()
+)
+
+
+class Probe:
+    """One look at one folder."""
+
+    def __init__(self, digests: Digests) -> None:
+        self._digests = digests
+        self._fingerprint = hashlib.sha256()
+        self._files_left = MAX_FILES
+        self._bytes_left = MAX_BYTES
+        self._repositories: list[Path] = []
+
+    async def fingerprint(self, folder: Path) -> str:
+        try:
+            top = await top_of(folder)
+        except WorkspaceError:  # git is missing, or distrusts the folder's owner
+            top = None
+        if top:
+            await self._add_repository(top, folder)
+        else:
+            await anyio.to_thread.run_sync(self._add, folder, "", _walk(folder))
+        for inner in self._repositories:  # grows on the way
+            with suppress(WorkspaceError):  # a broken one must not hide the work around it
+                if await top_of(inner) == inner:
+                    self._fingerprint.update(os.fsencode(inner.relative_to(folder)) + b"\0")
+                    await self._add_repository(inner, inner)
+        return self._fingerprint.hexdigest()[:32]
+
+    async def _add_repository(self, top: Path, folder: Path) -> None:
+        commit = await commit_of(top, "HEAD")
+        status = await git(folder, *STATUS, "--", ".", config=await _without_filters(top))
+        submodules = [
+            Change(path)
+            for path in await _submodules(top)
+            if (top / os.fsdecode(path)).is_relative_to(folder)
+        ]
+        await anyio.to_thread.run_sync(self._add, top, commit, submodules, changes(status))
+
+    def _add(self, top: Path, commit: str, *sources: Iterable[Change]) -> None:
+        """Take in the paths that differ from `commit`, whether or not they are staged."""
+        paths: dict[bytes, bytes] = {}
+        for source in sources:
+            for path, committed, _ in source:
+                path = path.rstrip(b"/")
+                paths[path] = paths.get(path) or committed
+
+        self._fingerprint.update(commit.encode() + b"\0")
+        algorithm = "sha256" if len(commit) == 64 else "sha1"
+        prefix = os.fsencode(top) + b"/"
+        # In a fixed order, and with the tracked first so that no flood of new files hides them.
+        for path in sorted(sorted(paths), key=lambda path: not paths[path]):
+            content = self._content(prefix, path, algorithm, is_new=not paths[path])
+            if content != paths[path]:
+                self._fingerprint.update(b"%b\0%b\0" % (path, content))
+
+    def _content(self, prefix: bytes, path: bytes, algorithm: str, *, is_new: bool) -> bytes:
+        """The file's mode and object id, or nothing for what is no file."""
+        if not self._files_left:
+            return b"unread"
+        anyio.from_thread.check_cancelled()
+        try:
+            info = os.lstat(prefix + path)
+            if stat.S_ISDIR(info.st_mode):
+                self._note_repository(Path(os.fsdecode(prefix + path)))
+            is_file = stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode)
+            if not is_file or (is_new and is_placeholder(path, info)):
+                return b""
+            whole = info.st_size <= min(MAX_FILE_BYTES, self._bytes_left)
+            self._files_left -= 1
+            self._bytes_left -= info.st_size if whole else 0
+            return self._digests.of(prefix + path, info, algorithm, whole=whole)
+        except (FileNotFoundError, NotADirectoryError):
+            return b""
+        except OSError:
+            return b"unread"
+
+    def _note_repository(self, folder: Path) -> None:
+        if len(self._repositories) < MAX_REPOSITORIES and (folder / ".git").exists():
+            self._repositories.append(folder)
+
+
+def _walk(folder: Path) -> Iterator[Change]:
+    """The files and repositories in a folder, those nearest the top first."""
+    prefix = os.fsencode(folder) + b"/"
+    waiting = deque([b""])
+    left = MAX_FILES
+    while waiting and left:
+        anyio.from_thread.check_cancelled()
+        inner = waiting.popleft()
+        with suppress(OSError), os.scandir(prefix + inner) as listing:
+            entries = {entry.name: entry for _, entry in zip(range(left), listing, strict=False)}
+            left -= len(entries)
+            if inner and b".git" in entries:
+                yield Change(inner)
+            elif not inner or b"CACHEDIR.TAG" not in entries:
+                for name in sorted(entries.keys() - _CACHES):
+                    if entries[name].is_dir(follow_symlinks=False):
+                        waiting.append(inner + name + b"/")
+                    else:
+                        yield Change(inner + name)
+
+
+async def _without_filters(top: Path) -> dict[str, str]:
+    """Settings that switch off the repository's own filters, which an agent may have written."""
+    query = "-z", "--show-scope", "--name-only", "--get-regexp", r"^filter\."
+    fields = os.fsdecode(await git(top, "config", *query, may_say_no=True)).split("\0")
+    named = zip(fields[::2], fields[1::2], strict=False)
+    return {key: "" for scope, key in named if scope in ("local", "worktree")}
+
+
+async def _submodules(top: Path) -> list[bytes]:
+    if not await anyio.Path(top, ".gitmodules").is_file():
+        return []
+    query = "-z", "--file=.gitmodules", "--get-regexp", r"^submodule\..*\.path$"
+    with suppress(WorkspaceError):  # it may be in the middle of a merge
+        entries = (await git(top, "config", *query, may_say_no=True)).split(b"\0")
+        return [path for entry in entries if (path := entry.partition(b"\n")[2])]
+    return []
