@@ -1,0 +1,32 @@
+"""The five helper tools, as an MCP server on loopback and as the ``agentvera-agents`` command."""
+
+from typing import TYPE_CHECKING
+
+from .._lazy import lazy_names
+
+if TYPE_CHECKING:
+    from .grants import Grant
+    from .helper_server import HelperServer
+    from .tools import INSTRUCTIONS, SERVER_NAME, TOOL_NAMES
+    from .wire import MAX_REQUEST_BYTES, TOKEN_VARIABLE, URL_VARIABLE
+else:
+    __getattr__ = lazy_names(
+        __name__,
+        {
+            ".grants": "Grant",
+            ".helper_server": "HelperServer",
+            ".tools": "INSTRUCTIONS SERVER_NAME TOOL_NAMES",
+            ".wire": "MAX_REQUEST_BYTES TOKEN_VARIABLE URL_VARIABLE",
+        },
+    )
+
+__all__ = [
+    "INSTRUCTIONS",
+    "MAX_REQUEST_BYTES",
+    "SERVER_NAME",
+    "TOKEN_VARIABLE",
+    "TOOL_NAMES",
+    "URL_VARIABLE",
+    "Grant",
+    "HelperServer",
+]

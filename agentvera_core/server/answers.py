@@ -1,0 +1,88 @@
+"""Carrying out one tool call, and putting its answer as text and as data."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from ..errors import AgentveraError, JobError
+from ..helpers import MAX_WAIT_SECONDS, HelperReply, HelperTools, describe_helper
+from ..status import AgentStatus, State
+from ..text import clip
+from .tools import TOOLS, WAIT
+from .wire import Result
+
+_log = logging.getLogger(__name__)
+
+
+@attrs.frozen
+class Answer:
+    result: Result
+    note: str
+    helpers: tuple[AgentStatus, ...] = ()
+
+    @property
+    def is_error(self) -> bool:
+        """Whether the call itself failed. Bad news of a helper is a good answer."""
+        return self.result in (Result.REFUSED, Result.INVALID, Result.UNAVAILABLE)
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(filter(None, [self.note, *map(describe_helper, self.helpers)]))
+
+    @property
+    def report(self) -> dict[str, Any]:
+        helpers = [_report(helper) for helper in self.helpers]
+        return {"result": self.result.value, "note": self.note, "helpers": helpers}
+
+
+async def answer(tools: HelperTools, name: str, arguments: Mapping[str, Any]) -> Answer:
+    """Whatever goes wrong becomes an answer that the caller can read."""
+    if (tool := TOOLS.get(name)) is None:
+        known = ", ".join(TOOLS)
+        return Answer(Result.INVALID, f"There is no tool {clip(name, 80)!r}. There are: {known}.")
+    try:
+        keywords = tool.check(arguments)
+        if "timeout" in keywords:
+            keywords["timeout"] = min(keywords["timeout"], MAX_WAIT_SECONDS)
+        reply: HelperReply = await getattr(tools, tool.operation)(**keywords)
+    except JobError as error:
+        return Answer(Result.INVALID, str(error))
+    except AgentveraError as error:
+        return Answer(Result.REFUSED, str(error))
+    except Exception:
+        _log.exception("%s failed", name)
+        return Answer(
+            Result.UNAVAILABLE,
+            f"{name} failed inside the host, whose log has the cause. "
+            "See agent_status before you try again.",
+        )
+    return Answer(_news(reply) if tool is WAIT else Result.OK, reply.note, reply.helpers)
+
+
+def _news(reply: HelperReply) -> Result:
+    if reply.timed_out:
+        return Result.STILL_WORKING
+    return Result.HELPER_IN_TROUBLE if any(map(_in_trouble, reply.helpers)) else Result.OK
+
+
+def _in_trouble(helper: AgentStatus) -> bool:
+    cut_short = helper.state.ended and helper.state is not State.DONE and not helper.handed_in
+    return cut_short or bool(helper.attention)
+
+
+def _report(helper: AgentStatus) -> dict[str, Any]:
+    return {
+        "id": helper.id,
+        "name": helper.job.name,
+        "agent": helper.job.agent,
+        "access": helper.job.access.value,
+        "state": helper.state.value,
+        "handed_in": helper.handed_in,
+        "text": helper.text,
+        "last_output": helper.last_output,
+        "error": helper.error,
+        "attention": helper.attention,
+        "worktree": attrs.asdict(helper.worktree) if helper.worktree else None,
+    }

@@ -1,0 +1,125 @@
+"""The MCP endpoint: the official SDK's server, behind the gate, on a loopback port."""
+
+import logging
+import socket
+from collections.abc import Mapping
+from importlib.metadata import PackageNotFoundError, version
+from typing import Any, cast
+
+import anycorn
+import anyio
+from anycorn.config import Sockets
+from anyio.abc import TaskStatus
+from mcp import types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.requests import Request
+
+from .answers import Answer, answer
+from .gate import DEAD_TOKEN, Gate
+from .grants import Caller
+from .tools import INSTRUCTIONS, SERVER_NAME, TOOLS
+from .wire import LOOPBACK, MAX_REQUEST_BYTES, REPORT_KEY, Result
+
+_log = logging.getLogger(__name__)
+_Context = ServerRequestContext[Any, Any]
+_RESTART_SECONDS = 0.5
+
+
+async def serve(callers: Mapping[str, Caller], *, task_status: TaskStatus[str]) -> None:
+    """Serve until cancelled. Reports the URL once it takes connections."""
+    # Plain JSON replies: no wait outlasts a client's patience, and the SDK's event streams would
+    # leave a task polling in the host's loop for good.
+    manager = StreamableHTTPSessionManager(
+        Server(
+            SERVER_NAME,
+            version=_version(),
+            instructions=INSTRUCTIONS,
+            on_list_tools=_list_tools,
+            on_call_tool=_call_tool,
+        ),
+        stateless=True,
+        json_response=True,
+        max_request_body_size=MAX_REQUEST_BYTES,
+    )
+    with socket.create_server((LOOPBACK, 0)) as listener:
+        port = listener.getsockname()[1]
+        gate = Gate(manager.handle_request, callers, port)
+        async with manager.run():
+            task_status.started(f"http://{LOOPBACK}:{port}/mcp")
+            while True:
+                try:
+                    # With no trigger of ours, anycorn would take the host's signals.
+                    await anycorn.serve(
+                        cast("Any", gate), _Config(listener), shutdown_trigger=anyio.sleep_forever
+                    )
+                except Exception:
+                    # Some malformed requests get through anycorn, and must not end the host.
+                    _log.exception("The helper server failed, and starts again on the same port")
+                    await anyio.sleep(_RESTART_SECONDS)
+
+
+class _Config(anycorn.Config):
+    errorlog = _log  # a logger is used as it is; the default would get a handler
+    loglevel = "WARNING"
+    backlog = socket.SOMAXCONN
+    graceful_timeout = 0
+    keep_alive_max_requests = 0  # so no call can meet a connection that is closing for idleness
+    max_app_queue_size = MAX_REQUEST_BYTES  # a full queue would block a refusal of an unread body
+
+    def __init__(self, listener: socket.socket) -> None:
+        super().__init__()
+        self._listener = listener
+
+    def create_sockets(self) -> Sockets:
+        # Not anycorn's own, which child processes would inherit.
+        return Sockets([], [self._listener.dup()], [])
+
+
+def _version() -> str:
+    try:
+        return version("agentvera_core")
+    except PackageNotFoundError:
+        return "unknown"
+
+
+async def _list_tools(_context: _Context, _params: object) -> types.ListToolsResult:
+    return types.ListToolsResult(
+        tools=[
+            types.Tool(
+                name=tool.name,
+                description=tool.description,
+                input_schema=tool.schema,
+                annotations=types.ToolAnnotations(read_only_hint=tool.read_only),
+            )
+            for tool in TOOLS.values()
+        ]
+    )
+
+
+async def _call_tool(
+    context: _Context, params: types.CallToolRequestParams
+) -> types.CallToolResult:
+    request = cast("Request", context.request)
+    caller: Caller = request.state.caller
+    reply = None
+    # A wait that nobody listens to must end, or it would use up the news of a helper.
+    with caller.calling(context.request_id) as call:
+        async with anyio.create_task_group() as watching:
+            watching.start_soon(_cancel_on_disconnect, request, call)
+            if not caller.revoked:
+                reply = await answer(caller.tools, params.name, params.arguments or {})
+            watching.cancel_scope.cancel()
+    if reply is None:
+        reply = Answer(Result.UNAVAILABLE, DEAD_TOKEN if caller.revoked else "Cancelled.")
+    return types.CallToolResult(
+        content=[types.TextContent(text=reply.text)],
+        is_error=reply.is_error,
+        _meta={REPORT_KEY: reply.report} if REPORT_KEY in (context.meta or {}) else None,
+    )
+
+
+async def _cancel_on_disconnect(request: Request, call: anyio.CancelScope) -> None:
+    await request.receive()  # the body has been read, so only the disconnect is left
+    call.cancel()
