@@ -9,6 +9,7 @@ from typing import Any, cast
 import anycorn
 import anyio
 from anycorn.config import Sockets
+from anycorn.logging import Logger
 from anyio.abc import TaskStatus
 from mcp import types
 from mcp.server.context import ServerRequestContext
@@ -60,9 +61,14 @@ async def serve(callers: Mapping[str, Caller], *, task_status: TaskStatus[str]) 
                     await anyio.sleep(_RESTART_SECONDS)
 
 
+class _Logger(Logger):
+    async def info(self, message: str, *args: Any, **kwargs: Any) -> None:
+        """Dropped: anycorn quotes a malformed header here, token and all."""
+
+
 class _Config(anycorn.Config):
     errorlog = _log  # a logger is used as it is; the default would get a handler
-    loglevel = "WARNING"
+    logger_class = _Logger
     backlog = socket.SOMAXCONN
     graceful_timeout = 0
     keep_alive_max_requests = 0  # so no call can meet a connection that is closing for idleness
