@@ -118,7 +118,6 @@ def _parser() -> argparse.ArgumentParser:
         epilog=f"{_EXAMPLE}\nexit codes:\n{exits}",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    _add_output_options(parser, default=False)
     commands = parser.add_subparsers(title="commands", required=True)
     for tool in TOOLS.values():
         command = commands.add_parser(
@@ -127,16 +126,12 @@ def _parser() -> argparse.ArgumentParser:
         command.set_defaults(tool=tool)
         for parameter in tool.parameters:
             _add_parameter(command, parameter)
-        _add_output_options(command, default=argparse.SUPPRESS)
+        forms = command.add_mutually_exclusive_group()
+        forms.add_argument("--json", action="store_true", help="Answer in JSON.")
+        forms.add_argument("--quiet", action="store_true", help="Print only the helpers' ids.")
     bridging = "Serve the same five tools as an MCP server on stdin and stdout."
     commands.add_parser("mcp", help=bridging, description=bridging).set_defaults(tool=None)
     return parser
-
-
-def _add_output_options(parser: argparse.ArgumentParser, default: object) -> None:
-    forms = parser.add_mutually_exclusive_group()
-    for flag, meaning in ("--json", "Answer in JSON."), ("--quiet", "Print only helpers' ids."):
-        forms.add_argument(flag, action="store_true", default=default, help=meaning)
 
 
 def _add_parameter(parser: argparse.ArgumentParser, parameter: Parameter) -> None:

@@ -73,9 +73,9 @@ class Served:
 
 
 @asynccontextmanager
-async def served(reply=None, *, hold=False):
+async def served(reply=None, *, hold=False, patience=PATIENCE):
     tools = RecordingTools(reply, hold=hold)
-    with anyio.fail_after(PATIENCE):
+    with anyio.fail_after(patience):
         async with HelperServer() as server, server.grant(tools) as grant:
             yield Served(server, grant, tools)
 

@@ -57,7 +57,6 @@ async def test_a_script_can_have_json_or_only_the_ids():
     done = helper("h2", State.DONE, handed_in=True, text="Fixed ✓", worktree=worktree)
     async with served(HelperReply("Two.", (helper(), done))) as it:
         report = json.loads((await command(it.env, "status", "--json")).stdout)
-        assert json.loads((await command(it.env, "--json", "status")).stdout) == report
         assert (await command(it.env, "status", "--quiet")).stdout == "h1\nh2\n"
     first, second = report["helpers"]
     assert (report["result"], report["note"], first["worktree"]) == ("ok", "Two.", None)
