@@ -10,6 +10,11 @@ demo: $(VENV)/.ready
 test: $(VENV)/.ready
 	$(BIN)/pytest -q
 
+# Needs Debian's dbus, libnotify-bin, dunst and xvfb.
+.PHONY: test-desktop
+test-desktop: $(VENV)/.ready
+	$(BIN)/pytest -q -m desktop tests/adapters/notify
+
 lint: $(VENV)/.ready
 	$(BIN)/pip install -q --group lint
 	$(BIN)/ruff check .

@@ -1,0 +1,31 @@
+import threading
+from types import SimpleNamespace
+
+import pytest
+
+from tests.adapters.notify.support import FakeDesktop, MockTelegram
+
+
+@pytest.fixture
+def telegram():
+    with MockTelegram() as server:
+        threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
+        yield server
+        server.closing.set()
+        server.shutdown()
+
+
+@pytest.fixture
+def run_on(monkeypatch):
+    return lambda platform: monkeypatch.setattr(
+        "agentvera_core.adapters.notify.desktop.sys", SimpleNamespace(platform=platform)
+    )
+
+
+@pytest.fixture
+def desktop(tmp_path_factory, monkeypatch, run_on):
+    """A Linux with no program on its PATH, until the test installs one."""
+    folder = tmp_path_factory.mktemp("bin")
+    monkeypatch.setenv("PATH", str(folder))
+    run_on("linux")
+    return FakeDesktop(folder)
