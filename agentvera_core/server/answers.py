@@ -9,7 +9,7 @@ import attrs
 from ..errors import AgentveraError, JobError
 from ..helpers import MAX_WAIT_SECONDS, HelperReply, HelperTools, describe_helper
 from ..status import AgentStatus, State
-from ..text import clip
+from ..text import MAX_OUTPUT_CHARS, clip
 from .tools import TOOLS, WAIT
 from .wire import Result
 
@@ -29,7 +29,10 @@ class Answer:
 
     @property
     def text(self) -> str:
-        return "\n\n".join(filter(None, [self.note, *map(describe_helper, self.helpers)]))
+        """Several helpers share the room of one result, so a listing cannot flood a model."""
+        room = MAX_OUTPUT_CHARS // max(len(self.helpers), 1)
+        described = [_describe(helper, room) for helper in self.helpers]
+        return "\n\n".join(filter(None, [self.note, *described]))
 
     @property
     def report(self) -> dict[str, Any]:
@@ -59,6 +62,13 @@ async def answer(tools: HelperTools, name: str, arguments: Mapping[str, Any]) ->
             "See agent_status before you try again.",
         )
     return Answer(_news(reply) if tool is WAIT else Result.OK, reply.note, reply.helpers)
+
+
+def _describe(helper: AgentStatus, room: int) -> str:
+    if len(helper.text) <= room:
+        return describe_helper(helper)
+    shortened = describe_helper(attrs.evolve(helper, text=clip(helper.text, room)))
+    return f"{shortened}\n(Shortened. For all of it, call agent_status with only this id.)"
 
 
 def _news(reply: HelperReply) -> Result:

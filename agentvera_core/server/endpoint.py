@@ -1,16 +1,11 @@
 """The MCP endpoint: the official SDK's server, behind the gate, on a loopback port."""
 
-import logging
-import socket
 from collections.abc import Mapping
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, cast
 
-import anycorn
 import anyio
-from anycorn.config import Sockets
-from anycorn.logging import Logger
-from anyio.abc import TaskStatus
+from anyio.abc import SocketAttribute, SocketListener, TaskStatus
 from mcp import types
 from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
@@ -18,14 +13,13 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.requests import Request
 
 from .answers import Answer, answer
+from .connections import serve_http
 from .gate import DEAD_TOKEN, Gate
 from .grants import Caller
 from .tools import INSTRUCTIONS, SERVER_NAME, TOOLS
 from .wire import LOOPBACK, MAX_REQUEST_BYTES, REPORT_KEY, Result
 
-_log = logging.getLogger(__name__)
 _Context = ServerRequestContext[Any, Any]
-_RESTART_SECONDS = 0.5
 
 
 async def serve(callers: Mapping[str, Caller], *, task_status: TaskStatus[str]) -> None:
@@ -44,43 +38,13 @@ async def serve(callers: Mapping[str, Caller], *, task_status: TaskStatus[str]) 
         json_response=True,
         max_request_body_size=MAX_REQUEST_BYTES,
     )
-    with socket.create_server((LOOPBACK, 0)) as listener:
-        port = listener.getsockname()[1]
-        gate = Gate(manager.handle_request, callers, port)
-        async with manager.run():
-            task_status.started(f"http://{LOOPBACK}:{port}/mcp")
-            while True:
-                try:
-                    # With no trigger of ours, anycorn would take the host's signals.
-                    await anycorn.serve(
-                        cast("Any", gate), _Config(listener), shutdown_trigger=anyio.sleep_forever
-                    )
-                except Exception:
-                    # Some malformed requests get through anycorn, and must not end the host.
-                    _log.exception("The helper server failed, and starts again on the same port")
-                    await anyio.sleep(_RESTART_SECONDS)
-
-
-class _Logger(Logger):
-    async def info(self, message: str, *args: Any, **kwargs: Any) -> None:
-        """Dropped: anycorn quotes a malformed header here, token and all."""
-
-
-class _Config(anycorn.Config):
-    errorlog = _log  # a logger is used as it is; the default would get a handler
-    logger_class = _Logger
-    backlog = socket.SOMAXCONN
-    graceful_timeout = 0
-    keep_alive_max_requests = 0  # so no call can meet a connection that is closing for idleness
-    max_app_queue_size = MAX_REQUEST_BYTES  # a full queue would block a refusal of an unread body
-
-    def __init__(self, listener: socket.socket) -> None:
-        super().__init__()
-        self._listener = listener
-
-    def create_sockets(self) -> Sockets:
-        # Not anycorn's own, which child processes would inherit.
-        return Sockets([], [self._listener.dup()], [])
+    async with await anyio.create_tcp_listener(local_host=LOOPBACK) as listeners, manager.run():
+        [listener] = listeners.listeners
+        port = listener.extra(SocketAttribute.local_port)
+        task_status.started(f"http://{LOOPBACK}:{port}/mcp")
+        await serve_http(
+            Gate(manager.handle_request, callers, port), cast("SocketListener", listener)
+        )
 
 
 def _version() -> str:

@@ -33,10 +33,7 @@ class Gate:
         )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan":
-            await receive()
-            await send({"type": "lifespan.startup.complete"})
-        elif scope["type"] == "http":
+        if scope["type"] == "http":
             with suppress(ClientDisconnect):
                 if refusal := await self._admit(Request(scope, receive), send):
                     await refusal(scope, receive, send)

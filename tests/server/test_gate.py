@@ -113,10 +113,14 @@ async def test_bad_json_is_an_error_of_that_request_alone(body):
         assert (await post(it.grant, SPAWN)).status_code == 200
 
 
-async def test_a_request_that_breaks_the_http_server_does_not_end_the_host():
-    async with served() as it:
+async def test_a_request_that_breaks_its_connection_harms_no_other(caplog):
+    async with served(hold=True) as it, anyio.create_task_group() as clients:
+        clients.start_soon(post, it.grant, tool_call("wait_agent"))
+        await it.tools.waiting.wait()
         await exchange(it.grant, "Upgrade: h2c\r\nHTTP2-Settings: A")
-        assert (await post(it.grant, SPAWN)).status_code == 200
+        it.tools.released.set()
+    assert it.tools.calls == [("wait", {})]
+    assert "connection to the helper server failed" in caplog.text
 
 
 async def test_a_token_is_in_no_repr_argv_log_or_refusal(caplog):

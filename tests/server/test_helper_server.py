@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from urllib.parse import urlsplit
 
 import anyio
@@ -12,8 +12,9 @@ import psutil
 import pytest
 
 from agentvera_core.errors import AgentError
+from agentvera_core.helpers import HelperReply
 from agentvera_core.server import TOKEN_VARIABLE, URL_VARIABLE, HelperServer
-from tests.server.support import RecordingTools, command, post, served, tool_call
+from tests.server.support import RecordingTools, command, http_client, post, served, tool_call
 
 pytestmark = pytest.mark.anyio
 
@@ -112,6 +113,17 @@ async def test_closing_does_not_wait_for_a_wait():
     assert it.tools.wait_cancelled.is_set()
 
 
+async def test_closing_does_not_wait_for_a_client_that_has_stopped_reading():
+    async with AsyncExitStack() as later, served(HelperReply("x" * 20_000_000)) as it:
+        http = http_client(it.grant)
+        later.push_async_callback(http.aclose)
+        request = http.build_request("POST", it.grant.url, json=WAIT)
+        reply = await http.send(request, stream=True)
+        later.push_async_callback(reply.aclose)
+        await anyio.wait_all_tasks_blocked()
+    assert reply.status_code == 200
+
+
 async def test_the_end_of_a_grant_ends_its_wait_and_no_other():
     tools, replies = RecordingTools(hold=True), {}
 
@@ -159,7 +171,8 @@ async def test_a_notice_cancels_only_that_request_of_that_agent():
 
 
 async def test_a_missing_extra_gives_the_install_command(monkeypatch):
-    monkeypatch.delitem(sys.modules, "agentvera_core.server.endpoint", raising=False)
+    for module in "endpoint", "connections":
+        monkeypatch.delitem(sys.modules, f"agentvera_core.server.{module}", raising=False)
     monkeypatch.setitem(sys.modules, "anycorn", None)
     with pytest.raises(AgentError, match=r'anycorn.*pip install "\.\[agents\]"'):
         async with served():

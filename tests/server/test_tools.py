@@ -6,10 +6,11 @@ from agentvera_core import Access, JobError
 from agentvera_core.errors import Refused
 from agentvera_core.helpers import MAX_WAIT_SECONDS, HelperTools
 from agentvera_core.server import INSTRUCTIONS, TOOL_NAMES
-from agentvera_core.server.answers import answer
+from agentvera_core.server.answers import Answer, answer
 from agentvera_core.server.tools import ACCESS, TOOLS, WAIT
 from agentvera_core.server.wire import Result
-from tests.server.support import RecordingTools
+from agentvera_core.text import MAX_OUTPUT_CHARS
+from tests.server.support import RecordingTools, helper
 
 
 @pytest.mark.parametrize("tool", TOOLS.values(), ids=TOOL_NAMES)
@@ -75,3 +76,13 @@ async def test_a_fault_in_the_host_goes_to_its_log_and_not_to_the_model(caplog):
     assert given.is_error
     assert "private" not in given.text
     assert "private" in caplog.text
+
+
+def test_one_result_is_given_whole_and_many_share_its_room():
+    long = helper(text="x" * MAX_OUTPUT_CHARS)
+    assert Answer(Result.OK, "", (long,)).text.endswith(long.text)
+
+    listing = Answer(Result.OK, "", (helper(text="Short."), *[long] * 29))
+    assert len(listing.text) < 1.1 * MAX_OUTPUT_CHARS
+    assert listing.text.count("call agent_status with only this id") == 29
+    assert listing.report["helpers"][-1]["text"] == long.text
