@@ -6,22 +6,34 @@ from collections.abc import Iterable
 MAX_PROMPT_CHARS = 1_000_000
 MAX_OUTPUT_CHARS = 100_000
 
-_SECRET = re.compile(
-    r"""
-      -----BEGIN[ A-Z]*PRIVATE\ KEY-----[^-]*
-    | \b(?:[sr]k[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|npm_|hf_|AIza|AKIA|ASIA|eyJ)[\w.-]{12,}
+# A secret is known by its shape, or by the label before it, which stays.
+_SECRET = r"""(?x)
+      -----BEGIN[ A-Z]{0,20}PRIVATE\ KEY[ A-Z]{0,6}----- (?s:.*?) (?:-----END[ A-Z]*-----|\Z)
+    | \b(?:[sr]k[-_]|gh[pousr]_|github_pat_|gl\w\w\w?-|xox[a-z]-|xapp-|npm_|hf_|pypi-|dop_v1_
+         |shp\w\w_|whsec_|ya29\.|SG\.|AIza|AKIA|ASIA|eyJ) (?=[\w.-]{0,40}[A-Z0-9]) [\w.-]{16,}
     | \d{6,12}:[\w-]{30,}
-    | (?P<url>://[^\s/:@]{0,100}:)[^\s/]{1,200}(?=@)
-    | (?P<flag>(?:\s-u|--user)[ =]["']?[^\s:]{1,100}:)\S+
-    | (?P<label>(?i:
-          \b(?:bearer|authorization:\ *(?:basic|token))\ +
-        | --(?:token|secret|password|api-?key)\ +
-        | (?:token|secret|passw(?:or)?d|credential|(?:api|access|secret|private)[-_]?key)
-          \w{0,20}\\?["']?\ *[=:]\ *
-      ))(?:\\?"[^"\n]*"|'[^'\n]*'|\S+)
-    """,
-    re.VERBOSE,
-)
+    | (?P<url>://[^\s/:@]{0,100}:) (?!\d+/) \S{1,200}(?=@)
+    | (?P<url_user>://) [\w-]{20,200}(?=@)
+    | (?P<label>
+          (?:\s-u|--user)[ =]["']?(?!\d+:)[^\s:]{1,100}:
+        | \b(?:mysql\w{0,5}|mariadb)\ [^\n|;&]{0,100}?(?<=\ )-p
+        | \b(?:sshpass|login)\ [^\n|;&]{0,100}?(?<=\ )-p\ *
+        | \bredis-cli\ [^\n|;&]{0,100}?(?<=\ )-a\ +
+        | (?:_(?:KEY|PASS|PWD|PAT|AUTH)|AccountKey|[?&](?:key|sig|[\w-]{0,10}[Ss]ignature))=
+        | (?i:
+              \bbearer\ +
+            | (?:authorization|"auth)\\?["']?:\ *(?:\\?["']?(?:basic|bearer|token)\ +)?
+            | (?:--(?:\w{1,20}-){0,2}(?:token|secret|password|api-?key)|_access_key)\ +
+            | \blogin\ \S{1,100}\ password\ + | <password>
+            | (?<!unexpected\ )
+              (?:token(?!s|iz)|secret|passw(?:or)?d|passphrase|credential
+                |(?:api|access|secret|private)[-_]?key)
+              \w{0,20}\\?["']?\ *(?:=>|:=|=(?!=)|:(?!:))\ *
+      )) (?:\\"[^"\n]*"|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|\S+)
+    | (?P<cookie>(?i:\bcookie:\ *)) [^\n"']+
+"""
+_LONG_WORD = r"[A-Za-z0-9+]{20,}"
+_WORD_PART = r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+"
 
 
 def clip(text: str, limit: int = MAX_OUTPUT_CHARS) -> str:
@@ -42,7 +54,14 @@ def mask_secrets(text: str) -> str:
     >>> mask_secrets("curl -H 'Authorization: Bearer abc123' https://me:hunter2@example.org")
     "curl -H 'Authorization: Bearer *** https://me:***@example.org"
     """
-    return _SECRET.sub(lambda m: (m["url"] or m["flag"] or m["label"] or "") + "***", text)
+    text = re.sub(_SECRET, lambda m: "".join(m.groups("")) + "***", text)
+    return re.sub(_LONG_WORD, lambda m: "***" if _looks_random(m[0]) else m[0], text)
+
+
+def _looks_random(word: str) -> bool:
+    """Both cases and digits, in shorter parts than a name has. A commit's hash has one case."""
+    mixed = word != word.lower() and word != word.upper() and not word.isalpha()
+    return mixed and len(word) < 3 * len(re.findall(_WORD_PART, word))
 
 
 def excerpt(text: str, limit: int = 200) -> str:
