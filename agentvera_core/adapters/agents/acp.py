@@ -1,0 +1,200 @@
+"""The Agent Client Protocol, version 1."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ...events import Outcome
+from ...server import SERVER_NAME
+from ...text import clip
+from . import usage
+from .acp_calls import AcpCall
+from .dialect import Reply, remember
+from .faults import classify
+from .fields import Json, at, list_at, text_at, time_at
+from .plan import Plan
+from .rpc import RpcDialect
+
+_LOGIN_NEEDED = -32000
+_LIMIT_REACHED = -32003
+_STOPS = {
+    "refusal": (Outcome.FATAL, "The model refused to go on."),
+    "max_tokens": (Outcome.ERROR, "The model's answer reached its length limit."),
+    "max_turn_requests": (Outcome.ERROR, "The CLI ended the turn itself, as too long or looping."),
+}
+
+
+class Acp(RpcDialect):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self._session = plan.resume or ""
+        self._capabilities: Any = None
+        self._model_option = ""  # the id of the option that selects the model, if there is one
+        self._tool_calls: dict[str, AcpCall] = {}
+        self._chunks = ""
+        self._message_id = ""
+        self._words_are_an_error = False
+
+    def open(self) -> None:
+        # With no capabilities offered, the agent uses its own shell and files.
+        self.call("initialize", {"protocolVersion": 1, "clientCapabilities": {}}, self._greeted)
+
+    def _greeted(self, reply: Reply) -> None:
+        self._capabilities = at(reply.result, "agentCapabilities")
+        params: Json = {"cwd": self.plan.folder, "mcpServers": self._mcp_servers()}
+        if reply.error:
+            self.give_up(f"could not start: {reply.error}")
+        elif not self.plan.resume:
+            self.call("session/new", params, self._opened)
+        elif self._resume_method:
+            self.call(self._resume_method, {"sessionId": self._session, **params}, self._opened)
+        else:
+            self.could_not_open("It cannot reopen a conversation.")
+
+    @property
+    def _resume_method(self) -> str:
+        if at(self._capabilities, "sessionCapabilities", "resume") not in (None, False):
+            return "session/resume"
+        return "session/load" if at(self._capabilities, "loadSession") else ""
+
+    def _mcp_servers(self) -> list[Json]:
+        if (helpers := self.plan.helpers) is None:
+            return []
+        if at(self._capabilities, "mcpCapabilities", "http"):
+            headers = [{"name": "Authorization", "value": f"Bearer {helpers.token}"}]
+            return [{"type": "http", "name": SERVER_NAME, "url": helpers.url, "headers": headers}]
+        program, *arguments = helpers.bridge
+        variables = [{"name": name, "value": value} for name, value in helpers.variables.items()]
+        return [{"name": SERVER_NAME, "command": program, "args": arguments, "env": variables}]
+
+    def _opened(self, reply: Reply) -> None:
+        if reply.code == _LOGIN_NEEDED:
+            return self.give_up(f"is not logged in: {reply.error}")
+        self._session = self._session or text_at(reply.result, "sessionId")
+        if reply.error or not self._session:
+            return self.could_not_open(reply.error or "It named no session.")
+        self.model = text_at(reply.result, "models", "currentModelId") or None
+        self._read_options(reply.result)
+
+        def chosen(choice: Reply) -> None:
+            if choice.error:
+                self.give_up(f"cannot use the model {wanted}: {choice.error}", fatal=True)
+            else:
+                can_resume = bool(self._resume_method)
+                self.started(self._session, switch_model=bool(self.model), resume=can_resume)
+
+        # Also after a resume, which puts some agents back on their default model.
+        if (wanted := self.plan.model) and wanted != self.model:
+            return self.write_model(wanted, chosen)
+        return chosen(Reply())
+
+    def _read_options(self, holder: Any) -> None:
+        for option in list_at(holder, "configOptions"):
+            if at(option, "category") == "model":
+                self._model_option = text_at(option, "id")
+                self.model = text_at(option, "currentValue") or self.model
+
+    def write_model(self, model: str, then: Callable[[Reply], None]) -> None:
+        def note(reply: Reply) -> None:
+            if not reply.error:
+                self.model = model
+                self._read_options(reply.result)
+            then(reply)
+
+        if self._model_option:
+            option = {"configId": self._model_option, "value": model}
+            self.call("session/set_config_option", {"sessionId": self._session, **option}, note)
+        else:
+            self.call("session/set_model", {"sessionId": self._session, "modelId": model}, note)
+
+    def write_prompt(self, text: str) -> None:
+        params = {"sessionId": self._session, "prompt": [{"type": "text", "text": text}]}
+        self.call("session/prompt", params, self._turn_over)
+        self.begin_turn()
+
+    def write_interrupt(self) -> None:
+        self.notify("session/cancel", {"sessionId": self._session})
+        self.deny_all()
+
+    def _turn_over(self, reply: Reply) -> None:
+        stop, error = text_at(reply.result, "stopReason"), reply.error
+        if self._words_are_an_error or (error and self._chunks.strip() in error):
+            error, self._chunks = error or self._chunks.strip() or "The turn failed.", ""
+        self._flush_words()
+        self._tool_calls.clear()
+        self._words_are_an_error = False
+        if reply.code == _LIMIT_REACHED or at(reply.result, "errorKind") == "rate_limit":
+            self.resets_at = self.resets_at or time_at(reply.result, "rateLimit", "resetsAt")
+            self.end_turn(Outcome.LIMIT, error)
+        elif self.interrupted or stop == "cancelled":  # some call a cancelled turn "end_turn"
+            self.end_turn(Outcome.INTERRUPTED)
+        elif error:
+            status = 401 if reply.code == _LOGIN_NEEDED else reply.code
+            self.end_turn(classify(error, status), error)
+        else:
+            self.end_turn(*_STOPS.get(stop, (Outcome.OK, "")))
+
+    def notified(self, method: str, params: Any) -> None:
+        if method == "quota/status_update":
+            readings = list(usage.acp_quota(params))
+            self.report_usage(readings)
+            if readings and self.in_turn:
+                self.limited = any(reading.percent >= 100 for reading in readings)
+        elif method == "session/update" and at(params, "sessionId") == self._session:
+            self._updated(at(params, "update"))
+
+    def _updated(self, update: Any) -> None:
+        self.report_usage(usage.claude_event(at(update, "_meta", "_claude/rateLimit")))
+        self._read_options(update)
+        if not self.in_turn:
+            return  # history, replayed by session/load
+        if at(update, "_meta", "codex", "threadStatus", "type") == "systemError":
+            self._flush_words()
+            self._words_are_an_error = True
+        match at(update, "sessionUpdate"):
+            case "agent_message_chunk":
+                if (message_id := text_at(update, "messageId")) != self._message_id:
+                    self._flush_words()
+                    self._message_id = message_id
+                self._chunks = clip(self._chunks + text_at(update, "content", "text"))
+            case "tool_call" | "tool_call_update":
+                self._track(update)
+
+    def _flush_words(self) -> None:
+        self.say(self._chunks)
+        self._chunks = ""
+
+    def _track(self, update: Any, *, asking: bool = False) -> AcpCall:
+        key = text_at(update, "toolCallId")
+        call = self._tool_calls.get(key)
+        if call is None or (call.closed and at(update, "sessionUpdate") == "tool_call"):
+            self._flush_words()
+            remember(self._tool_calls, key, call := AcpCall())
+        call.merge(update)
+        # A pending call often has no arguments yet.
+        if not call.closed and (asking or call.finished or call.status == "in_progress"):
+            self.begin_call(key, call.describe())
+            if call.finished:
+                self._close(key, call, call.tidy_output, call.failed)
+        return call
+
+    def _close(self, key: str, call: AcpCall, output: str, failed: bool | None) -> None:
+        self.end_call(key, output, failed, call.describe())
+        remember(self._tool_calls, key, AcpCall(closed=True))
+
+    def requested(self, request: Any, method: str, params: Any) -> None:
+        if method != "session/request_permission":
+            return super().requested(request, method, params)
+        options = {text_at(o, "kind"): at(o, "optionId") for o in list_at(params, "options")}
+        call = self._track(at(params, "toolCall"), asking=True)
+
+        def settle(allow: bool) -> None:
+            # Never "always", which would outlast this answer and be written to the user's settings.
+            option = options.get("allow_once" if allow else "reject_once")
+            if option is None or self.interrupted:
+                self.respond(request, {"outcome": {"outcome": "cancelled"}})
+            else:
+                self.respond(request, {"outcome": {"outcome": "selected", "optionId": option}})
+            if not allow:  # not every agent reports the end of a call that it never ran
+                self._close(text_at(params, "toolCall", "toolCallId"), call, "Denied.", True)
+
+        return self.permit(str(request), call.describe(), call.allowed(self.plan), settle)

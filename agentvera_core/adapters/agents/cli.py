@@ -1,0 +1,66 @@
+"""How to run one agent CLI."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+
+import attrs
+
+from ...errors import ConfigError
+from ...text import did_you_mean
+from ...tiers import Tier
+
+PROTOCOLS = ("acp", "claude", "codex", "command", "gemini", "opencode")
+
+
+def _words(command: str | Sequence[str]) -> tuple[str, ...]:
+    return tuple(shlex.split(command) if isinstance(command, str) else map(str, command))
+
+
+def _tier_map(models: Mapping[Tier, str] | Mapping[str, str]) -> Mapping[Tier, str]:
+    if unknown := [tier for tier in models if tier not in tuple(Tier)]:
+        raise ConfigError(f"models takes the tiers {', '.join(Tier)}; got {unknown[0]!r}.")
+    return {Tier(tier): model for tier, model in models.items()}
+
+
+@attrs.frozen
+class AgentCli:
+    """A CLI, under the name that `Job.agent` uses. `attrs.evolve` makes a variant of one.
+
+    - `protocol`: "acp" (or its "gemini" and "opencode" flavours), "claude", "codex", or "command"
+      for a program that takes one prompt and exits. A command's arguments may hold ``{prompt}``
+      and ``{model}``; without ``{prompt}`` it reads the prompt from standard input.
+    - `models`: the model for each tier, unless the settings name another.
+    - `environment`: variables for this CLI alone.
+    - `prefix`: runs it elsewhere, such as ``"ssh build-box"``. It is given one more argument, a
+      line for a POSIX shell.
+    - `asks`: for "acp", your word that it asks before every edit and command. Nothing else can
+      hold such an agent to less than full access.
+    - `install`, `login`: what errors tell the user to run.
+
+    >>> AgentCli("mine", "my-agent --acp").command
+    ('my-agent', '--acp')
+    """
+
+    name: str
+    command: tuple[str, ...] = attrs.field(converter=_words)
+    protocol: str = attrs.field(default="acp", kw_only=True)
+    models: Mapping[Tier, str] = attrs.field(
+        factory=dict[Tier, str], converter=_tier_map, kw_only=True, hash=False
+    )
+    environment: Mapping[str, str] = attrs.field(factory=dict, kw_only=True, hash=False, repr=False)
+    prefix: tuple[str, ...] = attrs.field(default=(), converter=_words, kw_only=True)
+    asks: bool = attrs.field(default=False, kw_only=True)
+    install: str = attrs.field(default="", kw_only=True)
+    login: str = attrs.field(default="", kw_only=True)
+
+    def __attrs_post_init__(self) -> None:
+        if not self.name or not self.command:
+            raise ConfigError("An AgentCli needs a name and a command.")
+        if self.protocol not in PROTOCOLS:
+            raise ConfigError(
+                f"protocol must be one of {', '.join(PROTOCOLS)}; got {self.protocol!r}."
+                + did_you_mean(self.protocol, PROTOCOLS)
+            )
+
+    def model_for(self, tier: Tier | None, model: str | None) -> str | None:
+        return model or (self.models.get(tier) if tier else None)

@@ -1,0 +1,256 @@
+"""Codex, over its app-server protocol."""
+
+import shlex
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from ...events import Outcome, Retrying, ToolKind, ToolStarted, Worktree
+from ...jobs import Access
+from ...server import INSTRUCTIONS, SERVER_NAME
+from . import usage
+from .dialect import Reply, remember
+from .faults import classify
+from .fields import Json, at, list_at, number_at, spelled, text_at, words
+from .plan import Plan
+from .rpc import RpcDialect
+
+# Codex reads files through its shell, so the two narrow levels get a shell that can only read.
+# Under edit access each patch then needs an approval, which is given inside the folder.
+_SANDBOXES = {
+    Access.READ_ONLY: "read-only",
+    Access.EDIT: "read-only",
+    Access.WORKSPACE: "workspace-write",
+    Access.FULL: "danger-full-access",
+}
+_ERRORS = {
+    "usageLimitExceeded": Outcome.LIMIT,
+    "cyberPolicy": Outcome.FATAL,
+    **dict.fromkeys(
+        ("serverOverloaded", "internalServerError", "unauthorized", "rateLimitExceeded"),
+        Outcome.PROVIDER_FAULT,
+    ),
+}
+
+
+def _unwrapped(command: str) -> str:
+    """
+    >>> _unwrapped("/bin/bash -lc 'make test'")
+    'make test'
+    """
+    with suppress(ValueError):
+        match shlex.split(command):
+            case [shell, "-lc" | "-c", inner] if shell.endswith("sh"):
+                return inner
+    return command
+
+
+def _describe(item: Any) -> ToolStarted | None:
+    match at(item, "type"):
+        case "commandExecution":
+            return ToolStarted(ToolKind.SHELL, "shell", _unwrapped(text_at(item, "command")))
+        case "fileChange":
+            return ToolStarted(ToolKind.EDIT, "apply_patch", spelled(at(item, "changes")))
+        case "mcpToolCall":
+            server, tool = text_at(item, "server"), text_at(item, "tool")
+            name = tool if server == SERVER_NAME else f"{server}.{tool}"
+            return ToolStarted(ToolKind.OTHER, name, spelled(at(item, "arguments")))
+        case "webSearch":
+            return ToolStarted(ToolKind.OTHER, "web_search", text_at(item, "query"))
+        case "imageView":
+            return ToolStarted(ToolKind.READ, "view_image", text_at(item, "path"))
+    return None
+
+
+def _commit_roots(worktree: Worktree) -> list[str]:
+    """What a commit on the worktree's branch writes. Not hooks, configuration or other branches."""
+    git, branches = Path(worktree.repository), PurePosixPath(worktree.branch).parent
+    roots = [git / "objects", git / "refs/heads" / branches, git / "logs/refs/heads" / branches]
+    with suppress(OSError):
+        link = Path(worktree.path, ".git").read_text(encoding="utf-8")
+        roots.append(git / "worktrees" / Path(link.strip()).name)
+    return [str(root) for root in roots if root.name != ".." and root.is_dir()]
+
+
+class Codex(RpcDialect):
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self._thread = ""
+        self._turn = ""
+        self._next_model: str | None = None
+        self._patches: dict[str, list[str]] = {}  # the paths of each open patch
+
+    def command(self) -> list[str]:
+        return [*super().command(), "app-server"]
+
+    def open(self) -> None:
+        client = {"name": "agentvera", "version": "1"}
+        params = {"clientInfo": client, "capabilities": {"experimentalApi": True}}
+        self.call("initialize", params, self._greeted)
+
+    def _greeted(self, reply: Reply) -> None:
+        if reply.error:
+            return self.give_up(f"could not start: {reply.error}")
+        self.notify("initialized", {})
+        if self.plan.usage_only:
+            return self.call(
+                "account/rateLimits/read",
+                {},
+                lambda got: self.finish_usage(usage.codex_limits(at(got.result, "rateLimits"))),
+            )
+        return self.call("account/read", {}, self._account_read)
+
+    def _account_read(self, reply: Reply) -> None:
+        if at(reply.result, "requiresOpenaiAuth") and not at(reply.result, "account"):
+            self.give_up("is not logged in.")
+        elif self.plan.resume:
+            thread = {"threadId": self.plan.resume, "excludeTurns": True}
+            self.call("thread/resume", self._thread_options() | thread, self._opened)
+        else:
+            self.call("thread/start", self._thread_options(), self._opened)
+
+    def _thread_options(self) -> Json:
+        # No "cwd": Codex would mark that folder as trusted in the user's config.toml.
+        plan = self.plan
+        roots = _commit_roots(plan.worktree) if plan.worktree else []
+        config: Json = {
+            "sandbox_workspace_write.network_access": plan.network,
+            "sandbox_workspace_write.writable_roots": roots,
+        }
+        options: Json = {
+            "sandbox": _SANDBOXES[plan.access],
+            "approvalPolicy": "never" if plan.unrestricted else "on-request",
+            "approvalsReviewer": "user",
+            "config": config,
+        }
+        if plan.model:
+            options["model"] = plan.model
+        if not plan.own_subagents:
+            config["agents.enabled"] = False
+        if plan.helpers:
+            options["developerInstructions"] = INSTRUCTIONS  # its prompt omits tool descriptions
+            config["features.shell_snapshot"] = False  # would copy the token to a file
+            config[f"mcp_servers.{SERVER_NAME}"] = {
+                "url": plan.helpers.url,
+                "http_headers": {"Authorization": f"Bearer {plan.helpers.token}"},
+                "default_tools_approval_mode": "approve",
+                "required": True,
+            }
+        return options
+
+    def _opened(self, reply: Reply) -> None:
+        self._thread = text_at(reply.result, "thread", "id")
+        self.model = text_at(reply.result, "model") or None
+        if self._thread:
+            self.started(self._thread)
+        else:
+            self.could_not_open(reply.error or "It named no thread.")
+
+    def write_prompt(self, text: str) -> None:
+        def accepted(reply: Reply) -> None:
+            if reply.error:
+                self.end_turn(classify(reply.error), reply.error)
+
+        params: Json = {"threadId": self._thread, "input": [{"type": "text", "text": text}]}
+        if self._next_model:
+            params["model"] = self._next_model
+        self.call("turn/start", params, accepted)
+
+    def write_interrupt(self) -> None:
+        if self._turn:  # or else as soon as the turn has an id
+            self.call("turn/interrupt", {"threadId": self._thread, "turnId": self._turn})
+
+    def write_model(self, model: str, then: Callable[[Reply], None]) -> None:
+        self._next_model = model
+        then(Reply())
+
+    def notified(self, method: str, params: Any) -> None:
+        if at(params, "threadId") not in (None, self._thread):
+            return  # one of its own sub-agents
+        match method:
+            case "account/rateLimits/updated":
+                readings = list(usage.codex_limits(at(params, "rateLimits")))
+                self.report_usage(readings)
+            case "thread/settings/updated":
+                self.model = text_at(params, "threadSettings", "model") or self.model
+            case "turn/started":
+                self._turn = text_at(params, "turn", "id")
+                self.begin_turn()
+                if self.interrupted:
+                    self.write_interrupt()
+            case "item/started" | "item/completed" if at(params, "turnId") == self._turn:
+                self._item(at(params, "item"), finished=method == "item/completed")
+            case "error" if at(params, "willRetry"):
+                reason = (text_at(params, "error", key) for key in ("message", "additionalDetails"))
+                self.events.append(Retrying(" ".join(reason).strip()))
+            case "error":
+                self.limited = at(params, "error", "codexErrorInfo") == "usageLimitExceeded"
+            case "serverRequest/resolved":
+                self.withdraw(str(at(params, "requestId")))
+            case "turn/completed":
+                self._turn_over(at(params, "turn"))
+
+    def _item(self, item: Any, *, finished: bool) -> None:
+        key = text_at(item, "id")
+        if finished and at(item, "type") == "agentMessage":
+            self.say(text_at(item, "text"))
+        if (call := _describe(item)) is None:
+            return
+        self.begin_call(key, call)
+        if finished:
+            result = words(at(item, "result", "content")) or text_at(item, "error", "message")
+            failed = at(item, "status") in ("failed", "declined") or bool(at(item, "exitCode"))
+            self.end_call(key, text_at(item, "aggregatedOutput") or result, failed, call)
+            self._patches.pop(key, None)
+        elif changes := list_at(item, "changes"):
+            paths = [text_at(change, "path") for change in changes]
+            moves = [text_at(change, "kind", "move_path") for change in changes]
+            remember(self._patches, key, paths + list(filter(None, moves)))
+
+    def _turn_over(self, turn: Any) -> None:
+        self._turn, status = "", at(turn, "status")
+        if status == "interrupted" or (self.interrupted and status == "completed"):
+            outcome = Outcome.INTERRUPTED if status == "interrupted" else Outcome.OK
+            # The running command survives an interrupt, until this.
+            params = {"threadId": self._thread}
+            self.call("thread/backgroundTerminals/clean", params, lambda _: self.end_turn(outcome))
+        elif status == "completed":
+            self.end_turn(Outcome.OK)
+        else:
+            error = text_at(turn, "error", "message") or "The turn failed."
+            self.end_turn(self._blame(error, at(turn, "error", "codexErrorInfo")), error)
+
+    @staticmethod
+    def _blame(error: str, info: Any) -> Outcome:
+        if isinstance(info, dict) and info:  # a connection's failure, such as httpConnectionFailed
+            name, details = next(iter(info.items()))
+            if name.startswith(("http", "response")):
+                return classify(error, number_at(details, "httpStatusCode") or 503)
+        return _ERRORS.get(text_at(info)) or classify(error)
+
+    def requested(self, request: Any, method: str, params: Any) -> None:
+        allowed = False
+        yes: Json = {"decision": "accept"}
+        no: Json = {"decision": "decline"}
+        match method:
+            case "item/commandExecution/requestApproval":  # to run outside the sandbox
+                call = ToolStarted(ToolKind.SHELL, "shell", _unwrapped(text_at(params, "command")))
+            case "item/fileChange/requestApproval":
+                paths = self._patches.get(text_at(params, "itemId"), [])
+                call = ToolStarted(ToolKind.EDIT, "apply_patch", spelled(paths))
+                allowed = self.plan.may_edit(paths) and not at(params, "grantRoot")
+            case "item/permissions/requestApproval":
+                wanted = at(params, "permissions")
+                call = ToolStarted(ToolKind.OTHER, "request_permissions", spelled(wanted))
+                yes, no = {"permissions": wanted}, {"permissions": {}}
+            case "mcpServer/elicitation/request":
+                server = text_at(params, "serverName")
+                call = ToolStarted(ToolKind.OTHER, server, text_at(params, "message"))
+                allowed = server == SERVER_NAME
+                yes, no = {"action": "accept", "content": {}}, {"action": "decline"}
+            case _:
+                return super().requested(request, method, params)
+        return self.permit(
+            str(request), call, allowed, lambda allow: self.respond(request, yes if allow else no)
+        )

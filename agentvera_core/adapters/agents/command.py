@@ -1,0 +1,70 @@
+"""A program with no protocol: one prompt in, text out, and its exit code as the verdict."""
+
+import codecs
+import re
+import shlex
+
+from ...events import Exited, Outcome, Said
+from ...text import MAX_OUTPUT_CHARS, clip
+from .dialect import Dialect
+from .plan import Plan
+
+MAX_ARGUMENT_BYTES = 120_000  # Linux allows 128 KiB for one argument
+_PLACEHOLDER = re.compile(r"\{(prompt|model)\}")
+
+
+class Command(Dialect):
+    """The process begins as a waiting shell, so that nothing happens before the prompt is sent."""
+
+    def __init__(self, plan: Plan) -> None:
+        super().__init__(plan)
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
+        self._unsaid = ""
+        self._printed = ""
+
+    def command(self) -> list[str]:
+        return ["/bin/sh", "-s"]
+
+    def open(self) -> None:
+        self.started("")
+
+    def send(self, text: str) -> None:
+        if self.in_turn:
+            raise self.unable("take a second prompt")
+        values = {"prompt": text, "model": self.plan.model or ""}
+
+        def filled(word: str) -> str:
+            result = _PLACEHOLDER.sub(lambda match: values[match[1]], word)
+            # A leading space keeps a prompt such as "--force" from being read as an option.
+            return " " + result if result.startswith("-") and not word.startswith("-") else result
+
+        words = [w for w in self.plan.cli.command if self.plan.model or "{model}" not in w]
+        line = shlex.join(map(filled, words))
+        if any("{prompt}" in word for word in words):
+            line = f"exec {line} </dev/null"
+        else:
+            line = f"printf %s {shlex.quote(text)} | {line}; exit"
+        self.model = self.plan.model
+        self.output.append(line.encode(errors="replace") + b"\n")
+        self.begin_turn()
+
+    def feed(self, data: bytes) -> None:
+        text = self._decoder.decode(data)
+        self._printed = clip(self._printed + text)
+        lines, _, self._unsaid = (self._unsaid + text).rpartition("\n")
+        self._unsaid = self._unsaid[-MAX_OUTPUT_CHARS:]
+        if lines.strip():
+            self.events.append(Said(lines))
+
+    def fell_silent(self) -> None:
+        pass  # it may well write to a file
+
+    def close(self, code: int, stderr: str) -> None:
+        self.feed(b"\n")
+        if self.in_turn and code == 0:
+            self.end_turn(Outcome.OK, text=self._printed.strip())
+        elif self.in_turn:
+            error = self.describe_exit(code, stderr or clip(self._printed.strip(), 2000))
+            self.end_turn(Outcome.ERROR, error)
+            self.ending = Exited(code, error)
+        super().close(code, stderr)

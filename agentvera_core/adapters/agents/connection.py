@@ -1,0 +1,200 @@
+"""The one transport: a child process, with a dialect between its pipes and the orchestrator."""
+
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+
+import anyio
+from anyio.abc import Process
+
+from ...errors import AgentError
+from ...events import Event, Exited
+from ...tiers import Tier
+from .dialect import Dialect
+from .tree import GRACE_SECONDS, end_tree
+
+HANDSHAKE_SECONDS = 120.0
+_SWITCH_SECONDS = 30.0
+_POLL_SECONDS = 0.5
+_DRAIN_SECONDS = 2.0
+_MAX_BACKLOG = 256
+_STDERR_BYTES = 2000
+_PIPE_ERRORS = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
+
+
+@asynccontextmanager
+async def connect(
+    dialect: Dialect, command: Sequence[str], folder: str | None, env: Mapping[str, str], mark: str
+) -> AsyncIterator["Connection"]:
+    """Start the process. On leaving, it and all that it started are gone."""
+    try:
+        # Its own session keeps the terminal's Ctrl-C for the host, which then stops it in order.
+        with anyio.CancelScope(shield=True):
+            process = await anyio.open_process(command, cwd=folder, env=env, start_new_session=True)
+    except (OSError, ValueError) as error:
+        raise AgentError(f"{dialect.plan.cli.name} could not be started: {error}") from error
+    connection = Connection(dialect, process, mark)
+    failure = None
+    try:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(connection.run)
+            try:
+                yield connection
+            except Exception as error:
+                failure = error  # raised below, so that the caller gets it outside any group
+            tasks.cancel_scope.cancel()
+    finally:
+        await connection.end()
+        with anyio.move_on_after(_DRAIN_SECONDS, shield=True):
+            await process.aclose()
+    if failure:
+        raise failure
+
+
+class Connection:
+    """An `AgentProcess`. Controls only queue bytes, so a deaf agent blocks nobody."""
+
+    def __init__(self, dialect: Dialect, process: Process, mark: str) -> None:
+        self._dialect = dialect
+        self._process = process
+        self._mark = mark
+        self._changed = anyio.Event()
+        self._stderr = b""
+        self._stdout_open = self._stderr_open = True
+        self._ended = False
+
+    async def events(self) -> AsyncIterator[Event]:
+        events = self._dialect.events
+        while True:
+            await self._until(lambda: events)
+            event = events.popleft()
+            self._wake()
+            yield event
+            if isinstance(event, Exited):
+                return
+
+    async def send(self, text: str) -> None:
+        self._dialect.send(text)
+        self._wake()
+
+    async def interrupt(self) -> None:
+        self._dialect.interrupt()
+        self._wake()
+
+    async def answer(self, request: str, allow: bool) -> None:
+        self._dialect.answer(request, allow)
+        self._wake()
+
+    async def switch_model(self, tier: Tier, model: str | None) -> None:
+        dialect, cli = self._dialect, self._dialect.plan.cli
+        if not (model := cli.model_for(tier, model)):
+            raise AgentError(
+                f"{cli.name} has no {tier} model. Name one in the settings, "
+                f'as {tier} = "..." under [models.{cli.name}].'
+            )
+        dialect.switch_model(model)
+        self._wake()
+        with anyio.move_on_after(_SWITCH_SECONDS):
+            await self._until(lambda: dialect.switch or dialect.ending)
+        if error := dialect.switch.error if dialect.switch else "it did not answer.":
+            raise AgentError(f"{cli.name} could not switch to {model}: {error}")
+
+    async def run(self) -> None:
+        self._dialect.open()
+        self._wake()
+        async with anyio.create_task_group() as tasks:
+            for pump in (self._read, self._read_stderr, self._write, self._time_handshake):
+                tasks.start_soon(pump)
+            tasks.start_soon(self._await_exit)
+            await self._until(lambda: self._exited() or self._dialect.ending)
+            await self.end()
+            with anyio.move_on_after(_DRAIN_SECONDS):  # its last words are still in the pipes
+                await self._until(
+                    lambda: self._exited() and not (self._stdout_open or self._stderr_open)
+                )
+            tasks.cancel_scope.cancel()
+        stderr = self._stderr.decode(errors="replace").strip()
+        self._dialect.close(self._process.returncode or 0, stderr)
+        self._wake()
+
+    async def end(self) -> None:
+        if self._ended:
+            return
+        try:
+            if self._dialect.plan.cli.prefix and self._process.stdin:
+                # The far side stops the agent when its input ends, and then ssh exits.
+                with anyio.move_on_after(GRACE_SECONDS + 1, shield=True), suppress(*_PIPE_ERRORS):
+                    await self._process.stdin.aclose()
+                    await self._process.wait()
+        finally:
+            await end_tree(self._mark, self._process.pid)
+            self._ended = True
+            self._wake()
+
+    def _exited(self) -> bool:
+        return self._process.returncode is not None
+
+    async def _await_exit(self) -> None:
+        # asyncio's wait() also waits for the pipes, which a grandchild may hold open.
+        while not self._exited():
+            with anyio.move_on_after(_POLL_SECONDS):
+                await self._process.wait()
+        self._wake()
+
+    async def _time_handshake(self) -> None:
+        await anyio.sleep(HANDSHAKE_SECONDS)
+        if not self._dialect.ready:
+            said = self._stderr.decode(errors="replace").strip()
+            self._dialect.give_up(
+                f"was not ready after {HANDSHAKE_SECONDS:g} s. "
+                f"Run it once in a terminal, to see what it waits for. {said}".strip()
+            )
+            self._wake()
+
+    async def _read(self) -> None:
+        dialect = self._dialect
+        assert self._process.stdout
+        with suppress(*_PIPE_ERRORS):
+            async for data in self._process.stdout:
+                dialect.feed(data)
+                self._wake()
+                await self._until(
+                    lambda: len(dialect.events) + len(dialect.output) < _MAX_BACKLOG or self._ended
+                )
+        self._stdout_open = False
+        self._wake()
+        await anyio.sleep(_DRAIN_SECONDS)
+        if not self._exited():
+            dialect.fell_silent()
+            self._wake()
+
+    async def _read_stderr(self) -> None:
+        assert self._process.stderr
+        unfinished = b""
+        with suppress(*_PIPE_ERRORS):
+            async for data in self._process.stderr:
+                self._stderr = (self._stderr + data)[-_STDERR_BYTES:]
+                *lines, unfinished = (unfinished[:_STDERR_BYTES] + data).split(b"\n")
+                for line in lines:
+                    if len(self._dialect.events) < _MAX_BACKLOG:
+                        self._dialect.overhear(line[:_STDERR_BYTES].decode(errors="replace"))
+                self._wake()
+        self._stderr_open = False
+        self._wake()
+
+    async def _write(self) -> None:
+        assert self._process.stdin
+        output = self._dialect.output
+        while True:
+            await self._until(lambda: output)
+            with suppress(*_PIPE_ERRORS):  # its exit will say why
+                await self._process.stdin.send(output.popleft())
+            self._wake()
+
+    def _wake(self) -> None:
+        self._changed.set()
+        self._changed = anyio.Event()
+
+    async def _until(self, condition: Callable[[], object]) -> None:
+        await anyio.lowlevel.checkpoint()
+        while not condition():
+            await self._changed.wait()

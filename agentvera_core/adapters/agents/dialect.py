@@ -1,0 +1,290 @@
+"""What all protocols share: framing, requests, and the bookkeeping of a turn. No I/O."""
+
+import json
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import attrs
+
+from ...errors import AgentError
+from ...events import (
+    Event,
+    Exited,
+    Outcome,
+    PermissionAsked,
+    PermissionWithdrawn,
+    Said,
+    Started,
+    SwitchFailed,
+    ToolCall,
+    ToolKind,
+    ToolStarted,
+    TurnEnded,
+    TurnStarted,
+    UsageRead,
+)
+from .faults import classify, needs_login
+from .fields import Json
+from .plan import Plan
+
+MAX_LINE_BYTES = 32 * 2**20
+MAX_OPEN = 256  # tool calls, and permission requests, at once
+
+_Value = TypeVar("_Value")
+
+
+def remember(table: dict[str, _Value], key: str, value: _Value) -> None:
+    """Store a value, and forget the oldest if the table is full."""
+    table[key] = value
+    if len(table) > MAX_OPEN:
+        del table[next(iter(table))]
+
+
+@attrs.frozen
+class Reply:
+    """The answer to one of our requests. `error` is empty if it went well."""
+
+    result: Any = None
+    error: str = ""
+    code: float | None = None
+
+
+class Dialect:
+    """One conversation with one process. Take `events` and `output` after every call."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.events: deque[Event] = deque()
+        self.output: deque[bytes] = deque()
+        self.ready = False
+        self.ending: Exited | None = None  # set when the process is of no more use
+        self.switch: Reply | None = Reply()  # None while a model switch awaits its answer
+        self.model: str | None = None  # as the CLI names it
+        self.in_turn = False
+        self.interrupted = False
+        self.limited = False  # the CLI has said, in this turn, that the account is spent
+        self.resets_at: float | None = None
+        self._announced = False
+        self._answer = ""
+        self._proven_model: str | None = None  # to go back to, until a new one has worked
+        self._line = bytearray()
+        self._last_id = 0
+        self._requests: dict[object, Callable[[Reply], None]] = {}
+        self._calls: dict[str, ToolStarted] = {}
+        self._permissions: dict[str, Callable[[bool], None]] = {}
+
+    # What a protocol fills in
+
+    def command(self) -> list[str]:
+        return list(self.plan.cli.command)
+
+    def variables(self) -> dict[str, str]:
+        return {}
+
+    def files(self) -> dict[str, str]:
+        """Text to put in `Plan.scratch`, by file name."""
+        return {}
+
+    def open(self) -> None:
+        """Begin the handshake, which ends in `started` or `give_up`."""
+        raise NotImplementedError
+
+    def receive(self, message: Json) -> None:
+        raise NotImplementedError
+
+    def overhear(self, line: str) -> None:
+        """A line of standard error."""
+
+    def write_prompt(self, text: str) -> None:
+        raise NotImplementedError
+
+    def write_interrupt(self) -> None:
+        raise self.unable("be interrupted")
+
+    def write_model(self, model: str, then: Callable[[Reply], None]) -> None:
+        raise self.unable("change its model")
+
+    # What a connection calls
+
+    def feed(self, data: bytes) -> None:
+        *lines, rest = data.split(b"\n")
+        for line in lines:
+            self._line += line
+            self._parse_line()
+        self._line += rest
+        if len(self._line) > MAX_LINE_BYTES:
+            # Skipping a message could leave both sides waiting for ever. Noise can just go.
+            if self._line.startswith(b"{"):
+                self.give_up(f"sent a message of more than {MAX_LINE_BYTES >> 20} MiB.")
+            self._line = bytearray(b"-")
+
+    def send(self, text: str) -> None:
+        if not self.ready or self.ending:
+            raise AgentError(f"{self.plan.cli.name} is not running.")
+        self.in_turn = True
+        # The invisible character keeps "/clear the cache" from running as a slash command.
+        self.write_prompt("\u200b" + text if text.lstrip().startswith("/") else text)
+
+    def interrupt(self) -> None:
+        if self.in_turn:
+            self.interrupted = True
+            self.write_interrupt()
+
+    def switch_model(self, model: str) -> None:
+        def settle(reply: Reply) -> None:
+            self.switch = reply
+            self._proven_model = None if reply.error else previous
+
+        previous, self.switch = self.model, None
+        self.write_model(model, settle)
+
+    def answer(self, request: str, allow: bool) -> None:
+        if settle := self._permissions.pop(request, None):
+            settle(allow)
+
+    def fell_silent(self) -> None:
+        """The process lives on with its standard output closed."""
+        self.give_up("closed its output.")
+
+    def close(self, code: int, stderr: str) -> None:
+        """The process is gone: report `Exited`."""
+        self._parse_line()
+        if self.in_turn and self.limited:
+            self.end_turn(Outcome.LIMIT, "The usage limit is reached.")
+        if self.ending is None and (code or self.in_turn or not self.ready):
+            when = " in mid-turn" if self.in_turn else "" if self.ready else " before it was ready"
+            error = self.describe_exit(code, stderr, when)
+            self.ending = Exited(code, error if self.ready else self._with_login_advice(error))
+        self.ending = self.ending or Exited()
+        self.events.append(self.ending)
+
+    # What a protocol calls
+
+    def write(self, message: Json) -> None:
+        self.output.append(json.dumps(message).encode() + b"\n")
+
+    def expect(self, then: Callable[[Reply], None] | None) -> str:
+        """A new request id. `then` gets the reply."""
+        self._last_id += 1
+        if then:
+            self._requests[str(self._last_id)] = then
+        return str(self._last_id)
+
+    def replied(self, request: object, reply: Reply) -> None:
+        if then := self._requests.pop(str(request), None):
+            then(reply)
+
+    def started(self, conversation: str, **abilities: bool) -> None:
+        self.ready = True
+        self.events.append(
+            Started(conversation or None, attrs.evolve(self.plan.abilities, **abilities))
+        )
+
+    def give_up(self, what: str, *, fatal: bool = False) -> None:
+        error = self._with_login_advice(f"{self.plan.cli.name} {what}")
+        self.ending = self.ending or Exited(error=error, fatal=fatal)
+
+    def unable(self, what: str) -> AgentError:
+        return AgentError(f"{self.plan.cli.name} cannot {what}.")
+
+    def could_not_open(self, error: str) -> None:
+        if self.plan.resume and classify(error) in (Outcome.ERROR, Outcome.FATAL):
+            advice = "If that lasts, look at what it left and submit the rest as a new job."
+            self.give_up(f"could not resume {self.plan.resume}: {error} {advice}")
+        else:
+            self.give_up(f"could not start: {error}")
+
+    def describe_exit(self, code: int, stderr: str, when: str = "") -> str:
+        how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+        return f"{self.plan.cli.name} {how}{when}" + (f": {stderr}" if stderr else ".")
+
+    def begin_turn(self) -> None:
+        self.in_turn = True
+        if not self._announced:
+            self._announced = True
+            self.events.append(TurnStarted(self.model))
+
+    def say(self, text: str) -> None:
+        if text.strip():
+            self._answer = text
+            self.events.append(Said(text))
+
+    def report_usage(self, readings: Iterable[UsageRead]) -> None:
+        for reading in readings:
+            self.events.append(reading)
+            if reading.percent >= 100 and reading.resets_at:
+                self.resets_at = max(reading.resets_at, self.resets_at or 0)
+
+    def finish_usage(self, readings: Iterable[UsageRead]) -> None:
+        self.report_usage(readings)
+        self.ending = Exited()
+
+    def begin_call(self, key: str, call: ToolStarted) -> None:
+        if self.in_turn and key not in self._calls:
+            remember(self._calls, key, call)
+            self.events.append(call)
+
+    def end_call(
+        self, key: str, output: str, failed: bool | None, final: ToolStarted | None = None
+    ) -> None:
+        # A call that our interrupt cut short says nothing about the agent; the turn's end will do.
+        if (begun := self._calls.pop(key, None)) and not self.interrupted:
+            call = final or begun
+            changed = {ToolKind.EDIT: not failed, ToolKind.READ: False}.get(call.kind)
+            self.events.append(ToolCall(call.kind, call.name, call.input, output, failed, changed))
+
+    def permit(
+        self, request: str, call: ToolStarted, allowed: bool, settle: Callable[[bool], None]
+    ) -> None:
+        """Grant what the job's access covers, and ask the host about the rest."""
+        if self.interrupted or len(self._permissions) >= MAX_OPEN:
+            settle(False)
+        elif allowed or self.plan.unrestricted:
+            settle(True)
+        else:
+            self._permissions[request] = settle
+            self.events.append(PermissionAsked(request, call.kind, call.name, call.input))
+
+    def withdraw(self, request: str) -> None:
+        if self._permissions.pop(request, None):
+            self.events.append(PermissionWithdrawn(request))
+
+    def deny_all(self) -> None:
+        for request in list(self._permissions):
+            self.answer(request, False)
+            self.events.append(PermissionWithdrawn(request))
+
+    def end_turn(self, outcome: Outcome, error: str = "", text: str = "") -> None:
+        if not self.in_turn:
+            return
+        self.begin_turn()
+        if outcome is Outcome.FATAL and self._proven_model:
+            # Most CLIs accept any model name and fail at its first use. That must not end the job.
+            self.events.append(SwitchFailed(error))
+            self.write_model(self._proven_model, lambda reply: None)
+            outcome = Outcome.ERROR
+        if outcome is Outcome.PROVIDER_FAULT:
+            error = self._with_login_advice(error)
+        text = (text or self._answer) if outcome is Outcome.OK else ""
+        resets_at = self.resets_at if outcome is Outcome.LIMIT else None
+        self.events.append(TurnEnded(outcome, text, error, resets_at))
+        self.in_turn = self.interrupted = self.limited = self._announced = False
+        self._answer, self.resets_at, self._proven_model = "", None, None
+        self._calls.clear()
+        self._permissions.clear()
+
+    def _with_login_advice(self, error: str) -> str:
+        if not needs_login(error):
+            return error
+        cli = self.plan.cli
+        return f"{error} To log in, run `{cli.login or cli.command[0]}` in a terminal."
+
+    def _parse_line(self) -> None:
+        line, self._line = self._line, bytearray()
+        try:
+            message = json.loads(line) if line.lstrip().startswith(b"{") else None
+        except (ValueError, RecursionError):
+            return  # CLIs and their plug-ins do print banners and logs here
+        if message and not self.ending:
+            self.receive(message)

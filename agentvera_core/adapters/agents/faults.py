@@ -1,0 +1,46 @@
+"""Whose fault a failed turn is, from its HTTP status where known and else from its words."""
+
+import re
+
+from ...events import Outcome
+
+_LOGIN = re.compile(
+    r"not logged in|/login|unauthori[sz]ed|authenticat|api[ _-]?key|token (has )?expired", re.I
+)
+_LIMIT = re.compile(
+    r"usage.limit|hit your .{0,30}limit|exhausted your|exceeded your .{0,20}quota"
+    r"|quota.exceeded|insufficient.quota|credit balance",
+    re.I,
+)
+_NO_SUCH_MODEL = re.compile(
+    r"model.{0,120}(not.found|not exist|not supported|not available)"
+    r"|(unknown|invalid|unsupported) model",
+    re.I,
+)
+_PROVIDER = re.compile(
+    r"overloaded|rate.limit|too many requests|high demand|at capacity|unavailable|bad gateway"
+    r"|internal server error|timed out|fetch failed|network error|stream disconnected"
+    r"|connection (error|refused|reset|closed|failed)|(unable to|cannot) connect"
+    r"|\bE(CONN\w+|NOTFOUND|TIMEDOUT|AI_AGAIN)\b|(status|error|http):? (5\d\d|429)\b",
+    re.I,
+)
+
+
+def needs_login(error: str, status: float | None = None) -> bool:
+    return status in (401, 403) or bool(_LOGIN.search(error))
+
+
+def classify(error: str, status: float | None = None) -> Outcome:
+    """
+    >>> classify("boom", 400), classify("boom", 529)
+    (<Outcome.ERROR: 'error'>, <Outcome.PROVIDER_FAULT: 'provider_fault'>)
+    """
+    if _LIMIT.search(error):
+        return Outcome.LIMIT
+    if status is not None and (status in (401, 408, 429) or 500 <= status < 600):
+        return Outcome.PROVIDER_FAULT
+    if _NO_SUCH_MODEL.search(error) or status == 404:
+        return Outcome.FATAL
+    if needs_login(error, status) or _PROVIDER.search(error):
+        return Outcome.PROVIDER_FAULT
+    return Outcome.ERROR

@@ -1,0 +1,58 @@
+"""Reading JSON from a program that changes weekly: a missing or odd field is an empty one."""
+
+import json
+import sys
+from datetime import datetime
+from typing import Any
+
+from ...text import clip
+
+Json = dict[str, Any]
+
+
+def at(value: Any, *path: str) -> Any:
+    """
+    >>> at({"a": {"b": 1}}, "a", "b"), at({"a": 5}, "a", "b")
+    (1, None)
+    """
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def text_at(value: Any, *path: str) -> str:
+    found = at(value, *path)
+    # JavaScript cuts strings between the halves of a surrogate pair, which UTF-8 cannot hold.
+    return clip(found).encode(errors="replace").decode() if isinstance(found, str) else ""
+
+
+def number_at(value: Any, *path: str) -> float | None:
+    found = at(value, *path)
+    usable = type(found) in (int, float) and abs(found) <= sys.float_info.max
+    return found if usable else None
+
+
+def list_at(value: Any, *path: str) -> list[Any]:
+    found = at(value, *path)
+    return found if isinstance(found, list) else []
+
+
+def time_at(value: Any, *path: str) -> float | None:
+    """Unix seconds, from a number or an ISO date."""
+    try:
+        return number_at(value, *path) or datetime.fromisoformat(text_at(value, *path)).timestamp()
+    except ValueError:
+        return None
+
+
+def words(content: Any) -> str:
+    """The text of a string, or of a list of content blocks."""
+    if not isinstance(content, list):
+        return text_at(content)
+    texts = (text_at(block, "text") or text_at(block, "content", "text") for block in content)
+    return clip("\n".join(filter(None, texts)))
+
+
+def spelled(arguments: Any) -> str:
+    """A call's arguments as text, equal for equal arguments."""
+    return text_at(json.dumps(arguments, sort_keys=True, ensure_ascii=False)) if arguments else ""

@@ -1,0 +1,236 @@
+"""The process port for agent CLIs."""
+
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import anyio
+import attrs
+
+from ...effects import Start
+from ...errors import AgentError, JobError
+from ...events import Abilities, UsageRead
+from ...helpers import HelperTools
+from ...jobs import Access, Job
+from ...ports import AgentProcess, Workspace
+from ...server import HelperServer
+from ...text import did_you_mean
+from ..git import GitWorkspace
+from .acp import Acp
+from .acp_flavours import Gemini, OpenCode
+from .catalogue import CATALOGUE
+from .claude import Claude
+from .cli import AgentCli
+from .codex import Codex
+from .command import MAX_ARGUMENT_BYTES, Command
+from .dialect import Dialect
+from .plan import HelperEndpoint, Plan
+from .sandbox import SandboxProbe
+
+try:
+    from .connection import connect
+    from .remote import through_prefix
+    from .tree import end_tree, marked, new_mark, run_mark
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        f"Running agents needs {error.name}, from the agents extra. "
+        'In a clone of agentvera_core, run: pip install ".[agents]"',
+        name=error.name,
+    ) from None
+
+_DIALECTS: Mapping[str, type[Dialect]] = {
+    "acp": Acp,
+    "claude": Claude,
+    "codex": Codex,
+    "command": Command,
+    "gemini": Gemini,
+    "opencode": OpenCode,
+}
+_NATIVE = ("claude", "codex")  # these have a sandbox, and tell usage without a turn
+_USAGE_SECONDS = 20
+
+
+class LocalAgents:
+    """Runs agent CLIs as child processes. Enter it before use; an `Orchestrator` does.
+
+    - `clis`: more CLIs. One with a name from the catalogue takes that entry's place.
+    - `accounts`: for each `Job.account`, the variables that select it. None removes a variable.
+    - `environment`: what every agent starts from, by default the host's own.
+    """
+
+    def __init__(
+        self,
+        *clis: AgentCli,
+        accounts: Mapping[str, Mapping[str, str | None]] | None = None,
+        environment: Mapping[str, str] | None = None,
+        workspace: Workspace | None = None,
+    ) -> None:
+        self.clis: Mapping[str, AgentCli] = {**CATALOGUE, **{cli.name: cli for cli in clis}}
+        self.workspace = workspace or GitWorkspace()
+        self.server = HelperServer()
+        self._accounts = accounts or {}
+        self._base = os.environ if environment is None else environment
+        self._sandbox = SandboxProbe()
+        self._stack = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        await self._stack.enter_async_context(self.server)
+        return self
+
+    async def __aexit__(self, *exception: Any) -> bool | None:
+        return await self._stack.__aexit__(*exception)
+
+    def installed(self) -> list[str]:
+        """The names of the CLIs whose program, or prefix, is on the PATH."""
+        return [name for name, cli in self.clis.items() if self._program(cli, name)]
+
+    async def check(self, job: Job) -> Abilities:
+        cli = self._cli(job.agent, job.account)
+        if not cli.prefix and not os.path.isdir(job.cwd):  # noqa: ASYNC240, PTH112
+            raise JobError(f"The folder {job.cwd!r} does not exist.")
+        in_argument = cli.protocol == "command" and "{prompt}" in "".join(cli.command)
+        if in_argument and len(job.prompt.encode(errors="replace")) > MAX_ARGUMENT_BYTES:
+            raise JobError(
+                f"{cli.name} takes its prompt as an argument, of at most "
+                f"{MAX_ARGUMENT_BYTES:,} bytes. Put the bulk in a file and name that file."
+            )
+        abilities = await self._abilities(cli, job.account)
+        if not abilities.restrict and job.access is not Access.FULL:
+            vouch = " If it always asks before acting, add it with asks=True."
+            raise JobError(
+                f"{cli.name} cannot be held to {job.access} access. Give the job "
+                f'access="full", or choose another CLI.{vouch if cli.protocol == "acp" else ""}'
+            )
+        return abilities
+
+    @asynccontextmanager
+    async def launch(self, start: Start, tools: HelperTools | None) -> AsyncIterator[AgentProcess]:
+        job = start.job
+        abilities = await self.check(attrs.evolve(job, cwd=start.folder))
+        cli = self.clis[job.agent]
+        async with AsyncExitStack() as stack:
+            grant = helpers = None
+            if tools is not None and abilities.local:
+                grant = await stack.enter_async_context(self.server.grant(tools))
+                helpers = HelperEndpoint(
+                    url=grant.url, token=grant.token, bridge=grant.bridge, variables=grant.variables
+                )
+            plan = Plan(
+                cli=cli,
+                folder=start.folder if cli.prefix else os.path.abspath(start.folder),  # noqa: ASYNC240, PTH100
+                abilities=abilities,
+                environment=self.server.environment(self._environment(cli, job.account), grant),
+                access=job.access,
+                network=job.network,
+                model=cli.model_for(start.tier, start.model),
+                resume=start.resume,
+                worktree=start.worktree,
+                helpers=helpers,
+                own_subagents=not start.supervised and tools is None,
+            )
+            yield await self._connect(stack, plan, job.account, start.run_id)
+
+    async def reap(self, run_id: str) -> None:
+        if not await end_tree(run_mark(run_id)):
+            raise AgentError(f"A process of run {run_id} is still there after SIGKILL.")
+
+    async def read_usage(self, agent: str, account: str) -> Sequence[UsageRead]:
+        cli = self._cli(agent, account)
+        if cli.protocol not in _NATIVE:
+            return ()
+        with anyio.move_on_after(_USAGE_SECONDS):
+            async with AsyncExitStack() as stack:
+                environment = self.server.environment(self._environment(cli, account), None)
+                plan = Plan(cli=cli, folder="/", environment=environment, usage_only=True)
+                process = await self._connect(stack, plan, account, "usage")
+                return [event async for event in process.events() if isinstance(event, UsageRead)]
+        return ()
+
+    async def _connect(
+        self, stack: AsyncExitStack, plan: Plan, account: str, run_id: str
+    ) -> AgentProcess:
+        cli, mark = plan.cli, new_mark(run_id)
+        parent = "/tmp" if cli.prefix else tempfile.gettempdir()
+        plan = attrs.evolve(plan, scratch=f"{parent}/agentvera-run-{secrets.token_hex(8)}")
+        dialect = _DIALECTS[cli.protocol](plan)
+        variables = dialect.variables()
+        if cli.prefix:
+            command, script = through_prefix(dialect, self._own(cli, account) | variables, mark)
+            dialect.output.append(script)
+        else:
+            command = dialect.command()
+            if files := dialect.files():
+                stack.callback(shutil.rmtree, plan.scratch, ignore_errors=True)
+                _write_files(Path(plan.scratch), files)
+        if command[0] == (cli.prefix or cli.command)[0]:
+            command[0] = self._program(cli, account) or command[0]
+        folder = None if cli.prefix else plan.folder
+        environment = {**plan.environment, **variables, **marked(mark)}
+        if folder:
+            environment["PWD"] = folder  # some CLIs trust this more than their working directory
+        return await stack.enter_async_context(connect(dialect, command, folder, environment, mark))
+
+    def _cli(self, name: str, account: str) -> AgentCli:
+        if (cli := self.clis.get(name)) is None:
+            raise JobError(
+                f"There is no agent {name!r}.{did_you_mean(name, self.clis)} "
+                f"Installed: {', '.join(self.installed()) or 'none'}. "
+                "To add one: LocalAgents(AgentCli(name, command))."
+            )
+        # Once accounts are set up, a misspelt one must not quietly spend the default login.
+        if self._accounts and account not in self._accounts and account not in self.clis:
+            raise JobError(
+                f"There is no account {account!r}; LocalAgents has {', '.join(self._accounts)}."
+                + did_you_mean(account, self._accounts)
+            )
+        if not self._program(cli, account):
+            advice = f"Run `{cli.install}`" if cli.install and not cli.prefix else "Install it"
+            raise JobError(
+                f"{name} needs the program {(cli.prefix or cli.command)[0]!r}, which is not on the "
+                f"PATH. {advice}, or give its full path in an AgentCli."
+            )
+        return cli
+
+    async def _abilities(self, cli: AgentCli, account: str) -> Abilities:
+        talks = cli.protocol != "command"
+        # On another machine there is no telling; there, a CLI without its sandbox says so itself.
+        sandbox = cli.protocol in _NATIVE and (
+            bool(cli.prefix)
+            or await self._sandbox.available(cli.protocol, self._path(cli, account))
+        )
+        return Abilities(
+            message=talks,
+            interrupt=talks,
+            switch_model=talks,
+            resume=talks,
+            tool_calls=talks,
+            restrict=cli.asks if cli.protocol == "acp" else talks,
+            sandbox=sandbox,
+            local=not cli.prefix,
+        )
+
+    def _own(self, cli: AgentCli, account: str) -> dict[str, str | None]:
+        return {**cli.environment, **self._accounts.get(account, {})}
+
+    def _environment(self, cli: AgentCli, account: str) -> dict[str, str]:
+        merged = {**self._base, **({} if cli.prefix else self._own(cli, account))}
+        return {name: value for name, value in merged.items() if value is not None}
+
+    def _path(self, cli: AgentCli, account: str) -> str:
+        own = None if cli.prefix else self._own(cli, account).get("PATH")
+        return own or self._base.get("PATH", os.defpath)
+
+    def _program(self, cli: AgentCli, account: str) -> str | None:
+        found = shutil.which((cli.prefix or cli.command)[0], path=self._path(cli, account))
+        return found and str(Path(found).absolute())
+
+
+def _write_files(folder: Path, files: Mapping[str, str]) -> None:
+    folder.mkdir(mode=0o700)
+    for name, text in files.items():
+        (folder / name).write_text(text, encoding="utf-8")
