@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import anyio
+import anyio.to_thread
 
 from ...errors import WorkspaceError
 from ...text import excerpt
@@ -75,7 +76,8 @@ def _as_path(output: bytes) -> Path:
 
 async def top_of(folder: Path) -> Path | None:
     """The top of the working tree that `folder` is part of. One that ignores it does not count."""
-    if not any(os.path.lexists(parent / ".git") for parent in (folder, *folder.parents)):
+    marks = (parent / ".git" for parent in (folder, *folder.parents))
+    if not await anyio.to_thread.run_sync(any, map(os.path.lexists, marks)):
         return None
     try:
         top = _as_path(await git(folder, "rev-parse", "--show-toplevel"))

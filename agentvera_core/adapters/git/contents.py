@@ -24,7 +24,8 @@ class Digests:
     def of(self, path: bytes, info: os.stat_result, algorithm: str, *, whole: bool) -> bytes:
         """The mode and object id, as git prints them. Unless `whole`, from the size and samples."""
         if stat.S_ISLNK(info.st_mode):
-            return b"120000 " + _blob_id(algorithm, info, os.readlink(path)).hex().encode()
+            target = os.readlink(path)  # noqa: PTH115 (pathlib would normalise it)
+            return b"120000 " + _blob_id(algorithm, info, target).hex().encode()
         times = info.st_mtime_ns, info.st_ctime_ns
         key = hash((info.st_dev, info.st_ino, info.st_size, times, algorithm, whole))
         digest = self._recent.get(key) or self._older.get(key)

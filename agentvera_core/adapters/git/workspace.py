@@ -4,8 +4,8 @@ import os
 import re
 import shutil
 import unicodedata
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 from weakref import WeakValueDictionary
@@ -29,7 +29,7 @@ _CHECKOUT_SECONDS = 1800
 
 @attrs.define
 class _Guard:
-    """One repository's lock, in a form that can be forgotten when nobody wants it."""
+    """The lock on a repository or a worktree, in a form that is forgotten when unused."""
 
     lock: anyio.Lock = attrs.field(factory=anyio.Lock)
 
@@ -66,8 +66,9 @@ class GitWorkspace:
                 worktree = planned
             else:
                 return None
-            if not await anyio.Path(worktree.path, ".git").exists():
-                await self._make(worktree)
+            async with self._locked(worktree.path):
+                if not await anyio.Path(worktree.path, ".git").exists():
+                    await self._make(worktree)
         except OSError as error:
             raise WorkspaceError(f"No worktree could be made for {folder}: {error}") from error
         return worktree
@@ -84,7 +85,8 @@ class GitWorkspace:
         Never raises, and may be repeated.
         """
         try:
-            kept = await self._exclusively(worktree, _remove_if_unused)
+            async with self._locked(worktree.path):
+                kept = await self._exclusively(worktree, _remove_if_unused)
         except (WorkspaceError, OSError) as error:
             kept = f"it could not be shown to hold no work ({error})"
         if kept:
@@ -139,8 +141,8 @@ class GitWorkspace:
         await path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
             await self._exclusively(worktree, register)
-            # The slow part touches nothing shared, so it needs no lock and can be cancelled.
-            checkout = "reset", "--hard", "--quiet", "--no-recurse-submodules"
+            # The slow part needs no lock and can be cancelled: unlike `reset`, it locks no branch.
+            checkout = "read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD"
             await work.git_in(worktree, *checkout, timeout=_CHECKOUT_SECONDS)
             await anyio.Path(worktree.folder).mkdir(parents=True, exist_ok=True)
         except BaseException:
@@ -150,14 +152,19 @@ class GitWorkspace:
 
     async def _exclusively(self, worktree: Worktree, step: Callable[[Worktree], Awaitable[T]]) -> T:
         """Take a step under the repository's lock, with retries: agents run git outside it."""
-        guard = self._guards.setdefault(worktree.repository, _Guard())
         for pause in _RETRY_SECONDS:
             with suppress(WorkspaceError):
-                async with guard.lock:
+                async with self._locked(worktree.repository):
                     return await step(worktree)
             await anyio.sleep(pause)
-        async with guard.lock:
+        async with self._locked(worktree.repository):
             return await step(worktree)
+
+    @asynccontextmanager
+    async def _locked(self, path: str) -> AsyncIterator[None]:
+        guard = self._guards.setdefault(path, _Guard())
+        async with guard.lock:
+            yield
 
 
 async def _undo(worktree: Worktree, with_branch: bool) -> None:

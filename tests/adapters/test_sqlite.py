@@ -1,0 +1,258 @@
+import asyncio
+import os
+import signal
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing, contextmanager, suppress
+from types import MappingProxyType
+
+import anyio
+import pytest
+
+from agentvera_core.adapters import SqliteStore
+from agentvera_core.errors import StoreError
+
+pytestmark = pytest.mark.anyio
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "state" / "fleet.db"
+
+
+async def save(path, changes):
+    async with SqliteStore(path) as store:
+        await store.commit(changes)
+
+
+async def load(path):
+    async with SqliteStore(path) as store:
+        return await store.load()
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def execute(path, sql):
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(sql)
+
+
+@contextmanager
+def host(path, body):
+    """Another process, running `body` with the store open. It and its children die at the end."""
+    script = f"""
+import anyio, itertools, os, resource, subprocess, sys, time
+from agentvera_core.adapters import SqliteStore
+from agentvera_core.errors import StoreError
+async def main():
+    async with SqliteStore(sys.argv[1]) as store:
+        {body.strip()}
+anyio.run(main)
+"""
+    command = [sys.executable, "-u", "-c", script, path]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, text=True, start_new_session=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def crash_after(path, body):
+    with host(path, f"{body}; os._exit(0)") as process:
+        assert process.wait() == 0
+
+
+async def test_records_are_added_replaced_and_deleted_across_openings(path):
+    await save(path, {"c": {"n": 1}, "b": {"n": 2}, "a": MappingProxyType({})})
+    await save(path, {"c": {"n": [3, None]}, "b": None, "unknown": None})
+    assert list((await load(path)).items()) == [("c", {"n": [3, None]}), ("a", {})]
+
+
+@pytest.mark.parametrize("text", ["", "a\0b", "\udc80", "\ud83d\ude00", "😀", "'; DROP TABLE x"])
+async def test_any_string_comes_back_as_it_was(path, text):
+    records = {text: {text: text}, text + "\0": {}}
+    await save(path, records)
+    assert await load(path) == records
+
+
+async def test_a_path_is_not_read_as_a_uri(tmp_path):
+    path = tmp_path / "a b?mode=ro#%41é.db"
+    await save(path, {"a": {}})
+    assert set(contents(tmp_path)) == {path.name, f"{path.name}-lock"}
+
+
+async def test_a_commit_with_one_bad_record_changes_nothing(path):
+    async with SqliteStore(path) as store:
+        await store.commit({"a": {}})
+        with pytest.raises(StoreError, match="not JSON serializable"):
+            await store.commit({"a": None, "b": {}, "c": {"bad": object()}})
+        await store.commit({"d": {}})
+        assert await store.load() == {"a": {}, "d": {}}
+
+
+async def test_a_closed_store_says_so_and_can_be_entered_again(path):
+    store = SqliteStore(path)
+    for _ in range(2):
+        with pytest.raises(StoreError, match="not open"):
+            await store.load()
+        async with store:
+            await store.commit({"a": {}})
+
+
+async def test_a_cancelled_host_still_lets_go(path):
+    with anyio.CancelScope() as scope:
+        async with SqliteStore(path) as store:
+            await store.commit({"a": {}})
+            scope.cancel()
+            await anyio.sleep_forever()
+    assert await load(path) == {"a": {}}
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_an_opening_cancelled_by_asyncio_lets_go(anyio_backend, path):
+    store = SqliteStore(path)
+    opening = asyncio.ensure_future(store.__aenter__())
+    await anyio.wait_all_tasks_blocked()
+    if not opening.cancel():
+        await store.__aexit__()
+    await asyncio.wait([opening])
+    await anyio.sleep(0.05)  # time for a thread that was left behind to take the lock
+    assert await load(path) == {}
+
+
+async def test_every_file_is_private(path):
+    for _ in range(2):
+        async with SqliteStore(path) as store:
+            await store.commit({"a": {}})
+            modes = {file.name: file.stat().st_mode & 0o777 for file in path.parent.iterdir()}
+        assert modes == dict.fromkeys(["fleet.db", "fleet.db-lock", "fleet.db-wal"], 0o600)
+        path.chmod(0o644)
+    assert path.parent.stat().st_mode & 0o777 == 0o700
+
+
+async def test_an_empty_file_becomes_a_store(tmp_path):
+    (tmp_path / "empty").touch()
+    assert await load(tmp_path / "empty") == {}
+
+
+async def test_a_folder_is_refused(tmp_path):
+    with pytest.raises(StoreError, match="not a file"):
+        await load(tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["text", "database"])
+async def test_another_programs_file_is_refused_untouched(tmp_path, kind):
+    path = tmp_path / "theirs"
+    if kind == "text":
+        path.write_text("notes")
+    else:
+        execute(path, "PRAGMA journal_mode = WAL; CREATE TABLE records (key, json)")
+    before, mode = contents(tmp_path), path.stat().st_mode
+    with pytest.raises(StoreError, match=r"theirs.*another program's"):
+        await load(path)
+    assert (contents(tmp_path), path.stat().st_mode) == (before, mode)
+
+
+def overwrite(path, offset, data):
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(data)
+
+
+DAMAGE = {
+    "newer": lambda path: overwrite(path, 60, (2).to_bytes(4)),
+    "cut short": lambda path: os.truncate(path, 20_000),
+    "emptied header": lambda path: overwrite(path, 0, bytes(100)),
+    "bad page": lambda path: overwrite(path, 4096 * 8, b"\xff" * 4096),
+    "bad record": lambda path: overwrite(path, path.read_bytes().index(b'{"n":250,'), b"?"),
+}
+
+
+@pytest.mark.parametrize("crashed", [False, True])
+@pytest.mark.parametrize("damage", DAMAGE)
+async def test_a_newer_or_corrupt_store_is_refused_untouched(path, damage, crashed):
+    await save(path, {str(n): {"n": n, "text": "x" * 200} for n in range(500)})
+    if crashed:
+        crash_after(path, "await store.commit({'0': {'n': 0, 'text': 'y' * 200}})")
+    DAMAGE[damage](path)
+    before = contents(path.parent)
+    with pytest.raises(StoreError, match=r"fleet\.db.*(newer|corrupt)") as refusal:
+        await load(path)
+    assert ("format 2 is newer" in str(refusal.value)) == (damage == "newer")
+    assert contents(path.parent) == before
+
+
+async def test_a_deleted_store_does_not_come_back_from_its_log(path):
+    crash_after(path, "await store.commit({'a': {}})")
+    path.unlink()
+    assert await load(path) == {}
+
+
+async def test_a_second_opener_is_refused_here_and_elsewhere(path, tmp_path):
+    (tmp_path / "alias").symlink_to(path)
+    async with SqliteStore(path) as store:
+        for name in (path, tmp_path / "alias"):
+            with pytest.raises(StoreError, match="another orchestrator"):
+                await load(name)
+        path.read_bytes()  # as a backup would; it drops this process's locks on that file
+        with host(path, "pass") as second:
+            assert "another orchestrator" in second.stdout.read()
+        await store.commit({"a": {}})
+    assert await load(path) == {"a": {}}
+
+
+async def test_a_killed_host_loses_no_commit_and_its_children_hold_no_lock(path):
+    body = """
+        subprocess.Popen("exec sleep 60 >&- 2>&-", shell=True, close_fds=False)
+        if not os.fork():
+            os.close(1), os.close(2), time.sleep(60), os._exit(0)
+        for n in itertools.count():
+            await store.commit({f"a{n}": {}, f"b{n}": {}})
+            print(n)
+    """
+    with host(path, body) as first:
+        for n in range(200):
+            assert first.stdout.readline() == f"{n}\n"
+        with pytest.raises(StoreError, match="another orchestrator"):
+            await load(path)
+        first.kill()
+        first.wait()
+        confirmed = 200 + first.stdout.read().count("\n")
+        os.killpg(first.pid, 0)  # the children live
+        records = await load(path)
+    assert len(records) in (2 * confirmed, 2 * confirmed + 2)
+
+
+async def test_a_full_disk_fails_the_commit_and_loses_nothing(path):
+    body = """
+        before = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, before[1]))
+        try:
+            for n in itertools.count():
+                await store.commit({f"a{n}": {"text": "x" * 5000}, f"b{n}": {}})
+        except StoreError:
+            print(n, len(await store.load()))
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+        await store.commit({"later": {}})
+        os._exit(0)
+    """
+    with host(path, body) as process:
+        accepted, readable = map(int, process.stdout.read().split())
+        assert process.wait() == 0
+    assert readable == 2 * accepted > 0
+    assert set(await load(path)) == {f"{k}{n}" for k in "ab" for n in range(accepted)} | {"later"}
+
+
+async def test_the_files_stop_growing_under_steady_use(path):
+    sizes = []
+    async with SqliteStore(path) as store:
+        for turn in range(300):
+            added = {f"{turn}/{n}": {"text": "x" * 2000} for n in range(20)}
+            await store.commit(added | {f"{turn - 5}/{n}": None for n in range(20)})
+            sizes.append(sum(file.stat().st_size for file in path.parent.iterdir()))
+    assert sizes[-1] < 1.1 * sizes[75]
