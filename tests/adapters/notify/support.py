@@ -6,6 +6,8 @@ import threading
 from collections import deque
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import anyio
+
 from agentvera_core.adapters import TelegramNotifier
 
 KEY = "not-a-real-key_0000000000000000000"
@@ -13,6 +15,13 @@ TOKEN = f"1234567:{KEY}"
 CHAT = -1001234567890
 OK = 200, {"ok": True, "result": {}}
 SILENCE = None
+
+
+async def until(condition):
+    """For what happens in another thread or process."""
+    with anyio.fail_after(20):
+        while not condition():  # noqa: ASYNC110
+            await anyio.sleep(0.005)
 
 
 def refusal(status, description, **parameters):

@@ -9,7 +9,7 @@ import pytest
 from agentvera_core.adapters import TelegramNotifier
 from agentvera_core.effects import Alert
 from agentvera_core.errors import ConfigError, DeliveryError
-from tests.adapters.notify.support import CHAT, KEY, OK, SILENCE, TOKEN, flood, refusal
+from tests.adapters.notify.support import CHAT, KEY, OK, SILENCE, TOKEN, flood, refusal, until
 
 pytestmark = pytest.mark.anyio
 
@@ -130,8 +130,7 @@ async def test_a_silent_server_holds_up_neither_the_loop_nor_a_cancellation(tele
     telegram.answers.append(SILENCE)
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(telegram.notifier(timeout=600).notify, ALERT)
-        while not telegram.requests:  # noqa: ASYNC110
-            await anyio.sleep(0.005)
+        await until(lambda: telegram.requests)
         tasks.cancel_scope.cancel()
     assert telegram.delivered == []
 
