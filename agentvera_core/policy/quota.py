@@ -1,0 +1,71 @@
+"""How many new background agents start in a calendar day."""
+
+from datetime import datetime, time, timedelta
+from zoneinfo import ZoneInfo
+
+import attrs
+
+from ..decisions import Reason, Wait
+from ..ports import Clock
+from ..settings import SchedulerSettings
+
+
+@attrs.define
+class Day:
+    """All that a quota must remember across a restart."""
+
+    used: int = 0
+    ends_at: float = 0.0
+
+
+class DailyQuota:
+    """Starts per calendar day, in a zone. O(1).
+
+    >>> from agentvera_core.testing import ManualClock
+    >>> quota = DailyQuota(limit=1, clock=ManualClock(start=0), timezone="UTC")
+    >>> receipt = quota.commit()
+    >>> quota.check().until
+    86400.0
+    >>> quota.refund(receipt); quota.used
+    0
+    """
+
+    def __init__(
+        self, limit: int = SchedulerSettings().daily_limit, *, clock: Clock, timezone: str = "local"
+    ) -> None:
+        self._now = clock.now
+        self.day = Day()
+        self.configure(limit, timezone)
+
+    @property
+    def used(self) -> int:
+        return self.day.used if self._now() < self.day.ends_at else 0
+
+    def configure(self, limit: int, timezone: str = "local") -> None:
+        """Change the limit (1 to 500) at once, and the zone from the next day on."""
+        valid = SchedulerSettings(daily_limit=limit, timezone=timezone)
+        self._limit = valid.daily_limit
+        self._zone = None if valid.timezone == "local" else ZoneInfo(valid.timezone)
+
+    def check(self) -> Wait | None:
+        day = self.day
+        if day.used >= self._limit and self._now() < day.ends_at:
+            return Wait(
+                Reason.DAILY_QUOTA, f"the daily limit is reached ({self._limit})", day.ends_at
+            )
+        return None
+
+    def commit(self) -> float:
+        """Count one start, and return the receipt for `refund`."""
+        day = self.day
+        # The day only rolls forward: setting the clock back must not earn extra starts.
+        if (now := self._now()) >= day.ends_at:
+            tomorrow = datetime.fromtimestamp(now, self._zone).date() + timedelta(days=1)
+            day.used, day.ends_at = 0, datetime.combine(tomorrow, time(), self._zone).timestamp()
+        day.used += 1
+        return day.ends_at
+
+    def refund(self, receipt: float) -> None:
+        """Take back a start that made no process. Yesterday's gives today nothing."""
+        if receipt == self.day.ends_at and self.day.used:
+            self.day.used -= 1

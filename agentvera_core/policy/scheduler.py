@@ -1,0 +1,91 @@
+"""Slots, quota, usage, outages and the queue, joined into one answer: who starts next?"""
+
+from ..decisions import Reason, Wait
+from ..jobs import Source
+from ..ports import Clock
+from ..settings import SchedulerSettings
+from .outages import Lane, Outages
+from .queue import PriorityQueue
+from .quota import DailyQuota
+from .slots import SlotPolicy
+from .usage import UsageGate
+
+_PAUSED = Wait(Reason.PAUSED, "background starts are paused")
+
+
+class Scheduler:
+    """Admission. Every policy is asked before any is charged, so a refusal costs nothing.
+
+    >>> from agentvera_core.testing import ManualClock
+    >>> scheduler = Scheduler(SchedulerSettings(max_running=1), clock=ManualClock())
+    >>> scheduler.submit("docs", Source.AUTOMATION, ("claude", "work"))
+    >>> scheduler.submit("merge", Source.MERGE_QUEUE, ("claude", "work"))
+    >>> scheduler.start_next(), scheduler.start_next()
+    ('merge', None)
+    """
+
+    def __init__(self, settings: SchedulerSettings, *, clock: Clock) -> None:
+        self.slots = SlotPolicy()
+        self.quota = DailyQuota(clock=clock)
+        self.usage = UsageGate(clock=clock)
+        self.outages = Outages(clock=clock)
+        self.queue: PriorityQueue[str, Lane] = PriorityQueue()
+        self.paused = False
+        self.opens_at: float | None = None  # when `start_next`, having said no, may say yes
+        self._waiting: dict[str, tuple[Lane, bool]] = {}
+        self._receipts: dict[str, float] = {}
+        self.configure(settings)
+
+    def configure(self, settings: SchedulerSettings) -> None:
+        self.slots.resize(settings.max_running)
+        self.quota.configure(settings.daily_limit, settings.timezone)
+        self.usage.configure(settings.usage_threshold_percent, settings.weekly_threshold_percent)
+
+    def submit(self, job_id: str, source: Source, lane: Lane, resumed: bool = False) -> None:
+        """Queue a job. A resumed one goes ahead of its class and spends no quota."""
+        self.queue.push(job_id, source, lane, resumed)
+        self._waiting[job_id] = lane, resumed
+
+    def withdraw(self, job_id: str) -> None:
+        self.queue.remove(job_id)
+        self._waiting.pop(job_id, None)
+
+    def start_next(self) -> str | None:
+        """The job that starts now, already charged, or None."""
+        self.opens_at = None
+        if self.paused or self.slots.check() or (job_id := self.queue.pop(self._is_open)) is None:
+            return None
+        (_, account), resumed = self._waiting.pop(job_id)
+        self.slots.commit(job_id)
+        self.usage.commit(account)
+        if not resumed:
+            self._receipts[job_id] = self.quota.commit()
+        return job_id
+
+    def finish(self, job_id: str, launched: bool = True) -> bool:
+        """Free the job's slot. True if its start, having made no process, was refunded."""
+        self.slots.release(job_id)
+        receipt = self._receipts.pop(job_id, None)
+        if launched or receipt is None:
+            return False
+        self.quota.refund(receipt)
+        return True
+
+    def waits(self, lane: Lane, resumed: bool) -> tuple[Wait, ...]:
+        """Each thing that holds such a job now."""
+        holds = (
+            _PAUSED if self.paused else None,
+            *self.usage.waits(lane[1]),
+            self.outages.check(lane),
+            None if resumed else self.quota.check(),
+            self.slots.check(),
+        )
+        return tuple(hold for hold in holds if hold)
+
+    def _is_open(self, lane: Lane, resumed: bool) -> bool:
+        hold = self.usage.check(lane[1]) or self.outages.check(lane)
+        if hold is None and (resumed or (hold := self.quota.check()) is None):
+            return True
+        if self.opens_at is None or (hold.until or 0) < self.opens_at:
+            self.opens_at = hold.until
+        return False

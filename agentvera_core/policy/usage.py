@@ -1,0 +1,198 @@
+"""Holding jobs while their account is close to its usage limit, or at it."""
+
+import attrs
+
+from ..decisions import Reason, Wait
+from ..errors import ConfigError
+from ..events import FIVE_HOURS, ONE_WEEK, UsageRead
+from ..ports import Clock
+from ..settings import SchedulerSettings
+from .backoff import Backoff
+
+_DEFAULTS = SchedulerSettings()
+_UNDATED_READING_SECONDS = FIVE_HOURS * 60
+_UNDATED_LIMIT = Backoff(5 * 60, 60 * 60)
+_SCOUT_SECONDS = 30
+_FURTHEST_RESET_SECONDS = 366 * 86400
+
+
+@attrs.define
+class Window:
+    hours: int
+    percent: float
+    until: float
+
+
+@attrs.define
+class Account:
+    """All that the gate must remember of one account across a restart."""
+
+    windows: list[Window] = attrs.Factory(list)
+    limited_until: float = 0.0
+    undated_limits: int = 0  # in a row
+    scouting_until: float = 0.0
+    # Longest first. They outlive their end until a reading or a start shows what came after.
+    blocks: list[Wait] = attrs.field(factory=list, init=False)
+
+
+class UsageGate:
+    """Open for an account unless a reading or a hard limit says otherwise. O(1).
+
+    When a block ends with no fresh reading, one job starts as a scout, and the others follow
+    its first reading, or 30 seconds later.
+
+    >>> from agentvera_core.testing import ManualClock
+    >>> gate = UsageGate(clock=ManualClock(start=0))
+    >>> gate.report("claude", 85.0); gate.check("claude")
+    >>> gate.report("claude", 85.01, resets_at=3600); gate.check("claude").detail
+    'claude has used 85.01 % of its 5-hour window'
+    """
+
+    def __init__(
+        self,
+        threshold_percent: float | str = _DEFAULTS.usage_threshold_percent,
+        *,
+        clock: Clock,
+        weekly_threshold_percent: float | str = _DEFAULTS.weekly_threshold_percent,
+    ) -> None:
+        self._now = clock.now
+        self.accounts: dict[str, Account] = {}
+        self.configure(threshold_percent, weekly_threshold_percent)
+
+    def configure(
+        self, threshold_percent: float | str, weekly_threshold_percent: float | str = "unlimited"
+    ) -> None:
+        """Change the thresholds (50 to 95, or "unlimited") and judge every reading again."""
+        valid = _DEFAULTS.overridden(
+            {
+                "usage_threshold_percent": threshold_percent,
+                "weekly_threshold_percent": weekly_threshold_percent,
+            }
+        )
+        by_minutes = {
+            FIVE_HOURS: valid.usage_threshold_percent,
+            ONE_WEEK: valid.weekly_threshold_percent,
+        }
+        self._thresholds = {m // 60: p for m, p in by_minutes.items() if not isinstance(p, str)}
+        for name in self.accounts:
+            self._judge(name)
+
+    def report(
+        self,
+        account: str,
+        percent: float,
+        *,
+        resets_at: float | None = None,
+        window_minutes: float = FIVE_HOURS,
+    ) -> None:
+        """Take a reading from 0 to 100. A bad one raises, and the last good one stays."""
+        _check_number("percent", percent, 0, 1000, "0 to 100")
+        _check_number("window_minutes", window_minutes, 1, 1e6, "the window's length in minutes")
+        self._check_reset(resets_at)
+        state = self._refreshed(account)
+        hours = round(window_minutes / 60)
+        if percent < 100 and any(w.hours == hours and w.percent >= 100 for w in state.windows):
+            state.limited_until = 0.0  # the window that caused the limit has emptied
+        until = self._now() + _UNDATED_READING_SECONDS if resets_at is None else resets_at
+        state.windows = [w for w in state.windows if w.hours != hours]
+        state.windows.append(Window(hours, percent, until))
+        state.scouting_until = 0.0
+        self._judge(account)
+
+    def report_limit(self, account: str, *, resets_at: float | None = None) -> bool:
+        """Block the account. True for the first limit in a row whose end is unknown."""
+        self._check_reset(resets_at)
+        state, now = self._refreshed(account), self._now()
+        first_undated = False
+        if resets_at is not None and resets_at > now:
+            state.limited_until = resets_at
+        elif not state.limited_until:  # agents that hit one limit together count once
+            state.undated_limits += 1
+            state.limited_until = now + _UNDATED_LIMIT.after(state.undated_limits)
+            first_undated = state.undated_limits == 1 and not any(
+                window.percent >= 100 for window in state.windows
+            )
+        self._judge(account)
+        return first_undated
+
+    def report_work(self, account: str) -> None:
+        """The account serves requests again, so the next undated limit starts at 5 minutes."""
+        if (state := self.accounts.get(account)) and state.limited_until <= self._now():
+            state.undated_limits = 0
+
+    def clear(self, account: str) -> None:
+        """Forget the account's readings and limits."""
+        self.accounts.pop(account, None)
+
+    def check(self, account: str) -> Wait | None:
+        """The hold that ends last, if any."""
+        if (state := self.accounts.get(account)) is None:
+            return None
+        if state.blocks and self._now() < (state.blocks[0].until or 0):
+            return state.blocks[0]
+        if state.scouting_until and self._now() < state.scouting_until:
+            detail = f"waiting for a fresh reading of {account}"
+            return Wait(Reason.USAGE, detail, state.scouting_until)
+        return None
+
+    def commit(self, account: str) -> None:
+        """Note a start. The first one after a block is the scout."""
+        if (state := self.accounts.get(account)) and state.blocks:
+            self._refreshed(account).scouting_until = self._now() + _SCOUT_SECONDS
+            self._judge(account)
+
+    def waits(self, account: str) -> list[Wait]:
+        """Every hold on the account."""
+        if (longest := self.check(account)) is None:
+            return []
+        now = self._now()
+        return [w for w in self.accounts[account].blocks if now < (w.until or 0)] or [longest]
+
+    def readings(self) -> dict[str, tuple[UsageRead, ...]]:
+        """The readings that still hold, by account."""
+        now = self._now()
+        return {
+            name: tuple(
+                UsageRead(w.percent, w.until, w.hours * 60) for w in state.windows if now < w.until
+            )
+            for name, state in self.accounts.items()
+        }
+
+    def _refreshed(self, account: str) -> Account:
+        state, now = self.accounts.setdefault(account, Account()), self._now()
+        state.windows = [window for window in state.windows if now < window.until]
+        if state.limited_until <= now:
+            state.limited_until = 0.0
+        return state
+
+    def _judge(self, account: str) -> None:
+        state = self.accounts[account]
+        state.blocks = [
+            Wait(
+                Reason.EXHAUSTED if window.percent >= 100 else Reason.USAGE,
+                f"{account} has used {window.percent:g} % of its {_name(window.hours)} window",
+                window.until,
+            )
+            for window in state.windows
+            if window.percent >= 100 or window.percent > self._thresholds.get(window.hours, 100)
+        ]
+        if state.limited_until:
+            detail = f"{account} has hit its usage limit"
+            state.blocks.append(Wait(Reason.EXHAUSTED, detail, state.limited_until))
+        state.blocks.sort(key=lambda wait: -(wait.until or 0))
+
+    def _check_reset(self, resets_at: float | None) -> None:
+        if resets_at is not None:
+            furthest = self._now() + _FURTHEST_RESET_SECONDS
+            _check_number(
+                "resets_at", resets_at, -furthest, furthest, "Unix seconds, within a year"
+            )
+
+
+def _name(hours: int) -> str:
+    return "weekly" if hours * 60 == ONE_WEEK else f"{hours}-hour"
+
+
+def _check_number(name: str, value: object, low: float, high: float, meaning: str) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high:
+        raise ConfigError(f"{name} must be {meaning}; got {value!r}.")
