@@ -25,6 +25,10 @@ class Refused(AgentveraError):
     """A helper operation met a limit. The text names it and says what to do instead."""
 
 
+class NoRoomYet(Refused):
+    """A refusal only because helpers that are being stopped still count."""
+
+
 class AgentError(AgentveraError):
     """An agent's process could not be launched, or could not do as asked."""
 

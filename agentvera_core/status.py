@@ -56,6 +56,8 @@ class AgentStatus:
     denials: tuple[str, ...] = ()
     steps: tuple[Step, ...] = ()
     entered: bool = False
+    working: bool = False  # a helper that its parent has reason to wait for
+    news: bool = False  # a helper that handed in, ended or got stuck since its parent last looked
     worktree: Worktree | None = None
     helpers: tuple["AgentStatus", ...] = ()
 

@@ -1,0 +1,170 @@
+"""The stream of what happens: every input to the engine, and everything it decides."""
+
+import attrs
+
+from .decisions import Step, Wait
+from .effects import Alert, Effect
+from .events import Abilities, Event, UsageRead
+from .jobs import Job
+from .settings import Settings
+from .status import State
+
+
+@attrs.frozen
+class Submitted:
+    """A job was accepted, a helper spawned, or one of the host's own agents attached."""
+
+    job: Job
+    attached: Abilities | None = None
+
+
+@attrs.frozen
+class Messaged:
+    text: str
+    interrupt: bool = False
+    by_parent: bool = False
+
+
+@attrs.frozen
+class StopAsked:
+    pass
+
+
+@attrs.frozen
+class Entered:
+    """The user entered the conversation, or left it."""
+
+    inside: bool
+
+
+@attrs.frozen
+class Answered:
+    """The host settled a permission request."""
+
+    request: str
+    allow: bool
+
+
+@attrs.frozen
+class Collected:
+    """The parent has read this helper's news."""
+
+
+@attrs.frozen
+class Paused:
+    paused: bool
+
+
+@attrs.frozen
+class Configured:
+    settings: Settings
+
+
+@attrs.frozen
+class UsageReported:
+    account: str
+    reading: UsageRead
+
+
+@attrs.frozen
+class LimitReported:
+    account: str
+    resets_at: float | None
+
+
+@attrs.frozen
+class UsageCleared:
+    account: str
+
+
+@attrs.frozen
+class Closed:
+    cancel: bool
+
+
+@attrs.frozen
+class StateChanged:
+    """`waits` is what holds the agent at this moment; the status has the reasons at any other."""
+
+    state: State
+    waits: tuple[Wait, ...] = ()
+
+
+@attrs.frozen
+class HandedIn:
+    """A turn ended well, with no message pending and no helper working."""
+
+    text: str
+
+
+@attrs.frozen
+class AttentionChanged:
+    """`why` is empty when the agent no longer needs a person."""
+
+    why: str
+
+
+@attrs.frozen
+class Forgotten:
+    """An ended agent has passed its retention."""
+
+
+@attrs.frozen
+class DeliveryFailed:
+    channel: str
+    alert: Alert
+    error: str
+    will_retry: bool
+
+
+@attrs.frozen
+class PortFailed:
+    """A port or a callback raised. The orchestrator goes on."""
+
+    doing: str
+    error: str
+
+
+@attrs.frozen
+class Missed:
+    """This reader fell behind, and `count` updates were dropped for it here."""
+
+    count: int
+
+
+Request = (
+    Submitted
+    | Messaged
+    | StopAsked
+    | Entered
+    | Answered
+    | Collected
+    | Paused
+    | Configured
+    | UsageReported
+    | LimitReported
+    | UsageCleared
+    | Closed
+)
+Notice = (
+    StateChanged
+    | HandedIn
+    | AttentionChanged
+    | Step
+    | Forgotten
+    | DeliveryFailed
+    | PortFailed
+    | Missed
+)
+Happening = Request | Event | Effect | Notice
+
+
+@attrs.frozen
+class Update:
+    """One thing that happened to an agent or to the fleet, with both of the clock's times."""
+
+    at: float
+    awake: float
+    what: Happening
+    agent_id: str | None = None
+    parent_id: str | None = None
