@@ -1,0 +1,116 @@
+"""Delivering alerts: one task a channel, so that none holds up another."""
+
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+
+import anyio
+
+from ..effects import Alert
+from ..engine.world import MAX_UNSENT_ALERTS
+from ..errors import DeliveryError
+from ..policy.backoff import Backoff
+from ..ports import AsyncClock, Notifier, Record
+from ..text import excerpt
+from ..updates import DeliveryFailed
+from .bell import Bell
+from .faults import describe
+from .journal import Journal
+from .stream import Stream
+
+_RETRY = Backoff(5, 900)
+_ATTEMPT_SECONDS = 120
+
+
+class _Channel:
+    def __init__(self, name: str, notifier: Notifier, saved: Record) -> None:
+        self.name = name
+        self.notifier = notifier
+        self.sent_through: int = saved.get("sent_through", 0)
+        self.not_before: float = saved.get("not_before", 0.0)
+        self.unsent: deque[Alert] = deque(maxlen=MAX_UNSENT_ALERTS)
+        self.failures = 0
+        self.bell = Bell()
+        self.settled = anyio.Event()  # nothing is being sent just now
+
+
+class Alerts:
+    """A channel that fails is held, and what piles up meanwhile goes out as one alert."""
+
+    def __init__(
+        self,
+        notifiers: Sequence[Notifier],
+        records: Mapping[str, Record],
+        *,
+        clock: AsyncClock,
+        journal: Journal,
+        stream: Stream,
+        on_sent: Callable[[int], None],
+    ) -> None:
+        self._clock, self._journal, self._stream, self._on_sent = clock, journal, stream, on_sent
+        self._channels: list[_Channel] = []
+        for index, notifier in enumerate(notifiers):
+            twins = sum(type(other) is type(notifier) for other in notifiers[:index])
+            name = type(notifier).__name__ + (f" {twins + 1}" if twins else "")
+            self._channels.append(_Channel(name, notifier, records.get(f"channel/{name}", {})))
+
+    def add(self, alert: Alert) -> None:
+        for channel in self._channels:
+            if alert.id > channel.sent_through:
+                channel.unsent.append(alert)
+                if channel.settled.is_set() and not channel.not_before:
+                    channel.settled = anyio.Event()
+                channel.bell.ring()
+        if not any(channel.unsent for channel in self._channels):
+            self._on_sent(alert.id)
+
+    async def run(self) -> None:
+        async with anyio.create_task_group() as tasks:
+            for channel in self._channels:
+                tasks.start_soon(self._serve, channel)
+
+    async def finish(self) -> None:
+        """Until each channel has sent all that it has, or is held."""
+        for channel in self._channels:
+            await channel.settled.wait()
+
+    async def _serve(self, channel: _Channel) -> None:
+        while True:
+            if not channel.unsent:
+                channel.settled.set()
+                await channel.bell.wait()
+            elif channel.not_before:
+                channel.settled.set()
+                await self._clock.sleep_until(channel.not_before)
+                channel.settled = anyio.Event()
+                await self._send(channel, _together(channel.unsent))
+            else:
+                await self._journal.save_if_possible()
+                await self._send(channel, channel.unsent[0])
+
+    async def _send(self, channel: _Channel, alert: Alert) -> None:
+        delay = None
+        try:
+            with anyio.fail_after(_ATTEMPT_SECONDS):
+                await channel.notifier.notify(alert)
+        except Exception as error:
+            known = error if isinstance(error, DeliveryError) else DeliveryError(describe(error))
+            if not known.permanent:
+                channel.failures += 1
+                delay = known.retry_after or _RETRY.after(channel.failures)
+            failure = DeliveryFailed(channel.name, alert, excerpt(str(known), 500), bool(delay))
+            self._stream.tell(failure, alert.agent_id)
+        channel.not_before = self._clock.now() + delay if delay else 0.0
+        if not delay:
+            channel.sent_through, channel.failures = alert.id, 0
+            while channel.unsent and channel.unsent[0].id <= alert.id:
+                channel.unsent.popleft()
+            self._on_sent(min(each.sent_through for each in self._channels))
+        record = {"sent_through": channel.sent_through, "not_before": channel.not_before}
+        self._journal.note({f"channel/{channel.name}": record})
+
+
+def _together(alerts: Sequence[Alert]) -> Alert:
+    if len(alerts) == 1:
+        return alerts[0]
+    body = "\n\n".join(f"{alert.title}\n{alert.body}" for alert in alerts)
+    return Alert(f"{len(alerts)} alerts", body, id=alerts[-1].id)

@@ -1,0 +1,150 @@
+"""The five helper operations, bound to one parent."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+import anyio
+import attrs
+
+from ..errors import JobError, NoRoomYet, Refused
+from ..helpers import MAX_WAIT_SECONDS, NO_HELPER_WORKING, HelperReply
+from ..jobs import Access, Job, Source
+from ..status import AgentStatus, State
+from .stream import ANY_AGENT
+
+if TYPE_CHECKING:
+    from .driver import Driver
+
+_T = TypeVar("_T")
+_STOP_SECONDS = 30
+
+
+class BoundTools:
+    def __init__(self, driver: "Driver", parent_id: str) -> None:
+        self._driver = driver
+        self._engine = driver.engine
+        self._parent_id = parent_id
+
+    async def spawn(
+        self,
+        prompt: str,
+        *,
+        name: str | None = None,
+        agent: str | None = None,
+        model: str | None = None,
+        access: Access | str | None = None,
+        worktree: bool = False,
+    ) -> HelperReply:
+        parent = self._engine.agent(self._parent_id)
+        own = parent.job
+        job = Job(
+            prompt,
+            source=own.source,
+            agent=agent or own.agent,
+            cwd=parent.worktree.folder if parent.worktree else own.cwd,
+            account=own.account if agent in (None, "", own.agent) else "",
+            model=model or None,
+            access=access or own.access,
+            network=own.network,
+            worktree=worktree,
+            title=name or None,
+            supervisor=own.supervisor,
+        )
+        job, caveat = await self._fitted(job, own.access)
+        helper_id = await self._when_room(lambda: self._engine.spawn(self._parent_id, job))
+        if worktree:
+            await self._until(helper_id, lambda h: bool(h.worktree), MAX_WAIT_SECONDS)
+        reply = await self._reply("", [helper_id])
+        if (helper := reply.helpers[0]).state is State.FAILED:
+            raise Refused(f"The helper could not be started. {helper.error}")
+        if own.source is Source.USER:
+            advice = "Get its result with wait_agent."
+        else:
+            advice = "Get its result with wait_agent, or end your turn to be given it in the next."
+        return attrs.evolve(reply, note=f"Helper {helper_id} has started. {caveat}{advice}")
+
+    async def wait(self, ids: Sequence[str] = (), timeout: float = MAX_WAIT_SECONDS) -> HelperReply:
+        deadline = anyio.current_time() + max(0, min(timeout, MAX_WAIT_SECONDS))
+        while True:
+            helpers = self._engine.helpers(self._parent_id, ids)
+            working = [helper.id for helper in helpers if helper.working]
+            if news := [helper.id for helper in helpers if helper.news]:
+                others = ", ".join(each for each in working if each not in news)
+                return await self._reply(f"Still working: {others}." if others else "", news)
+            if not working:
+                return await self._reply(f"{NO_HELPER_WORKING}: there is nothing to wait for.", ids)
+            if anyio.current_time() >= deadline:
+                reply = await self._reply("Still running. That is normal: wait again.", working)
+                return attrs.evolve(reply, timed_out=True)
+            with anyio.CancelScope(deadline=deadline):
+                await self._driver.stream.next_change(self._parent_id)
+
+    async def status(self, ids: Sequence[str] = ()) -> HelperReply:
+        reply = await self._reply("", ids)
+        return reply if reply.helpers else HelperReply("You have no helpers.")
+
+    async def message(self, id: str, text: str, *, interrupt: bool = False) -> HelperReply:
+        self._engine.helpers(self._parent_id, [id])
+        await self._when_room(
+            lambda: self._engine.message(id, text, interrupt=interrupt, by_parent=True)
+        )
+        return await self._reply("The message is accepted, and begins its next turn.", [id])
+
+    async def stop(self, id: str) -> HelperReply:
+        self._engine.helpers(self._parent_id, [id])
+        self._engine.stop(id)
+        self._driver.act()
+        await self._until(id, lambda helper: False, _STOP_SECONDS)
+        return await self._reply("Its work is kept, and message_agent resumes it.", [id])
+
+    async def _fitted(self, job: Job, parent_access: Access) -> tuple[Job, str]:
+        """The job as its CLI can run it here, and what the parent must be told of that."""
+        if not job.access.within(parent_access):
+            return job, ""  # the engine refuses it
+        abilities = await self._driver.process.check(job)
+        if not abilities.local:
+            raise Refused(f"{job.agent} runs on another computer, and helpers must be on this one.")
+        if not self._driver.would_deny_commands(job, abilities):
+            return job, ""
+        narrowed = attrs.evolve(job, access=Access.EDIT)
+        try:
+            await self._driver.process.check(narrowed)
+        except JobError as error:
+            raise Refused(f"{job.agent} cannot sandbox commands here. {error}") from None
+        return narrowed, f"It can edit but not run commands: {job.agent} has no sandbox here. "
+
+    async def _when_room(self, take_place: Callable[[], _T]) -> _T:
+        """A helper that has just handed in counts until its process is gone, which is soon."""
+        deadline = anyio.current_time() + _STOP_SECONDS
+        while True:
+            try:
+                return take_place()
+            except NoRoomYet:
+                if anyio.current_time() >= deadline:
+                    raise
+            finally:
+                self._driver.act()
+            with anyio.CancelScope(deadline=deadline):
+                await self._driver.stream.next_change(ANY_AGENT)
+
+    async def _until(self, id: str, test: Callable[[AgentStatus], bool], seconds: float) -> None:
+        with anyio.move_on_after(seconds):
+            await self._driver.until(id, test)
+
+    async def _reply(self, note: str, ids: Sequence[str]) -> HelperReply:
+        await self._driver.journal.save_if_possible()
+        helpers = [await self._inspected(h) for h in self._engine.helpers(self._parent_id, ids)]
+        # Last, so that a call that is cancelled on the way swallows no news.
+        for helper in helpers:
+            if helper.news:
+                self._engine.collect(helper.id)
+        self._driver.act()
+        return HelperReply(note, tuple(helpers))
+
+    async def _inspected(self, helper: AgentStatus) -> AgentStatus:
+        workspace = self._driver.workspace
+        if workspace and helper.worktree and helper.state is State.IDLE:
+            with contextlib.suppress(Exception):  # the branch and path still say where to look
+                return attrs.evolve(helper, worktree=await workspace.inspect(helper.worktree))
+        return helper

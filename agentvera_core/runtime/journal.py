@@ -1,0 +1,94 @@
+"""Saving the changed records in groups, so that callers can save first and act after."""
+
+import contextlib
+from collections.abc import Callable
+
+import anyio
+
+from ..errors import StoreError
+from ..ports import Changes, Record, Store
+from .bell import Bell
+from .faults import describe
+from .stream import Stream
+
+_RETRY_SECONDS = 2
+_PATIENCE_SECONDS = 5
+
+
+class _Commit:
+    def __init__(self) -> None:
+        self.over = anyio.Event()
+        self.error: Exception | None = None
+
+
+class Journal:
+    """All that changes during one commit goes into the next. Without a store it does nothing."""
+
+    def __init__(self, store: Store | None, take: Callable[[], Changes], stream: Stream) -> None:
+        self._store = store
+        self._take = take
+        self._stream = stream
+        self._unsaved: dict[str, Record | None] = {}
+        self._next = _Commit()
+        self._current: _Commit | None = None
+        self._bell = Bell()
+        self._is_failing = False
+
+    def note(self, changes: Changes | None = None) -> None:
+        """Start saving what the engine has changed, and these records of the runtime's own."""
+        if self._store:
+            self._unsaved.update(self._take())
+            self._unsaved.update(changes or ())
+            if self._unsaved:
+                self._bell.ring()
+
+    async def save(self) -> None:
+        """Return when all that was noted is on disk, or raise `StoreError`."""
+        if self._unsaved:
+            self._bell.ring()
+        if commit := self._next if self._unsaved else self._current:
+            await commit.over.wait()
+            if commit.error:
+                raise StoreError(describe(commit.error)) from commit.error
+
+    async def save_if_possible(self) -> None:
+        """For actions that matter more than their record, such as interrupting a loop."""
+        if self._unsaved or self._current:
+            with anyio.move_on_after(_PATIENCE_SECONDS), contextlib.suppress(StoreError):
+                await self.save()
+
+    async def save_however_long(self) -> None:
+        """For actions that must never happen without their record, such as a launch."""
+        while True:
+            with contextlib.suppress(StoreError):
+                return await self.save()
+            await self._next.over.wait()
+
+    async def run(self) -> None:
+        try:
+            while self._store:
+                if self._is_failing:
+                    with anyio.move_on_after(_RETRY_SECONDS):
+                        await self._bell.wait()
+                else:
+                    await self._bell.wait()
+                if self._unsaved:
+                    await self._commit(self._store)
+        finally:
+            self._store, self._unsaved = None, {}
+            for commit in filter(None, (self._current, self._next)):
+                commit.error = StoreError("The orchestrator closed before this was saved.")
+                commit.over.set()
+
+    async def _commit(self, store: Store) -> None:
+        changes, self._unsaved = self._unsaved, {}
+        commit = self._current = self._next
+        self._next = _Commit()
+        try:
+            await store.commit(changes)
+        except Exception as error:
+            commit.error, self._unsaved = error, changes | self._unsaved
+            if not self._is_failing:
+                self._stream.port_failed("saving; nothing starts until it works again", error)
+        self._is_failing, self._current = commit.error is not None, None
+        commit.over.set()

@@ -1,0 +1,299 @@
+"""The asynchronous public face."""
+
+import os
+import secrets
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import (
+    AbstractAsyncContextManager,
+    AbstractContextManager,
+    AsyncExitStack,
+    asynccontextmanager,
+    contextmanager,
+)
+from functools import partial
+from typing import Concatenate, ParamSpec, Self
+
+import anyio
+import attrs
+from anyio.abc import TaskStatus
+
+from ..clock import SystemClock
+from ..engine import Engine
+from ..engine.models import Rater
+from ..errors import AgentveraError, JobError, StoreError
+from ..events import FIVE_HOURS
+from ..jobs import Job
+from ..policy import rate_difficulty
+from ..ports import AgentControls, AsyncClock, Notifier, ProcessPort, Store, Workspace
+from ..settings import Settings
+from ..status import AgentStatus, FleetStatus, State
+from ..updates import Update
+from .attached import Attached, attach
+from .driver import Approver, Driver, Ports
+from .faults import ungrouped
+from .stream import Stream
+
+_P = ParamSpec("_P")
+
+
+class Orchestrator(anyio.AsyncContextManagerMixin):
+    """Queues, runs and supervises agents, inside an ``async with``, on asyncio or trio.
+
+    Leaving it, in any way, ends every process that it started. With a store, running jobs are
+    parked and the queue is kept; with none, they are stopped.
+
+    - `notifier`: one channel, or several.
+    - `approve`: answers what a job's access does not cover. With none, that is denied.
+    - `workspace`: by default the process port's own.
+    - `rater`: replaces `rate_difficulty`.
+    - `listener`: is called with every update as it happens. It must be quick, and not call back.
+    - `paused`: open paused, or not; by default as it was last left.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        *,
+        process: ProcessPort,
+        notifier: Notifier | Sequence[Notifier] | None = None,
+        store: Store | None = None,
+        clock: AsyncClock | None = None,
+        approve: Approver | None = None,
+        workspace: Workspace | None = None,
+        rater: Rater = rate_difficulty,
+        listener: Callable[[Update], None] | None = None,
+        paused: bool | None = None,
+    ) -> None:
+        notifiers = notifier if isinstance(notifier, Sequence) else [notifier] if notifier else []
+        self._ports = Ports(
+            clock=clock or SystemClock(),
+            process=process,
+            workspace=workspace or process.workspace,
+            store=store,
+            notifiers=notifiers,
+            approve=approve,
+        )
+        self._stream = Stream(self._ports.clock, listener)
+        self._make_engine = partial(
+            Engine,
+            settings,
+            clock=self._ports.clock,
+            rater=rater,
+            run_prefix=secrets.token_hex(8) + "-",
+            listener=self._stream.publish,
+            paused=paused,
+        )
+        self._opened: Driver | None = None
+        self._is_closing = False
+
+    # Jobs
+
+    async def submit(self, job: Job) -> str:
+        """Accept a job, durably if there is a store, and return its agent's id.
+
+        `JobError` and `StoreError` mean that it was not accepted, and nothing has changed.
+        """
+        job = await self._checked(job)
+        driver = self._driver
+        twin = driver.engine.find(job.key) if job.key else None
+        agent_id = driver.engine.submit(job)
+        driver.act()
+        try:
+            await driver.journal.save()
+        except StoreError:
+            if not (twin and twin.id == agent_id):
+                await self._take_back(agent_id)
+            raise
+        return agent_id
+
+    async def wait(self, agent_id: str, *, until_idle: bool = False) -> AgentStatus:
+        """The agent's status once it has ended or needs attention.
+
+        The user's own agent stays open between turns; `until_idle` returns at those too.
+        """
+
+        def is_over(status: AgentStatus) -> bool:
+            return bool(status.attention) or (until_idle and status.state is State.IDLE)
+
+        status = await self._last_driver.until(agent_id, is_over)
+        await self._last_driver.journal.save_if_possible()
+        return status
+
+    async def message(self, agent_id: str, text: str, *, interrupt: bool = False) -> None:
+        """Deliver at the next turn, or at once with `interrupt`. An ended agent is resumed."""
+        await self._change(Engine.message, agent_id, text, interrupt=interrupt)
+
+    async def stop(self, agent_id: str) -> AgentStatus:
+        """Cancel an agent and its helpers, and return once they are gone. Their work is kept."""
+        await self._change(Engine.stop, agent_id)
+        return await self._last_driver.until(agent_id, lambda now: now.state is not State.STOPPING)
+
+    def attach(
+        self, job: Job, controls: AgentControls | None = None
+    ) -> AbstractAsyncContextManager[Attached]:
+        """Give an agent that the host runs itself the helper tools and, under ``watch = "all"``,
+        supervision: alerts alone, or with `controls` the whole ladder. It is never killed."""
+        return attach(self._driver, _anchored(job), controls)
+
+    # Looking
+
+    def status(self) -> FleetStatus:
+        """Every agent as a tree, with the reasons for waiting."""
+        return self._last_driver.engine.status()
+
+    def agent(self, agent_id: str) -> AgentStatus:
+        """One agent and its helpers, without `jobs_ahead`. O(1)."""
+        return self._last_driver.engine.agent(agent_id)
+
+    def find(self, key: str) -> AgentStatus | None:
+        """The latest job with this key, finished or not."""
+        return self._last_driver.engine.find(key)
+
+    def updates(self) -> AbstractContextManager[AsyncIterator[Update]]:
+        """All that happens from the ``with`` on. A reader that falls far behind gets `Missed`."""
+        return self._stream.read()
+
+    def conversation(self, agent_id: str) -> list[Update]:
+        """The agent's recent prompts, words and tool calls."""
+        self.agent(agent_id)
+        return self._stream.transcripts.read(agent_id)
+
+    @contextmanager
+    def enter(self, agent_id: str) -> Iterator[AsyncIterator[Update]]:
+        """The conversation so far, then live. Automatic stop and redirects pause meanwhile."""
+        driver = self._driver
+        driver.engine.enter(agent_id)
+        driver.act()
+        try:
+            with self._stream.read(agent_id) as conversation:
+                yield conversation
+        finally:
+            driver.engine.enter(agent_id, inside=False)
+            driver.act()
+
+    # The whole fleet
+
+    @property
+    def settings(self) -> Settings:
+        return self._last_driver.engine.settings
+
+    async def configure(self, settings: Settings) -> None:
+        """Change the settings. Raising a limit acts at once; lowering one stops nobody."""
+        await self._change(Engine.configure, settings)
+
+    async def pause(self) -> None:
+        """Start no background job until `resume`. Those running go on."""
+        await self._change(Engine.pause)
+
+    async def resume(self) -> None:
+        await self._change(Engine.resume)
+
+    async def report_usage(
+        self,
+        account: str,
+        percent: float,
+        *,
+        resets_at: float | None = None,
+        window_minutes: float = FIVE_HOURS,
+    ) -> None:
+        """Take a reading from 0 to 100. A bad one raises `ConfigError` and changes nothing."""
+        await self._change(
+            Engine.report_usage,
+            account,
+            percent,
+            resets_at=resets_at,
+            window_minutes=window_minutes,
+        )
+
+    async def report_limit(self, account: str, *, resets_at: float | None = None) -> None:
+        """Block an account that has hit a hard limit."""
+        await self._change(Engine.report_limit, account, resets_at=resets_at)
+
+    async def clear_usage(self, account: str) -> None:
+        """Lift an account's blocks and back-offs by hand."""
+        await self._change(Engine.clear_usage, account)
+
+    # Opening and closing
+
+    @asynccontextmanager
+    async def __asynccontextmanager__(self) -> AsyncIterator[Self]:
+        if self._opened:
+            raise AgentveraError("An Orchestrator opens once; make a new one.")
+        closing = anyio.Event()
+        with ungrouped():
+            async with anyio.create_task_group() as tasks:
+                await tasks.start(self._serve, closing)
+                try:
+                    yield self
+                finally:
+                    self._is_closing = True
+                    closing.set()
+
+    async def _serve(self, closing: anyio.Event, task_status: TaskStatus[None]) -> None:
+        ports = self._ports
+        # The shield makes a cancelled host close in order, as one that leaves the block does.
+        with anyio.CancelScope(shield=True), ungrouped():
+            async with AsyncExitStack() as stack:
+                stack.callback(self._stream.end)
+                for port in (ports.store, ports.process, *ports.notifiers):
+                    if isinstance(port, AbstractAsyncContextManager):
+                        await stack.enter_async_context(port)
+                records = await ports.store.load() if ports.store else {}
+                engine = self._make_engine(records=records)
+                async with anyio.create_task_group() as tasks:
+                    self._opened = Driver(engine, ports, self._stream, records, tasks)
+                    del records
+                    task_status.started()
+                    await closing.wait()
+                    await self._opened.close()
+                    tasks.cancel_scope.cancel()
+
+    @property
+    def _last_driver(self) -> Driver:
+        """For looking, which still works after closing."""
+        if self._opened is None:
+            raise AgentveraError("The orchestrator is not open: use `async with Orchestrator(…)`.")
+        return self._opened
+
+    @property
+    def _driver(self) -> Driver:
+        if self._is_closing:
+            raise AgentveraError("The orchestrator has closed.")
+        return self._last_driver
+
+    async def _change(
+        self, method: Callable[Concatenate[Engine, _P], None], *args: _P.args, **kwargs: _P.kwargs
+    ) -> None:
+        driver = self._driver
+        method(driver.engine, *args, **kwargs)
+        driver.act()
+        await driver.journal.save_if_possible()
+
+    async def _checked(self, job: Job) -> Job:
+        driver = self._driver
+        if not isinstance(job, Job):
+            raise JobError(f"Expected a Job; got {type(job).__name__}.")
+        abilities = await driver.process.check(job)
+        if driver.would_deny_commands(job, abilities):
+            raise JobError(
+                f"{job.agent} cannot sandbox commands here, so with workspace access each one "
+                "would be denied. Give the Orchestrator an `approve` callback, or give the job "
+                "access='edit' (no commands) or access='full' (no limits)."
+            )
+        if job.worktree and not (abilities.local and driver.workspace):
+            raise JobError(f"No worktree can be made for {job.agent}: it has no workspace here.")
+        return _anchored(job) if abilities.local else job
+
+    async def _take_back(self, agent_id: str) -> None:
+        driver = self._last_driver
+        driver.engine.stop(agent_id)
+        driver.act()
+        await driver.until(agent_id, lambda status: False)
+        driver.engine.forget(agent_id)
+        driver.act()
+
+
+def _anchored(job: Job) -> Job:
+    """With a folder that means the same after a ``chdir`` or a restart."""
+    folder = os.path.abspath(os.path.expanduser(job.cwd))  # noqa: PTH100, PTH111
+    return job if folder == job.cwd else attrs.evolve(job, cwd=folder)

@@ -1,0 +1,119 @@
+"""Handing updates to readers and waiters, none of whom can hold up the rest."""
+
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+import anyio
+
+from ..errors import AgentveraError
+from ..events import Exited, WorktreeReady
+from ..ports import Clock
+from ..updates import (
+    AttentionChanged,
+    Forgotten,
+    HandedIn,
+    Happening,
+    Missed,
+    PortFailed,
+    StateChanged,
+    Update,
+)
+from .bell import Bell
+from .faults import describe
+from .transcripts import CONVERSATION, Transcripts
+
+MAX_UNREAD = 50_000
+ANY_AGENT = ""
+_WAKES_WAITERS = (StateChanged, HandedIn, AttentionChanged, WorktreeReady, Exited)
+
+
+class _Reader(AsyncIterator[Update]):
+    def __init__(self, agent_id: str | None, so_far: Iterable[Update], is_over: bool) -> None:
+        self.agent_id = agent_id
+        self.is_over = is_over
+        self.bell = Bell()
+        self._unread = deque(so_far)
+
+    def put(self, update: Update) -> None:
+        unread = self._unread
+        if len(unread) >= MAX_UNREAD:
+            earlier = unread[-1].what
+            if isinstance(earlier, Missed):
+                unread.pop()
+            count = earlier.count + 1 if isinstance(earlier, Missed) else 1
+            update = Update(update.at, update.awake, Missed(count))
+        unread.append(update)
+        self.bell.ring()
+
+    async def __anext__(self) -> Update:
+        while not self._unread:
+            if self.is_over:
+                raise StopAsyncIteration
+            await self.bell.wait()
+        return self._unread.popleft()
+
+    def end(self) -> None:
+        self.is_over = True
+        self.bell.ring()
+
+
+class Stream:
+    def __init__(self, clock: Clock, listener: Callable[[Update], None] | None) -> None:
+        self._clock = clock
+        self._listener = listener
+        self._readers: list[_Reader] = []
+        self._changes: dict[str, anyio.Event] = {}
+        self._is_over = False
+        self.transcripts = Transcripts()
+
+    def publish(self, update: Update) -> None:
+        agent_id, what = update.agent_id, update.what
+        is_conversation = type(what) in CONVERSATION
+        if agent_id and is_conversation:
+            self.transcripts.add(agent_id, update)
+        elif agent_id and isinstance(what, Forgotten):
+            self.transcripts.drop(agent_id)
+        elif self._changes and isinstance(what, _WAKES_WAITERS):
+            for key in (agent_id, update.parent_id, ANY_AGENT):
+                if key is not None and (change := self._changes.pop(key, None)):
+                    change.set()
+        for reader in self._readers:
+            if reader.agent_id is None or (is_conversation and reader.agent_id == agent_id):
+                reader.put(update)
+        if self._listener:
+            try:
+                self._listener(update)
+            except Exception as error:
+                self._listener = None
+                self.port_failed("calling the listener, which is now dropped", error)
+
+    def tell(self, what: Happening, agent_id: str | None = None) -> None:
+        self.publish(Update(self._clock.now(), self._clock.awake(), what, agent_id))
+
+    def port_failed(self, doing: str, error: Exception, agent_id: str | None = None) -> None:
+        self.tell(PortFailed(doing, describe(error)), agent_id)
+
+    @contextmanager
+    def read(self, agent_id: str | None = None) -> Iterator[AsyncIterator[Update]]:
+        """Everything from now on, or one agent's conversation from its beginning."""
+        so_far = self.transcripts.read(agent_id) if agent_id else ()
+        self._readers.append(reader := _Reader(agent_id, so_far, self._is_over))
+        try:
+            yield reader
+        finally:
+            self._readers.remove(reader)
+            reader.end()
+
+    async def next_change(self, agent_id: str) -> None:
+        """Until the status of this agent, or of a helper of its, may have changed."""
+        if self._is_over:
+            raise AgentveraError("The orchestrator closed before the wait was over.")
+        await self._changes.setdefault(agent_id, anyio.Event()).wait()
+
+    def end(self) -> None:
+        self._is_over = True
+        for reader in self._readers:
+            reader.end()
+        for change in self._changes.values():
+            change.set()
