@@ -143,6 +143,12 @@ async def test_inherited_variables_do_not_redirect_git(workspace, repo, tmp_path
     assert (git(other, "branch"), git(other, "status", "--porcelain")) == ("* main", "")
 
 
+async def test_the_users_ban_on_bare_repositories_is_no_obstacle(workspace, repo, home):
+    write(home, {".gitconfig": "[safe]\nbareRepository = explicit\n"})
+    tree = await workspace.create_worktree(str(repo), "fix")
+    assert (await workspace.release(tree)).removed
+
+
 async def test_hooks_are_not_run(workspace, repo, tmp_path):
     for hook in ("post-checkout", "reference-transaction"):
         write(repo, {f".git/hooks/{hook}": f"#!/bin/sh\ntouch {tmp_path}/ran; exit 1"})

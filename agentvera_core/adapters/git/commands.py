@@ -23,6 +23,8 @@ _CONFIG = {
     "status.showUntrackedFiles": "all",
 }
 
+TIMEOUT = 120
+
 STATUS = (
     "status",
     "--porcelain=v2",
@@ -38,7 +40,7 @@ async def git(
     *args: str,
     config: Mapping[str, str] | None = None,
     may_say_no: bool = False,
-    timeout: float = 120,
+    timeout: float = TIMEOUT,
 ) -> bytes:
     """What git printed, or a `WorkspaceError`. For a query that `may_say_no`, exit 1 is fine."""
     env = {k: v for k, v in os.environ.items() if not k.startswith("GIT_") or k in _INHERITED}
@@ -64,6 +66,14 @@ async def git(
         said = excerpt(readable(done.stderr), 400) or f"exit code {done.returncode}"
         raise WorkspaceError(f"git failed in {folder}: {said}")
     return done.stdout
+
+
+async def git_at(
+    git_dir: str | Path, *args: str, may_say_no: bool = False, timeout: float = TIMEOUT
+) -> bytes:
+    """Run git on a git directory, named outright as `safe.bareRepository` may demand."""
+    args = f"--git-dir={git_dir}", *args
+    return await git(Path(git_dir).parent, *args, may_say_no=may_say_no, timeout=timeout)
 
 
 def readable(output: bytes) -> str:
@@ -96,9 +106,10 @@ async def shared_git_directory(top: Path) -> Path:
     return _as_path(await git(top, "rev-parse", "--path-format=absolute", "--git-common-dir"))
 
 
-async def commit_of(folder: str | Path, name: str) -> str:
+async def commit_of(git_dir: str | Path, name: str) -> str:
     """The commit that `name` stands for, or nothing."""
-    return readable(await git(folder, "rev-parse", "--quiet", "--verify", name, may_say_no=True))
+    query = "rev-parse", "--quiet", "--verify", name
+    return readable(await git_at(git_dir, *query, may_say_no=True))
 
 
 class Change(NamedTuple):

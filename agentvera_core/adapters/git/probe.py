@@ -55,7 +55,7 @@ class Probe:
         return self._fingerprint.hexdigest()[:32]
 
     async def _add_repository(self, top: Path, folder: Path) -> None:
-        commit = await commit_of(top, "HEAD")
+        commit = await commit_of(top / ".git", "HEAD")
         status = await git(folder, *STATUS, "--", ".", config=await _without_filters(top))
         submodules = [
             Change(path)

@@ -9,7 +9,7 @@ import anyio
 import anyio.to_thread
 
 from ...events import Worktree
-from .commands import STATUS, changes, commit_of, git, readable
+from .commands import STATUS, TIMEOUT, changes, commit_of, git, git_at, readable
 from .contents import is_placeholder
 
 MAX_LISTED = 1000
@@ -20,7 +20,7 @@ def records_of(worktree: Worktree) -> Path:
     return Path(worktree.repository, "worktrees", Path(worktree.path).name)
 
 
-async def git_in(worktree: Worktree, *args: str, timeout: float = 120) -> bytes:
+async def git_in(worktree: Worktree, *args: str, timeout: float = TIMEOUT) -> bytes:
     """Run git in a worktree without trusting its `.git` file, which the agent can change."""
     where = f"--git-dir={records_of(worktree)}", f"--work-tree={worktree.path}"
     return await git(worktree.path, *where, *args, timeout=timeout)
@@ -46,7 +46,7 @@ async def changed_files(worktree: Worktree) -> tuple[str, ...]:
         tips.add(await commit_of(records_of(worktree), "HEAD"))
     for tip in tips - {"", worktree.base}:
         diff = "diff-tree", "-r", "-z", "--name-only", worktree.base, tip
-        names.update(readable(await git(worktree.repository, *diff)).split("\0")[:-1])
+        names.update(readable(await git_at(worktree.repository, *diff)).split("\0")[:-1])
     return tuple(sorted(names)[:MAX_LISTED])
 
 
@@ -61,7 +61,7 @@ async def reason_to_keep(worktree: Worktree) -> str:
 
 async def _in_branch(worktree: Worktree) -> str:
     query = "--format=%(objectname) %(worktreepath)", f"refs/heads/{worktree.branch}"
-    found = await git(worktree.repository, "for-each-ref", *query)
+    found = await git_at(worktree.repository, "for-each-ref", *query)
     tip, _, checkout = os.fsdecode(found).removesuffix("\n").partition(" ")
     if tip not in ("", worktree.base):
         return "its branch has commits"
@@ -79,15 +79,17 @@ async def reason_to_keep_records(worktree: Worktree) -> str:
         return "it is locked"
     if await (records / "modules").exists():
         return "it has submodules"
-    head = readable(await git(str(records), "rev-parse", "--symbolic-full-name", "HEAD"))
+    head = readable(await git_at(str(records), "rev-parse", "--symbolic-full-name", "HEAD"))
     if head == "HEAD":
         return "its HEAD is detached"
     if head != f"refs/heads/{worktree.branch}":
         return f"it has the branch {head.removeprefix('refs/heads/')} checked out"
-    visited = set(readable(await git(str(records), "rev-list", "--walk-reflogs", "HEAD")).split())
+    visited = set(
+        readable(await git_at(str(records), "rev-list", "--walk-reflogs", "HEAD")).split()
+    )
     if visited := visited - {worktree.base}:
         held = worktree.base, "--branches", "--tags", "--remotes"
-        if lost := await git(worktree.repository, "rev-list", "-1", *visited, "--not", *held):
+        if lost := await git_at(worktree.repository, "rev-list", "-1", *visited, "--not", *held):
             return f"its reflog holds the commit {readable(lost)[:12]}, which is on no branch"
     return ""
 

@@ -17,7 +17,7 @@ import attrs
 from ...errors import WorkspaceError
 from ...events import Worktree
 from . import work
-from .commands import STATUS, commit_of, git, ignores, shared_git_directory, top_of
+from .commands import STATUS, commit_of, git, git_at, ignores, shared_git_directory, top_of
 from .contents import Digests
 from .probe import Probe
 
@@ -95,7 +95,7 @@ class GitWorkspace:
 
     async def _plan(self, folder: Path, name: str) -> Worktree | None:
         top = await top_of(folder)
-        if not top or not (base := await commit_of(top, "HEAD")):
+        if not top or not (base := await commit_of(top / ".git", "HEAD")):
             return None
         root = await _resolved(self._root)
         label = f"{_slug(name) or 'agent'}-{os.urandom(4).hex()}"
@@ -136,7 +136,7 @@ class GitWorkspace:
             start = ("--no-track", "-b", worktree.branch) if is_new else ()
             add = *start, "--", worktree.path, worktree.base if is_new else worktree.branch
             with anyio.CancelScope(shield=True):  # killed, git would leave its lock files
-                await git(worktree.repository, "worktree", "add", "--no-checkout", *add)
+                await git_at(worktree.repository, "worktree", "add", "--no-checkout", *add)
 
         await path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
@@ -187,7 +187,7 @@ async def _remove_if_unused(worktree: Worktree) -> str:
 async def _remove_folder(worktree: Worktree) -> None:
     remove = "worktree", "remove", "--", worktree.path
     with anyio.CancelScope(shield=True):  # half a worktree would look like work
-        await git(worktree.repository, *remove, timeout=_CHECKOUT_SECONDS)
+        await git_at(worktree.repository, *remove, timeout=_CHECKOUT_SECONDS)
 
 
 async def _remove_branch(worktree: Worktree) -> None:
@@ -195,7 +195,7 @@ async def _remove_branch(worktree: Worktree) -> None:
     with anyio.CancelScope(shield=True):
         if await commit_of(worktree.repository, branch):
             # Given the base, git refuses if the branch has moved meanwhile.
-            await git(worktree.repository, "update-ref", "-d", branch, worktree.base)
+            await git_at(worktree.repository, "update-ref", "-d", branch, worktree.base)
 
 
 async def _resolved(path: str | os.PathLike[str]) -> Path:
