@@ -20,11 +20,12 @@ NEGATIONS = """
 # Enough alone for simple.
 MECHANICAL = {
     "spelling": """
-        typo, typos, spelling, misspel*, mispel*, spellcheck, wording, reword*, punctuation,
-        capitali*, coquille*, faute, fautes, orthograph*, ponctuation, reformul*, libelle*,
-        errata*, ortogra*, erro digitacao, refuso, refusi, errore battitura, tippfehler,
-        rechtschreib*, schreibfehler, typefout*, spelfout*, literowk*, опечат*, орфограф*,
-        错别字, 拼写, 错字, 誤字, タイポ, 오타*
+        typo, typos, spelling, misspel*, mispel*, spellcheck, wording, reword*,
+        punctuation, capitali*, uppercase, lowercase, coquille*, faute, fautes,
+        orthograph*, ponctuation, majuscule*, minuscule*, point final, reformul*,
+        libelle*, errata*, ortogra*, erro digitacao, refuso, refusi,
+        errore battitura, tippfehler, rechtschreib*, schreibfehler, typefout*,
+        spelfout*, literowk*, опечат*, орфограф*, 错别字, 拼写, 错字, 誤字, タイポ, 오타*
     """,
     "a rename": """
         rename, renaming, move file, git mv, renomm*, deplace fichier,
@@ -53,14 +54,19 @@ MECHANICAL = {
     """,
     "documents and housekeeping": """
         readme, changelog, change log, release notes, gitignore, dockerignore, editorconfig,
-        codeowners, license file, license header*, build badge, broken link*, dead link*,
-        docstring*, javadoc*, documentation, docs, lien mort, liens morts, lien casse, liens casses,
-        journal modifications, notes version, enlace roto, link quebrado
+        codeowners, contributors, license file, license header*, build badge, broken link*,
+        dead link*, docstring*, javadoc*, documentation, docs, lien mort, liens morts, lien casse,
+        liens casses, contributeurs, journal modifications, notes version, enlace roto,
+        link quebrado
     """,
     "a summary or a look-up": """
         summarize, summarise, what version, which version, which file*, how many, list files,
-        count lines, resume commit*, resume changement*, resumer, quelle version, quel fichier,
-        combien
+        list todo*, count lines, resume commit*, resume changement*, resumer, quelle version,
+        quel fichier, liste todo*, liste fichiers, combien
+    """,
+    "a routine command": """
+        regenerate, revert commit, revert last, tag release, create tag, push tag, chmod,
+        run tests and report, ci matrix, regenere*, annule dernier commit, cree tag, pose tag
     """,
     "said to be small": """
         trivial*, one line, one liner, single line, nothing else, cosmetic, mechanical*, verbatim,
@@ -72,24 +78,28 @@ MECHANICAL = {
 # Two of these meanings together make a short prompt simple.
 LEANS_SIMPLE = {
     "a small edit": """
-        remove, delete, drop, replace, change, set, update, pin, correct, revert, regenerate,
-        disable, enable, re enable, hide, sort, copy, increase, raise, lower, move, swap, print,
-        document, translate, append, turn off, turn on,
-        supprim*, retire*, enleve*, remplac*, modifie*, mets, mettre, mise jour, corrige*,
-        regener*, desactive*, masque, passe, passer, trie, trier, augmente*, deplace*, traduis,
-        elimina*, borra*, reemplaz*, cambia*, actualiz*, atualiz*, remova, substitu*, altere,
-        aggiorn*, rimuov*, sostitu*, entfern*, losche, ersetz*, andere, aktualisier*, verwijder*,
-        vervang*, usun, zmien, удали*, замени*, обнови*, 删除, 替换, 更新, 削除, 変更
+        remove, delete, drop, replace, change, set, update, pin, correct, revert,
+        mark, skip, tag, close, disable, enable, re enable, hide, sort, copy,
+        increase, raise, lower, move, swap, print, document, translate, append,
+        turn off, turn on, supprim*, retire*, enleve*, remplac*, modifie*, mets,
+        mettre, mise jour, corrige*, desactive*, masque, passe, passer, trie, trier,
+        augmente*, deplace*, traduis, elimina*, borra*, reemplaz*, cambia*,
+        actualiz*, atualiz*, remova, substitu*, altere, corrija, corregir, correggi,
+        korrigier*, aggiorn*, rimuov*, sostitu*, entfern*, losche, ersetz*, andere,
+        aktualisier*, verwijder*, vervang*, usun, zmien, удали*, замени*, обнови*,
+        删除, 替换, 更新, 削除, 変更
     """,
     "text or a setting": """
-        doc, comment, comments, label, title, heading, text, link, links, url, message, colour,
-        color, footer, banner, button, checkbox, font, placeholder, tooltip, logo, icon, favicon,
-        version, versions, dependency, year, constant*, default, timeout, flag, flags, log, logs,
-        logging, log level, warning*, import, imports, name, prefix, wiki, badge*, license, licence,
-        formatting, quotes, port, config, configuration,
-        commentaire*, titre, texte, lien, liens, couleur, pied page, bandeau, defaut, bouton,
-        annee, delai, dependance, avertissement*, comentario*, kommentar*, texto, titulo, versao,
-        versione, versie, wersj*, версию, バージョン
+        doc, comment, comments, label, title, heading, text, link, links, url,
+        message, colour, color, footer, banner, button, checkbox, font, placeholder,
+        tooltip, logo, icon, favicon, version, versions, dependency, year,
+        constant*, default, timeout, flag, flags, log, logs, logging, log level,
+        warning*, import, imports, name, prefix, wiki, folder, screenshot*, strings,
+        stale, old, badge*, license, licence, formatting, quotes, port, config,
+        configuration, commentaire*, titre, texte, lien, liens, couleur, pied page,
+        bandeau, dossier, fichier, ancien*, defaut, bouton, annee, delai,
+        dependance, avertissement*, comentario*, kommentar*, farbe, colore, cor,
+        texto, titulo, versao, versione, versie, wersj*, версию, バージョン
     """,
     "a plain mistake": """
         wrong, incorrect*, missing, outdated, out of date, should, instead of, off by one,
@@ -102,17 +112,20 @@ LEANS_SIMPLE = {
 BOUNDED = {
     "behaviour to write or to judge": """
         add test*, write test*, regression test*, unit test*, with test*, and test*, review,
-        endpoint, paginat*, crash*, backport, triage, lint rule, write script, so that,
-        ajoute test*, ajouter test*, ecris test*, avec test*, et test*, tests unitaires, relis,
-        revue, plante, permets, pruebas, testes
+        endpoint, paginat*, crash*, backport, triage, lint rule, write script, when, unless,
+        add option, add button, add command, add flag, dialog, retry, retries, error message*,
+        ajoute test*, ajouter test*, ecris test*, avec test*, et test*,
+        tests unitaires, relis, revue, plante, quand, lorsque, lorsqu, ajoute option, ajoute bouton,
+        ajoute commande, permets, pruebas, testes
     """,
 }
 
 # Two of these meanings together make hard.
 LEANS_HARD = {
     "breadth": """
-        across, entire, whole, everywhere, codebase, end to end, services, platform*, backward*,
-        tout, toute, tous, ensemble, entier*, plateforme*, retrocompatib*, todo el, toda, gesamte*
+        across, entire, whole, everywhere, codebase, monorepo, circular, end to end, services,
+        platform*, backward*, tout, toute, tous, ensemble, entier*, plateforme*, retrocompatib*,
+        toda, gesamte*
     """,
     "something new": """
         implement*, introduce, build, create, allow, ability, provide, support, integrate, make,
@@ -123,16 +136,17 @@ LEANS_HARD = {
         refactoris*, amelior*, decoupe*, scinde*, unifie*
     """,
     "a large part": """
-        framework, engine, compiler, type checker, type system, scheduler, runtime, protocol*,
-        infrastructure, architect*, abstraction, layer, pipeline, provider, connector, service,
-        system, api, registry, deploy*, integration, monitoring, plugin*,
-        moteur, compilateur, ordonnanceur, couche, systeme, arquitect*, arquitet*, architettur*,
-        architektur*, архитектур*, 架构, アーキテクチャ
+        framework, engine, compiler, interpreter, jit, real time, collaborative,
+        type checker, type system, scheduler, runtime, protocol*, infrastructure,
+        architect*, abstraction, layer, pipeline, provider, connector, service,
+        system, api, registry, deploy*, integration, monitoring, plugin*, moteur,
+        compilateur, temps reel, ordonnanceur, couche, systeme, arquitect*,
+        arquitet*, architettur*, architektur*, архитектур*, 架构, アーキテクチャ
     """,
     "speed or scale": """
-        latency, throughput, p99, p95, optimi*, scale, scaling, scalab*, slow*, faster, memory,
-        cpu, bulk, million*, billion*, cluster*, multi node, multi region, partition*,
-        latence, debit, memoire, lent, lente, lenteur*, milliard*, latencia, latenz
+        latency, throughput, p99, p95, optimi*, scale, scaling, scalab*, slow*, faster, memory, cpu,
+        bulk, million*, billion*, traffic, 10x, 100x, cluster*, multi node, multi region,
+        partition*, latence, debit, memoire, lent, lente, lenteur*, milliard*, latencia, latenz
     """,
     "guarantees": """
         security, audit, consistency, inconsisten*, replicat*, failover, encrypt*, transaction*,
@@ -141,7 +155,8 @@ LEANS_HARD = {
     """,
     "an unclear fault": """
         sometimes, why, only on, only in, only when, hangs, freezes, production, nan, drift*,
-        diverge*, parfois, pourquoi, seulement en, uniquement en, prod, por que, warum, perche
+        diverge*, grows, never locally, not locally, parfois, pourquoi, seulement en, uniquement en,
+        prod, fige, grimpe, por que, warum, perche
     """,
 }
 
@@ -153,7 +168,7 @@ OPEN_ENDED = {
         unexplained, nobody knows, no one knows, no idea, unknown cause, mysterious*,
         enquete*, investigu*, diagnostique*, trouve pourquoi, trouver pourquoi, trouve cause,
         trouver cause, cause racine, cause profonde, comprends pourquoi, comprendre pourquoi,
-        trouve origine, identifie cause, inexplique*, personne ne sait,
+        trouve origine, trouve d'ou, d'ou ca vient, identifie cause, inexplique*, personne ne sait,
         investiga, averigua*, causa raiz, encuentra causa, descubr*, indaga*, scopri, untersuch*,
         ursache*, finde heraus, onderzoek*, oorzaak, zbadaj, przyczyn*, расследу*, выясни*,
         причин*, 排查, 调查, 調査, 原因, 원인*
@@ -166,23 +181,27 @@ OPEN_ENDED = {
         偶发, 间歇, 断続的
     """,
     "concurrency or memory": """
-        deadlock*, livelock*, race, races, thread safe*, lock free, memory leak*, leaks memory,
-        corruption, corrupts, segfault*, use after free, data loss, exactly once, consensus,
-        linearizab*, fault toleran*, high availability,
-        interblocage*, fuite memoire, fuites memoire, perte donnees, haute disponibilite,
-        condicion carrera, fuga memoria, vazamento memoria, speicherleck*, datenverlust,
-        geheugenlek*, wyciek*, утечк*, гонк*, 死锁, 内存泄漏, 竞态, デッドロック, メモリリーク
+        deadlock*, livelock*, race, races, thread safe*, lock free, memory leak*,
+        leaks memory, corruption, corrupts, segfault*, use after free, data loss,
+        exactly once, consensus, raft, paxos, crdt*, linearizab*, fault toleran*,
+        high availability, interblocage*, fuite memoire, fuites memoire,
+        perte donnees, haute disponibilite, condicion carrera, fuga memoria,
+        vazamento memoria, speicherleck*, datenverlust, geheugenlek*, wyciek*,
+        утечк*, гонк*, 死锁, 内存泄漏, 竞态, デッドロック, メモリリーク
     """,
     "design or research": """
-        design, redesign*, rearchitect*, re architect*, rethink*, trade off*, tradeoff*,
-        from scratch, spike, poc, proof of concept, feasibility, threat model, prove,
-        formally, concoi*, concevoir, conception, repens*, refonte, refond*, faisabilite, prouve,
-        disena*, redisena*, projete, redesenh*, progetta*, riprogett*, entwirf, entwerf*,
-        ontwerp*, zaprojektuj, спроектир*, 设计, 設計, 설계*
+        design, redesign*, rearchitect*, re architect*, rethink*, trade off*,
+        tradeoff*, from scratch, spike, poc, proof of concept, feasibility,
+        threat model, security audit, audit codebase, prove, formally, concoi*,
+        concevoir, conception, repens*, refonte, refond*, faisabilite,
+        audit securite, prouve, disena*, redisena*, projete, redesenh*, progetta*,
+        riprogett*, entwirf, entwerf*, ontwerp*, zaprojektuj, спроектир*, 设计, 設計,
+        설계*
     """,
     "performance work": """
-        performance, bottleneck*, load test*, halve, performances, goulot*, divise par deux,
-        rendimiento, desempenho, prestazioni, производительност*, 性能
+        performance, bottleneck*, load test*, halve, in half, performances, goulot*,
+        divise par deux, rendimiento, desempenho, prestazioni, производительност*,
+        性能
     """,
     "a system-wide change": """
         rewrite, overhaul*, migrate, monolith*, microservice*, multi tenan*, multitenan*, shard,

@@ -22,8 +22,8 @@ _MECHANICAL, _LEANS_SIMPLE, _BOUNDED, _LEANS_HARD, _OPEN_ENDED = range(-2, 3)
 # What is quoted or spelt as code is a name, not a request: "Rename deadlock.py" is no hunt.
 _NAME = r"""(?x)
     `[^`]++` | "[^"\n]++" | «[^«»]++» | “[^“”]++” | (?<!\w)'[^'\n]++'(?!\w)
-    | (?a: (?<![\w./-]) (?!console\.log)
-           (?= [\w-]*+[./]\w | [^\W_]*+_ | [A-Z]?[a-z]++[A-Z][a-z] ) [\w./-]++ )
+    | (?a: (?<![\w./-]) (?! console\.log | \.\w+ignore | README | CHANGELOG )  # cues themselves
+           (?= [\w-]*+(?:/|\.\w) | [^\W_]*+_ | [A-Z]?[a-z]++[A-Z][a-z] ) [\w./-]++ )
 """
 _NEW_VALUE = r"->|→|=>|\w=\w| (?:to|à|en|auf|para) v?\d"
 _ACCENT = r"[\u0300-\u036f]"

@@ -19,6 +19,7 @@ def tier(prompt):
         "Fix the typo on the sign-up page",
         "Remove the unused imports",
         "Raise the timeout to 30 seconds",
+        "Add build/ to .gitignore",
         "Supprime le code mort",
         "Change la couleur du bouton",
         "Korrigiere den Tippfehler",
@@ -58,6 +59,7 @@ def test_open_ended_work_is_hard(prompt):
         "Rename the field and add tests",
         "Fix the typo, then find the race",
         "Update the link to the design",
+        "Update the address when the user follows the link",
         "Ajoute un export CSV",
     ],
 )
