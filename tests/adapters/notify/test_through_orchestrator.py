@@ -9,8 +9,7 @@ import pytest
 from agentvera_core import Job, Orchestrator, Settings
 from agentvera_core.adapters import DesktopNotifier, SqliteStore
 from agentvera_core.events import Abilities, ToolCall
-from agentvera_core.testing import ManualClock
-from agentvera_core.testing.fakes import FakeProcesses
+from agentvera_core.testing import FakeProcesses, ManualClock
 from agentvera_core.updates import DeliveryFailed
 from tests.adapters.notify.support import KEY, SILENCE, flood, refusal, until
 
