@@ -7,7 +7,7 @@ import attrs
 
 from .errors import ConfigError
 from .text import did_you_mean
-from .tiers import AUTOMATIC, DEFAULT_MODELS, Tier
+from .tiers import AUTOMATIC, DEFAULT_MODELS, MODEL_WORDS, Tier, is_model_name
 from .validation import Allowed
 
 
@@ -74,7 +74,7 @@ class SchedulerSettings(_Section):
         "unlimited", float, low=50, high=99, words=("unlimited",)
     )
     model: str = _setting(
-        AUTOMATIC, str, meaning="a model's name", words=(AUTOMATIC, *map(str, Tier))
+        AUTOMATIC, str, meaning="a model's name", words=MODEL_WORDS, accepts=is_model_name
     )
     timezone: str = _setting(
         "local", str, meaning="a zone such as 'Europe/Paris'", words=("local",), accepts=_is_zone
@@ -99,7 +99,7 @@ class SupervisorSettings(_Section):
     idle_minutes: float = _minutes(20)
     long_command_minutes: float = _minutes(60)
     nowhere_rule: bool = _setting(True, bool)
-    nowhere_score: float = _setting(9, float, low=2, high=100)
+    nowhere_score: float = _setting(11, float, low=2, high=100)
     interrupt_seconds: float = _setting(30, float, low=0.1, high=600)
     quiet_minutes: float = _minutes(20)
     attention_minutes: float | Literal["never"] = _minutes(30, words=("never",))

@@ -3,34 +3,37 @@
 import re
 from zlib import crc32
 
-from ..text import clip
-
-KEPT_CHARS = 2000
-
 _WRAPPER = re.compile(
-    r"""(?:\S{0,40}/)?(?:env\ +)?(?:ba|z|da)?sh(?:\ +-[a-z-]+){0,3}?\ +-[a-z]{0,3}c\s+
+    r"""(?:\S{0,40}/)?(?:env\ +)?(?:ba|z|da)?sh(?:\ +-[a-z-]+){0,3}?\ +-[a-z]{0,3}c\s++
         (?P<quote>['"]?)(?P<command>.*)(?P=quote)""",
     re.VERBOSE | re.DOTALL,
 )
+
+# Counts and line numbers stay: "9 failed" is not "7 failed". Each branch is linear.
 _VOLATILE = re.compile(
     r"""
-      /(?:tmp|var/folders/[\w+-]+/[\w+-]+/T)/[\w.-]+(?:/pytest-\d+)? | \\Temp\\[\w.-]+
-    | 0x[0-9a-fA-F]+ | @[0-9a-f]{6,}\b
+      /(?:tmp|var/folders/[\w+-]+/[\w+-]+/T)/[\w.-]+(?:/pytest-\d+)?         # temporary paths
+    | \\Temp\\[\w.-]+
+    | 0x[0-9a-fA-F]+ | @[0-9a-f]{6,}\b                                       # addresses
+    | (?<![\d:])\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?!\d)                       # times of day
     | \b(?:
-          [0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}
-        | \d{4}[-/]\d\d[-/]\d\dT? | 1\d{9}(?:\d{3}|\.\d+)?\b
-        | (?:(?:\d{1,3}\.){3}\d{1,3}|localhost):\d+ | (?i:pid)[ =:]+\d+
-        | (?:\d{1,9}(?:\.\d{1,9})?\ ?(?:[nuµm]?s|sec(?:ond)?s?|m|min(?:ute)?s?|h)(?![a-z])\ ?)+
+          \d{4}[-/]\d\d[-/]\d\d | 1\d{9}(?:\d{3}|\.\d+)?\b                   # dates, Unix times
+        | (?:\d{1,9}(?:\.\d{1,20})?\ ?
+             (?:[nuµm]?s|sec(?:ond)?s?|m|min(?:ute)?s?|h)(?![a-z])\ ?)++     # durations
+        | (?i:time|elapsed|duration)(?:_?[mM]s)?["=:\ ]{1,4}\d[\d.:]*+(?!\ ?[a-zµ])  # with no unit
+        | (?i:pid|seed)["=:\ ]{1,4}\d+
+        | (?:(?:\d{1,3}\.){3}\d{1,3}|localhost):\d+                          # ports
+        | [0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}                        # request ids
       )
-    | (?<![\d:])\d\d?:\d\d(?::\d\d(?:[.,]\d+)?|(?![\d:])(?<!:\d\d:\d\d)(?<![a-z]:\d\d))
     """,
     re.VERBOSE,
 )
 
 
-def key(text: str) -> int:
+def key(text: str, ignoring: bytes = b"") -> int:
     """A number that stands for a text, the same in every process."""
-    return crc32(text.encode("utf-8", "replace"))
+    data = text.encode("utf-8", "replace")
+    return crc32(data.translate(None, ignoring) if ignoring else data)
 
 
 def bare_command(text: str) -> str:
@@ -45,9 +48,22 @@ def bare_command(text: str) -> str:
 
 
 def same_result(one: str, other: str) -> bool:
-    """Whether two outputs are equal but for times, addresses and temporary paths."""
-    return one == other or _steady(one) == _steady(other)
+    """Whether two outputs are equal but for times, addresses and temporary paths.
+
+    Blanking those is the dearest thing a detector does, so it stops at the first real difference.
+
+    >>> same_result("2 failed in 0.91s", "2 failed in 1m 12s")
+    True
+    >>> same_result("2 failed in 0.91s", "1 failed in 0.91s")
+    False
+    """
+    if one == other:
+        return True
+    lines, others = one.split("\n"), other.split("\n")
+    return len(lines) == len(others) and all(
+        a == b or _steady(a) == _steady(b) for a, b in zip(lines, others, strict=True)
+    )
 
 
-def _steady(text: str) -> list[str]:
-    return _VOLATILE.sub("", clip(text, KEPT_CHARS)).split()
+def _steady(line: str) -> str:
+    return "".join(_VOLATILE.sub("", line).split())

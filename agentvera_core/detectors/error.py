@@ -36,13 +36,14 @@ class ErrorRule:
         self._turns = _Streak()
 
     def call(self, call: Call, settings: SupervisorSettings) -> Finding | None:
-        error = call.output.strip() if call.failed else ""
+        error = call.output if call.event.failed else ""
         if (count := self._calls.add(error)) < settings.error_calls:
             return None
         return _finding(f"{count} calls", error)
 
     def turn_ended(self, turn: TurnEnded, settings: SupervisorSettings) -> Finding | None:
-        error = turn.error.strip() or self._calls.error
+        unexplained = "" if turn.outcome is Outcome.OK else "no reason given"
+        error = turn.error.strip() or self._calls.error or unexplained
         self._calls = _Streak()
         if turn.outcome in _NOT_THE_AGENTS_DOING:
             return None

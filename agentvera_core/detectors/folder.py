@@ -1,6 +1,6 @@
 """Which looks at the agent's folder show work of its own."""
 
-from .history import Recent
+from .recent import Recent
 
 _LOOK_SECONDS = 20.0  # how long a look at a large folder may take
 
@@ -11,7 +11,7 @@ class Folder:
     def __init__(self) -> None:
         self.watched = False
         self.calls_since_look = 0
-        self._contents: Recent[bool] = Recent()
+        self._contents: Recent[bool] = Recent(1024)
         self._look_owed_until = float("-inf")
 
     def look(self, content: int, now: float, *, busy: bool) -> bool:

@@ -1,63 +1,62 @@
-"""What each call and each look at the folder brought that was not there before."""
-
-from collections import OrderedDict
-from typing import TypeVar
+"""Each finished call, compared once with the earlier ones for all the rules to use."""
 
 import attrs
 
 from ..events import ToolCall, ToolKind
 from .compare import key, same_result
+from .recent import Recent
 
-MEMORY = 256
-
-_Value = TypeVar("_Value")
-
-
-class Recent(OrderedDict[int, _Value]):
-    """The values of the `MEMORY` keys last stored."""
-
-    def swap(self, key: int, value: _Value) -> _Value | None:
-        """Store a value, and return the one it replaces."""
-        old = self.pop(key, None)
-        self[key] = value
-        if old is None and len(self) > MEMORY:
-            self.popitem(last=False)
-        return old
+_EDIT = ToolKind.EDIT
+_OUTPUTS_KEPT = 32  # an older result is recognised only if it comes back letter for letter
 
 
 @attrs.define
 class Call:
-    """A finished call, compared once with the earlier ones for all the rules to use."""
-
+    event: ToolCall
+    command: str  # bare, or empty if the call is not one that the first rule counts
     key: int
-    text: str
     output: str
-    failed: bool
-    command: bool
-    known: bool = False
-    same_result: bool = False
-    edited_since: bool = False
-    new_edit: bool = False
+    output_key: int
+    wrote: bool
+    known: bool = False  # it was made before
+    same_result: bool = False  # as the last time
+    edited_since: bool = False  # the last time
+
+    @property
+    def text(self) -> str:
+        return self.command or f"{self.event.name} {self.event.input}"
 
 
 class History:
-    def __init__(self) -> None:
-        self.edits = 0
-        self._calls: Recent[tuple[str, int]] = Recent()
+    """The last few hundred distinct calls, and how many real edits had been made at each."""
 
-    def add(self, event: ToolCall, text: str, command: bool) -> Call:
-        failed = bool(event.failed)
-        call = Call(
-            key(text if command else f"{event.name} {text}"), text, event.output, failed, command
-        )
+    def __init__(self) -> None:
+        self._edits = 0
+        self._edit_unconfirmed = False
+        self._calls: Recent[tuple[int, int]] = Recent()
+        self._outputs: Recent[str] = Recent(_OUTPUTS_KEPT)
+
+    def add(self, event: ToolCall, command: str) -> Call:
+        call_key = key(command or f"{event.name}\0{event.input}")
+        output = event.output.strip()
         wrote = event.changed_files
         if wrote is None:
-            wrote = event.kind is ToolKind.EDIT and not failed
-        if wrote and call.key not in self._calls:
-            call.new_edit = True
-            self.edits += 1
-        if last := self._calls.swap(call.key, (call.output, self.edits)):
+            wrote = event.kind is _EDIT and not event.failed
+        call = Call(event, command, call_key, output, key(output), wrote)
+        if wrote and call_key not in self._calls:
+            self._edits += 1
+            self._edit_unconfirmed = True
+        last_output = self._outputs.swap(call_key, output)
+        if last := self._calls.swap(call_key, (call.output_key, self._edits)):
             call.known = True
-            call.same_result = same_result(last[0], call.output)
-            call.edited_since = last[1] != self.edits
+            call.edited_since = last[1] != self._edits
+            call.same_result = last[0] == call.output_key or (
+                last_output is not None and same_result(last_output, output)
+            )
         return call
+
+    def looked(self, *, changed: bool) -> None:
+        """A look that confirms an edit comes late, and must not pass for a second edit."""
+        if changed and not self._edit_unconfirmed:
+            self._edits += 1
+        self._edit_unconfirmed = False

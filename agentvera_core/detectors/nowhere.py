@@ -1,35 +1,96 @@
-"""The fourth rule: busy, and going nowhere."""
+"""The fourth rule: busy, and going nowhere.
+
+A score rises with each call that brings nothing, and loses a share of itself with each that brings
+something. Losing a share, not a fixed amount, keeps ordinary slips from adding up over a long run.
+docs/detection.md says how the numbers were chosen.
+"""
 
 from ..decisions import Finding, Rule
 from ..settings import SupervisorSettings
 from ..text import excerpt
 from .compare import key
-from .history import Call, Recent
+from .history import Call
+from .recent import Recent
+
+DEAD_END = 2.5  # points for reaching for what is not there
+NOTHING_NEW = 1.0
+LITTLE_NEW = 0.5
+HARMLESS = 0.25
+KEPT_AFTER_NEWS = 0.9  # share of the score
+KEPT_AFTER_EDIT = 0.8
+
+_BRIEF_CHARS = 200
+_DENIALS = frozenset(("no", "not", "cannot"))
+_HUNT_CALLS = 6  # an empty search this soon after a dead end is a hunt for the missing thing
 
 
 class NowhereRule:
     def __init__(self) -> None:
         self._score = 0.0
-        self._last = -1
+        self._calls = 0  # since the score was last next to nothing
+        self._wasted = 0
+        self._hunting_for = 0
+        self._previous: Call | None = None
         self._results: Recent[bool] = Recent()
 
-    def edited(self) -> None:
-        self._score = max(0.0, self._score - 2)
+    def progressed(self) -> None:
+        self._score *= KEPT_AFTER_EDIT
 
     def call(self, call: Call, settings: SupervisorSettings) -> Finding | None:
-        last, self._last = self._last, call.key
-        seen = self._results.swap(key(call.output), True)
-        if call.command and call.key == last:
-            return None
-        if call.same_result:
-            points = 0.25 if call.edited_since else 1.0
-        elif call.new_edit:
-            points = -2
-        elif seen:
-            points = 1.5 if call.failed else 0.75
+        previous, self._previous = self._previous, call
+        if call.command and call.same_result and previous and previous.key == call.key:
+            return None  # one plainly repeated command is the first rule's, however that is set
+        if self._score < HARMLESS:
+            self._calls = self._wasted = 0
+        self._calls += 1
+        self._hunting_for -= 1
+        if call.wrote and not call.known and not call.event.failed:
+            self.progressed()
+        elif points := self._points(call, previous):
+            self._score += points
+            self._wasted += 1
+            if self._score > settings.nowhere_score:
+                return self._finding(call)
         else:
-            points = 0.5 if call.failed else -0.5
-        self._score = max(0.0, self._score + points)
-        if self._score < settings.nowhere_score:
-            return None
-        return Finding(Rule.NOWHERE, f"kept getting nothing new, last from `{excerpt(call.text)}`")
+            self._score *= KEPT_AFTER_NEWS
+        return None
+
+    def _points(self, call: Call, previous: Call | None) -> float:
+        if call.event.failed and call.output:
+            return self._points_for_error(call)
+        seen = self._results.swap(call.output_key, True)
+        if not call.command and _denies(call):
+            return DEAD_END if self._hunting_for >= 0 else NOTHING_NEW
+        if call.same_result:
+            return HARMLESS if call.edited_since else NOTHING_NEW
+        if not call.output:
+            return LITTLE_NEW
+        if previous and previous.output_key == call.output_key:
+            return NOTHING_NEW
+        return HARMLESS if seen else 0
+
+    def _points_for_error(self, call: Call) -> float:
+        # An error that comes back often has another line number.
+        seen = self._results.swap(key(call.output, ignoring=b"0123456789"), True)
+        edit_had_effect = call.edited_since and not call.same_result
+        if not edit_had_effect and _denies(call):
+            self._hunting_for = _HUNT_CALLS
+            return DEAD_END
+        return NOTHING_NEW if seen else LITTLE_NEW
+
+    def _finding(self, call: Call) -> Finding:
+        return Finding(
+            Rule.NOWHERE,
+            f"got nowhere with {self._wasted} of its last {self._calls} calls, "
+            f"such as `{excerpt(call.text, 120)}`, "
+            f"which gave: {excerpt(call.output, 120) or 'no output'}",
+        )
+
+
+def _denies(call: Call) -> bool:
+    """Whether the answer is a brief no: "command not found", "No such file", "No matches"."""
+    return (
+        len(call.output) < _BRIEF_CHARS
+        and not call.wrote
+        and not _DENIALS.isdisjoint(call.output.lower().split())
+    )

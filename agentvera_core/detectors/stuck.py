@@ -11,7 +11,7 @@ from .compare import bare_command, key
 from .error import ErrorRule
 from .evidence import duration
 from .folder import Folder
-from .history import History
+from .history import Call, History
 from .idle import IdleRule
 from .nowhere import NowhereRule
 from .repeat import RepeatRule
@@ -22,7 +22,20 @@ _WAIT_COMMAND = re.compile(r"""agentvera-agents['"]? +wait\b""")
 
 
 class StuckDetector:
-    """Watches one agent at work. O(1) per event, in bounded memory."""
+    """Watches one agent at work, on the clock's awake time. O(1) per event, in bounded memory.
+
+    After a finding, the next needs fresh evidence. `settings` can be replaced at any time. Set
+    `sees_tools` to false for a CLI that reports no tool calls, so that its file changes count.
+    `progress` goes up with each new content, or each new distinct call if `read_only`.
+
+    >>> from agentvera_core.testing.clock import ManualClock
+    >>> detector = StuckDetector(clock=ManualClock())
+    >>> run = ToolCall(ToolKind.SHELL, input="pytest -x", output="1 failed", failed=True)
+    >>> [detector.observe(run) for _ in range(4)]
+    [None, None, None, None]
+    >>> detector.observe(run).evidence
+    'ran `pytest -x` 5 times in 1 second with the same result'
+    """
 
     def __init__(
         self, settings: SupervisorSettings = _DEFAULTS, *, clock: Clock, read_only: bool = False
@@ -38,6 +51,7 @@ class StuckDetector:
         self.restart()
 
     def observe(self, event: Event) -> Finding | None:
+        """Take any event into account. Like `check`, it also reports an overdue idle rule."""
         now = self._awake()
         finding = None
         if isinstance(event, ToolCall):
@@ -48,58 +62,85 @@ class StuckDetector:
         elif isinstance(event, FilesChanged):
             self._looked(event.fingerprint, now)
         elif isinstance(event, TurnEnded):
-            if running := self._idle.commands_running:
-                self._idle.commands_ended(running, now, self.settings)
-            if self.settings.error_rule:
-                finding = self._error.turn_ended(event, self.settings)
+            finding = self._turn_ended(event, now)
         if finding:
             self.restart()
         return finding or self._overdue(now)
 
     def check(self) -> Finding | None:
+        """The idle rule, for a timer: it fires whenever `clock.awake() >= deadline()`."""
         return self._overdue(self._awake())
 
     def deadline(self) -> float | None:
+        """The awake time at which `check` will fire; None while paused or with the rule off.
+
+        Any running command, even a short one, puts it off by `long_command_minutes`. So it moves
+        earlier only when a command ends (at its `ToolCall`, or at `TurnEnded`) or `settings`
+        changes; `resume` brings it back from None.
+        """
         return self._idle.deadline(self.settings)
 
     def pause(self) -> None:
+        """Stop the idle time: the agent is not expected to work. Pausing twice is harmless."""
         self._idle.pause(self._awake())
 
     def resume(self) -> None:
+        """Let the idle time go on from where it stopped."""
         self._idle.resume(self._awake())
 
     def restart(self) -> None:
+        """Forget the evidence and start the idle time again. What was seen is still not new."""
         self._repeat = RepeatRule()
         self._error = ErrorRule()
         self._nowhere = NowhereRule()
         self._idle.restart(self._awake())
 
     def _called(self, event: ToolCall, now: float) -> Finding | None:
-        settings, shell = self.settings, event.kind is _SHELL
-        text = bare_command(event.input) if shell else event.input
-        wait = bool(_WAIT_COMMAND.search(text)) if shell else "wait_agent" in event.name
-        ignored = NO_HELPER_WORKING not in event.output if wait else shell and not text
-        call = None if ignored else self._history.add(event, text, shell or wait)
-        if shell and self._idle.commands_running:
+        settings = self.settings
+        call = self._record(event)
+        if self._idle.commands_running and event.kind is _SHELL:
             in_vain = call is not None and call.same_result and not call.edited_since
             self._idle.commands_ended(1, now, settings, in_vain=in_vain)
         if call is None:
             return None
         self._folder.calls_since_look += 1
-        if (call.new_edit and not self._folder.watched) or (self._read_only and not call.known):
+        explored = self._read_only and not call.known
+        if explored or (call.wrote and not call.known and not self._folder.watched):
             self._progressed(now)
+        if explored:
+            self._nowhere.progressed()
         return (
             (settings.repeat_rule and call.command and self._repeat.call(call, now, settings))
             or (settings.error_rule and self._error.call(call, settings))
-            or (settings.nowhere_rule and self._nowhere.call(call, settings))
+            or (settings.nowhere_rule and not explored and self._nowhere.call(call, settings))
             or None
         )
 
+    def _record(self, event: ToolCall) -> Call | None:
+        """None for the calls that no rule counts: an empty command, a wait on a working helper."""
+        if event.kind is _SHELL:
+            command = bare_command(event.input)
+            if not command:
+                return None
+            waits = _WAIT_COMMAND.search(command) is not None
+        else:
+            waits = "wait_agent" in event.name
+            command = "wait_agent" if waits else ""
+        if waits and NO_HELPER_WORKING not in event.output:
+            return None
+        return self._history.add(event, command)
+
+    def _turn_ended(self, turn: TurnEnded, now: float) -> Finding | None:
+        if running := self._idle.commands_running:
+            self._idle.commands_ended(running, now, self.settings)
+        return self._error.turn_ended(turn, self.settings) if self.settings.error_rule else None
+
     def _looked(self, fingerprint: str | None, now: float) -> None:
         busy = self._idle.commands_running > 0 or not self.sees_tools
-        if fingerprint is None or self._folder.look(key(fingerprint), now, busy=busy):
-            self._history.edits += 1
-            self._nowhere.edited()
+        changed = fingerprint is None or self._folder.look(key(fingerprint), now, busy=busy)
+        self._history.looked(changed=changed)
+        if changed:
+            self._nowhere.progressed()
             self._progressed(now)
 
     def _progressed(self, now: float) -> None:
