@@ -92,7 +92,8 @@ class ProcessPort(Protocol):
     ) -> AbstractAsyncContextManager[AgentProcess]:
         """Start the agent, without a prompt. Raise on entry only if no process was made.
 
-        Leaving the context, even when cancelled, ends all that the agent started.
+        Leaving the context ends all that the agent started. It is cancelled only if that, or
+        the launch, is taking too long, or if the host is going down.
         """
         ...
 

@@ -32,7 +32,7 @@ async def attach(
     driver: Driver, job: Job, controls: AgentControls | None
 ) -> AsyncIterator[Attached]:
     engine = driver.engine
-    agent_id = engine.attach(job, Abilities() if controls else _OUT_OF_REACH)
+    agent_id = engine.attach(job, _OUT_OF_REACH if controls is None else Abilities())
     try:
         with ungrouped():
             async with anyio.create_task_group() as tasks:
@@ -41,7 +41,7 @@ async def attach(
                 driver.act()
                 if driver.workspace and engine.settings.supervisor.watch == "all":
                     link.watch_folder(driver.workspace, job.cwd)
-                if controls:
+                if controls is not None:
                     tasks.start_soon(_obey, driver, agent_id, link, controls)
                 await link.first_look()
                 yield Attached(agent_id, BoundTools(driver, agent_id), link.report)

@@ -36,7 +36,7 @@ class Journal:
 
     def note(self, changes: Changes | None = None) -> None:
         """Start saving what the engine has changed, and these records of the runtime's own."""
-        if self._store:
+        if self._store is not None:
             self._unsaved.update(self._take())
             self._unsaved.update(changes or ())
             if self._unsaved:
@@ -66,7 +66,7 @@ class Journal:
 
     async def run(self) -> None:
         try:
-            while self._store:
+            while self._store is not None:
                 if self._is_failing:
                     with anyio.move_on_after(_RETRY_SECONDS):
                         await self._bell.wait()

@@ -64,13 +64,13 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         listener: Callable[[Update], None] | None = None,
         paused: bool | None = None,
     ) -> None:
-        notifiers = notifier if isinstance(notifier, Sequence) else [notifier] if notifier else []
+        notifier = () if notifier is None else notifier
         self._ports = Ports(
             clock=clock or SystemClock(),
             process=process,
             workspace=workspace or process.workspace,
             store=store,
-            notifiers=notifiers,
+            notifiers=notifier if isinstance(notifier, Sequence) else [notifier],
             approve=approve,
         )
         self._stream = Stream(self._ports.clock, listener)
@@ -238,7 +238,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
                 for port in (ports.store, ports.process, *ports.notifiers):
                     if isinstance(port, AbstractAsyncContextManager):
                         await stack.enter_async_context(port)
-                records = await ports.store.load() if ports.store else {}
+                records = {} if ports.store is None else await ports.store.load()
                 engine = self._make_engine(records=records)
                 async with anyio.create_task_group() as tasks:
                     self._opened = Driver(engine, ports, self._stream, records, tasks)

@@ -24,12 +24,15 @@ class Run:
         self._driver = driver
         self._start = start
         self._scope = anyio.CancelScope()
+        self._talk: anyio.CancelScope | None = None
         self._exited: Exited | None = None
         self._launched = False
         self._ready = anyio.Event()
 
     def stop(self) -> None:
-        self._scope.cancel()
+        """Leave the port's context in the ordinary way; asked again, or too early, cancel it."""
+        (self._talk or self._scope).cancel()
+        self._talk = None
 
     async def live(self) -> Exited:
         driver, start = self._driver, self._start
@@ -58,7 +61,7 @@ class Run:
                 driver.process.launch(start, tools) as process,
                 anyio.create_task_group() as talk,
             ):
-                self._launched = True
+                self._launched, self._talk = True, talk.cancel_scope
                 link.command(Send(agent_id, start.prompt))
                 talk.start_soon(self._speak, link, process)
                 await self._listen(link, process)

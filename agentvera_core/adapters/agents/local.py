@@ -91,7 +91,7 @@ class LocalAgents:
 
     async def check(self, job: Job) -> Abilities:
         cli = self._cli(job.agent, job.account)
-        if not cli.prefix and not os.path.isdir(job.cwd):  # noqa: ASYNC240, PTH112
+        if not cli.prefix and not Path(job.cwd).expanduser().is_dir():  # noqa: ASYNC240
             raise JobError(f"The folder {job.cwd!r} does not exist.")
         in_argument = cli.protocol == "command" and "{prompt}" in "".join(cli.command)
         if in_argument and len(job.prompt.encode(errors="replace")) > MAX_ARGUMENT_BYTES:
