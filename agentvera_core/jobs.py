@@ -11,7 +11,7 @@ import attrs
 from .errors import ConfigError, JobError
 from .settings import SupervisorSettings
 from .text import MAX_PROMPT_CHARS, clip, did_you_mean, excerpt
-from .tiers import AUTOMATIC, Tier
+from .tiers import MODEL_WORDS, is_model_name
 
 
 class Source(StrEnum):
@@ -84,8 +84,14 @@ def _folder(path: str | os.PathLike[str]) -> str:
 
 
 def _model(name: str | None) -> str | None:
-    word = name.strip().lower() if isinstance(name, str) else None
-    return word if word in (AUTOMATIC, *Tier) else name
+    if not isinstance(name, str):
+        return name
+    if (word := name.strip().lower()) in MODEL_WORDS:
+        return word
+    if not is_model_name(name.strip()):
+        hint = did_you_mean(word, MODEL_WORDS)
+        raise JobError(f"model must be 'automatic', a tier or a model's name; got {name!r}.{hint}")
+    return name.strip()
 
 
 def _json(data: Any) -> Any:
@@ -135,9 +141,13 @@ class Job:
             value = getattr(self, name)
             if value is None and name not in ("agent", "cwd"):
                 continue
-            if not isinstance(value, str) or not 0 < len(value) <= _MAX_FIELD_CHARS:
+            if (
+                not isinstance(value, str)
+                or not 0 < len(value) <= _MAX_FIELD_CHARS
+                or "\0" in value
+            ):
                 raise JobError(
-                    f"{name} must be text of 1 to {_MAX_FIELD_CHARS} characters; "
+                    f"{name} must be text of 1 to {_MAX_FIELD_CHARS} characters, with no NUL; "
                     f"got {clip(repr(value), 80)}."
                 )
         if not isinstance(self.network, bool):

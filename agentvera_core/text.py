@@ -70,9 +70,9 @@ def excerpt(text: str, limit: int = 200) -> str:
     return clip(" ".join(mask_secrets(clip(text, 4000)).split()), limit)
 
 
-def did_you_mean(word: object, known: Iterable[str]) -> str:
+def did_you_mean(word: object, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence to append to an error, or nothing when no known word is close."""
-    from difflib import get_close_matches  # only errors pay for this import
+    from difflib import get_close_matches  # few hosts ever need it
 
-    close = get_close_matches(str(word)[:100].lower(), list(known), n=1)
+    close = get_close_matches(str(word)[:100].lower(), list(known), n=1, cutoff=cutoff)
     return f" Did you mean {close[0]!r}?" if close else ""

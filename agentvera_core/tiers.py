@@ -5,6 +5,8 @@ from enum import StrEnum
 
 import attrs
 
+from .text import did_you_mean
+
 AUTOMATIC = "automatic"
 
 
@@ -12,6 +14,14 @@ class Tier(StrEnum):
     SIMPLE = "simple"
     NORMAL = "normal"
     HARD = "hard"
+
+
+MODEL_WORDS = (AUTOMATIC, *map(str, Tier))
+
+
+def is_model_name(text: str) -> bool:
+    """False for a slip such as "automatc", which would pin every job to no model at all."""
+    return bool(text) and not (text.isalpha() and did_you_mean(text, MODEL_WORDS, cutoff=0.8))
 
 
 @attrs.frozen

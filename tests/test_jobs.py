@@ -1,0 +1,60 @@
+from pathlib import Path
+
+import pytest
+
+from agentvera_core import Access, JobError, Source
+from agentvera_core.events import ToolCall
+from agentvera_core.text import MAX_OUTPUT_CHARS, MAX_PROMPT_CHARS
+from tests.support.scenario import job
+
+
+def test_defaults():
+    plain = job()
+    assert (plain.account, plain.access, plain.network) == ("claude", Access.WORKSPACE, False)
+
+
+def test_fields_work_as_people_type_them():
+    typed = job(source="Merge queue", access="READ_ONLY", cwd=Path("/repo"), model=" Hard")
+    assert (typed.source, typed.access) == (Source.MERGE_QUEUE, Access.READ_ONLY)
+    assert (typed.cwd, typed.model) == ("/repo", "hard")
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"prompt": ""}, "not empty"),
+        ({"prompt": " \n"}, "not empty"),
+        ({"prompt": None}, "must be text"),
+        ({"prompt": "x" * (MAX_PROMPT_CHARS + 1)}, "limit is 1,000,000"),
+        ({"source": "automaton"}, "Did you mean 'automation'"),
+        ({"access": "all"}, "read-only, edit, workspace, full"),
+        ({"agent": ""}, "agent must be text"),
+        ({"key": 7}, "key must be text"),
+        ({"cwd": "a\0b"}, "cwd must be text"),
+        ({"model": "automatc"}, "Did you mean 'automatic'"),
+        ({"network": "no"}, "network must be true or false"),
+        ({"worktree": "no"}, "worktree must be true or false"),
+        ({"data": {1, 2}}, "fit for JSON"),
+        ({"supervisor": {"repeat_cont": 8}}, "Did you mean 'repeat_count'"),
+    ],
+)
+def test_bad_job_names_its_cause(fields, message):
+    with pytest.raises(JobError, match=message):
+        job(**fields)
+
+
+def test_prompt_may_be_as_long_as_the_limit():
+    assert len(job("x" * MAX_PROMPT_CHARS).name) <= 60
+
+
+def test_job_keeps_its_own_copy_of_the_hosts_data():
+    data = {"labels": ["ci"]}
+    made = job(data=data)
+    data["labels"].clear()
+    assert made.data == {"labels": ["ci"]}
+
+
+def test_huge_output_is_clipped_in_the_middle():
+    output = ToolCall("shell", output="first" + "x" * 10_000_000 + "last").output
+    assert len(output) <= MAX_OUTPUT_CHARS
+    assert (output[:5], output[-4:]) == ("first", "last")
