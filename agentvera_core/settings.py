@@ -99,7 +99,7 @@ class SupervisorSettings(_Section):
     idle_minutes: float = _minutes(20)
     long_command_minutes: float = _minutes(60)
     nowhere_rule: bool = _setting(True, bool)
-    nowhere_score: float = _setting(11, float, low=2, high=100)
+    nowhere_score: float = _setting(12, float, low=2, high=100)
     interrupt_seconds: float = _setting(30, float, low=0.1, high=600)
     quiet_minutes: float = _minutes(20)
     attention_minutes: float | Literal["never"] = _minutes(30, words=("never",))

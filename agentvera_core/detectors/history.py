@@ -55,8 +55,8 @@ class History:
             )
         return call
 
-    def looked(self, *, changed: bool) -> None:
+    def looked(self, *, changed: bool, vouched_for: bool) -> None:
         """A look that confirms an edit comes late, and must not pass for a second edit."""
-        if changed and not self._edit_unconfirmed:
+        if vouched_for or (changed and not self._edit_unconfirmed):
             self._edits += 1
         self._edit_unconfirmed = False

@@ -138,7 +138,7 @@ class StuckDetector:
     def _looked(self, fingerprint: str | None, now: float) -> None:
         busy = self._idle.commands_running > 0 or not self.sees_tools
         changed = fingerprint is None or self._folder.look(key(fingerprint), now, busy=busy)
-        self._history.looked(changed=changed)
+        self._history.looked(changed=changed, vouched_for=fingerprint is None)
         if changed:
             self._nowhere.progressed()
             self._progressed(now)

@@ -4,31 +4,31 @@ from agentvera_core.decisions import Rule
 from tests.detectors.support import Agent, only_last
 
 
-def test_one_tool_called_again_and_again_fires_at_the_twelfth_repeat_each_time():
+def test_one_tool_called_again_and_again_fires_at_the_thirteenth_repeat_each_time():
     agent = Agent()
-    assert [agent.reads("a.py") for _ in range(13)] == only_last(13, Rule.NOWHERE)
+    assert [agent.reads("a.py") for _ in range(14)] == only_last(14, Rule.NOWHERE)
     assert agent.evidence == (
-        "got nowhere with 12 of its last 12 calls, such as `Read a.py`, which gave: text of a.py"
+        "got nowhere with 13 of its last 13 calls, such as `Read a.py`, which gave: text of a.py"
     )
-    assert [agent.reads("a.py") for _ in range(12)] == only_last(12, Rule.NOWHERE)
+    assert [agent.reads("a.py") for _ in range(13)] == only_last(13, Rule.NOWHERE)
 
 
 @pytest.mark.parametrize("length", [2, 7, 15, 100])
 def test_a_cycle_of_any_length_fires(length):
     agent = Agent()
-    results = [agent.reads(f"file{i % length}") for i in range(length + 12)]
-    assert results == only_last(length + 12, Rule.NOWHERE)
+    results = [agent.reads(f"file{i % length}") for i in range(length + 13)]
+    assert results == only_last(length + 13, Rule.NOWHERE)
 
 
 def test_edits_that_undo_each_other_fire():
     agent = Agent()
-    assert [agent.edits("AB"[i % 2]) for i in range(14)] == only_last(14, Rule.NOWHERE)
+    assert [agent.edits("AB"[i % 2]) for i in range(15)] == only_last(15, Rule.NOWHERE)
 
 
 def test_reworded_calls_with_one_result_fire():
     agent = Agent()
-    results = [agent.runs(f"python -c 'check({i})'", "False") for i in range(13)]
-    assert results == only_last(13, Rule.NOWHERE)
+    results = [agent.runs(f"python -c 'check({i})'", "False") for i in range(14)]
+    assert results == only_last(14, Rule.NOWHERE)
 
 
 def test_reaching_for_five_things_that_are_not_there_fires():
@@ -40,11 +40,11 @@ def test_reaching_for_five_things_that_are_not_there_fires():
 
 def test_an_error_whose_line_number_drifts_fires():
     agent = Agent()
-    results = [agent.fails("make", f"line {i}: syntax error") for i in range(12)]
-    assert results == only_last(12, Rule.NOWHERE)
+    results = [agent.fails("make", f"line {i}: syntax error") for i in range(13)]
+    assert results == only_last(13, Rule.NOWHERE)
 
 
-@pytest.mark.parametrize(("after_dead_end", "searches"), [(False, 12), (True, 4)])
+@pytest.mark.parametrize(("after_dead_end", "searches"), [(False, 13), (True, 4)])
 def test_empty_searches_weigh_more_just_after_a_dead_end(after_dead_end, searches):
     agent = Agent()
     if after_dead_end:
@@ -86,12 +86,12 @@ def test_new_content_makes_up_for_edit_calls_that_look_alike():
 def test_new_calls_of_a_read_only_job_never_count():
     agent = Agent(read_only=True)
     assert not any(agent.reads(f"word{i}", "No matches found") for i in range(100))
-    assert Rule.NOWHERE in [agent.reads("word0", "No matches found") for _ in range(12)]
+    assert Rule.NOWHERE in [agent.reads("word0", "No matches found") for _ in range(13)]
 
 
 def test_evidence_holds_no_secret():
     agent = Agent()
-    assert Rule.NOWHERE in [agent.reads("url?token=abc123", "password: xyz789") for _ in range(13)]
+    assert Rule.NOWHERE in [agent.reads("url?token=abc123", "password: xyz789") for _ in range(14)]
     assert "abc123" not in agent.evidence and "xyz789" not in agent.evidence
 
 

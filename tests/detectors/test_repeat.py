@@ -113,6 +113,14 @@ def test_a_late_look_at_an_edit_is_not_a_second_edit():
     assert [agent.runs() or agent.look("after") for _ in range(5)] == FIFTH
 
 
+def test_a_change_that_the_host_vouches_for_always_restarts_the_count():
+    agent = Agent()
+    agent.edits()
+    assert not any(agent.runs() for _ in range(4))
+    agent.look(None)
+    assert [agent.runs() for _ in range(5)] == FIFTH
+
+
 def test_the_literal_rule_ignores_results_and_edits():
     agent = Agent(repeat_literal=True)
     assert [agent.edits() or agent.runs(output=f"{i} left") for i in range(5)] == FIFTH
