@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Callable, Mapping
 from enum import StrEnum
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 import attrs
 
@@ -160,6 +160,25 @@ class Job:
             except ConfigError as error:
                 raise JobError(str(error)) from None
             object.__setattr__(self, "supervisor", dict(self.supervisor))
+
+    @classmethod
+    def from_mapping(cls, data: Mapping[str, Any]) -> Self:
+        """Read a job as TOML or JSON gives it.
+
+        >>> Job.from_mapping({"promt": "Fix it", "source": "automation", "agent": "claude"})
+        Traceback (most recent call last):
+        agentvera_core.errors.JobError: A job has no field 'promt'. Did you mean 'prompt'?
+        """
+        if not isinstance(data, Mapping):
+            raise JobError(f"A job must be a table of fields; got {clip(repr(data), 80)}.")
+        fields = attrs.fields_dict(cls)
+        for name in data:
+            if name not in fields:
+                raise JobError(f"A job has no field {name!r}.{did_you_mean(name, fields)}")
+        required = (name for name, field in fields.items() if field.default is attrs.NOTHING)
+        if missing := [name for name in required if name not in data]:
+            raise JobError(f"A job needs: {', '.join(missing)}.")
+        return cls(**data)
 
     @property
     def name(self) -> str:

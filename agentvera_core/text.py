@@ -6,6 +6,9 @@ from collections.abc import Iterable
 MAX_PROMPT_CHARS = 1_000_000
 MAX_OUTPUT_CHARS = 100_000
 
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+
 # A secret is known by its shape, or by the label before it, which stays.
 _SECRET = r"""(?x)
       -----BEGIN[ A-Z]{0,20}PRIVATE\ KEY[ A-Z]{0,6}----- (?s:.*?) (?:-----END[ A-Z]*-----|\Z)
@@ -65,9 +68,10 @@ def _looks_random(word: str) -> bool:
 
 
 def excerpt(text: str, limit: int = 200) -> str:
-    """One short line with no secret in it, for an alert or a status."""
+    """One short line with no secret and no control code in it, for an alert or a status."""
     # Masking comes before the last cut, which could otherwise part a secret from its label.
-    return clip(" ".join(mask_secrets(clip(text, 4000)).split()), limit)
+    words = _UNPRINTABLE.sub(" ", mask_secrets(_COLOUR.sub("", clip(text, 4000)))).split()
+    return clip(" ".join(words), limit)
 
 
 def did_you_mean(word: object, known: Iterable[str], cutoff: float = 0.6) -> str:

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from agentvera_core import Access, JobError, Source
+from agentvera_core import Access, Job, JobError, Source
 from agentvera_core.events import ToolCall
 from agentvera_core.text import MAX_OUTPUT_CHARS, MAX_PROMPT_CHARS
 from tests.support.scenario import job
@@ -41,6 +41,19 @@ def test_fields_work_as_people_type_them():
 def test_bad_job_names_its_cause(fields, message):
     with pytest.raises(JobError, match=message):
         job(**fields)
+
+
+def test_table_needs_the_required_fields():
+    table = {"prompt": "Fix it", "source": "automation", "agent": "claude"}
+    assert Job.from_mapping(table) == job("Fix it")
+    with pytest.raises(JobError, match="needs: source, agent"):
+        Job.from_mapping({"prompt": "Fix it"})
+    with pytest.raises(JobError, match="must be a table"):
+        Job.from_mapping("Fix it")
+
+
+def test_name_is_safe_to_print():
+    assert job(title="\x1b[31mred\x1b[0m \x1b]0;title\x07 \ud800").name == "red ]0;title"
 
 
 def test_prompt_may_be_as_long_as_the_limit():
