@@ -1,0 +1,129 @@
+"""A live terminal view of a fleet: a line for each thing that happens, above a dashboard.
+
+Agents' text goes into `Text` objects, so it is never read as markup.
+"""
+
+from collections.abc import AsyncIterator, Iterable
+from datetime import datetime
+
+import anyio
+from rich.console import Group
+from rich.live import Live
+from rich.table import Table
+from rich.text import Text
+
+from agentvera_core import AgentStatus, FleetStatus, Orchestrator, Reason, State, Step, Wait
+from agentvera_core.effects import Interrupt, Notify, Start, SwitchModel
+from agentvera_core.text import excerpt
+from agentvera_core.updates import (
+    DeliveryFailed,
+    Messaged,
+    PortFailed,
+    StateChanged,
+    Update,
+    UsageReported,
+)
+
+COLOURS = {State.QUEUED: "yellow", State.DONE: "green", State.FAILED: "red"}
+MAX_ROWS = 20
+
+
+def clock_time(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment):%H:%M:%S}"
+
+
+def reasons(waits: Iterable[Wait]) -> str:
+    return "; ".join(w.detail + (f" until {clock_time(w.until)}" if w.until else "") for w in waits)
+
+
+def sentence(update: Update, fleet: Orchestrator) -> tuple[str, str] | None:
+    """What to say of an update, and in which colour."""
+    match update.what:
+        case StateChanged(State.QUEUED, waits) if any(w.reason is not Reason.PAUSED for w in waits):
+            return f"waits: {reasons(waits)}", "yellow"
+        case StateChanged(state) if state.ended and update.agent_id:
+            agent = fleet.agent(update.agent_id)
+            return f"{state}: {outcome(agent)}", COLOURS.get(state, "")
+        case Start(job=job, tier=tier, resume=resume, parent_id=parent):
+            role = f"helper of {parent}" if parent else job.source.replace("_", " ")
+            model = f"{tier} tier" if tier else update.what.model or "its own model"
+            return f"{'resumes' if resume else 'starts'} ({role}, {model})", "cyan"
+        case Step(action, finding, _, obstacle):
+            skipped = f" (not taken: {obstacle})" if obstacle else ""
+            return f"stuck: {finding.evidence} → {action.replace('_', ' ')}{skipped}", "magenta"
+        case Interrupt():
+            return "is interrupted", "magenta"
+        case SwitchModel(model=model):
+            return f"moves to {model or 'the hard model'}, in the same conversation", "magenta"
+        case Notify(alert=alert):
+            return f"ALERT {alert.title}. {alert.body}", "bold red"
+        case Messaged(text):
+            return f"is told: {text.splitlines()[0]}", "cyan"
+        case UsageReported(account, reading):
+            return f"account {account} is at {reading.percent:g} %", "yellow"
+        case DeliveryFailed(channel=what, error=error) | PortFailed(what, error):
+            return f"failed: {what}: {error}", "red"
+    return None
+
+
+def outcome(agent: AgentStatus) -> str:
+    tree = agent.worktree
+    branch = f" [{', '.join(tree.changed_files)} on {tree.branch}]" if tree and tree.kept else ""
+    return (agent.attention or reasons(agent.waits) or agent.error or agent.text) + branch
+
+
+def dashboard(status: FleetStatus) -> Group:
+    usage = [
+        f"{account} {reading.percent:g} % of {reading.window_minutes / 60:g} h"
+        for account, readings in status.usage.items()
+        for reading in readings
+    ]
+    summary = [
+        f"slots {status.running}/{status.max_running}",
+        f"today {status.started_today}/{status.daily_limit}",
+        f"usage {', '.join(usage) or 'unknown'}",
+        *["paused"] * status.paused,
+    ]
+    table = Table("agent", "job", "tier", "state", "", box=None, header_style="dim")
+    jobs = sorted(status.agents, key=lambda job: (job.state.ended, job.jobs_ahead or 0))
+    for job in jobs[:MAX_ROWS]:
+        for agent in (job, *job.helpers):
+            table.add_row(
+                f"└ {agent.id} {agent.badge}" if agent.badge else agent.id,
+                Text(agent.job.name),
+                agent.tier,
+                Text(agent.state, style=COLOURS.get(agent.state, "cyan")),
+                Text(excerpt(outcome(agent), 100), style="red" if agent.attention else "dim"),
+            )
+    if len(jobs) > MAX_ROWS:
+        table.caption = f"and {len(jobs) - MAX_ROWS} more"
+    return Group(Text("\n" + " · ".join(summary), style="bold"), table)
+
+
+def line(update: Update, fleet: Orchestrator) -> Text | None:
+    if (said := sentence(update, fleet)) is None:
+        return None
+    who = f"{update.agent_id:>3} {fleet.agent(update.agent_id).job.name}" if update.agent_id else ""
+    words, colour = said
+    return Text.assemble(
+        (clock_time(update.at), "dim"), f" {who[:38]:38} ", (excerpt(words, 400), colour)
+    )
+
+
+async def show(fleet: Orchestrator, updates: AsyncIterator[Update]) -> None:
+    """Follow the stream until the orchestrator closes."""
+
+    async def redraw() -> None:
+        while True:
+            live.update(dashboard(fleet.status()), refresh=True)
+            await anyio.sleep(0.5)
+
+    with Live(auto_refresh=False) as live:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(redraw)
+            async for update in updates:
+                if text := line(update, fleet):
+                    live.console.print(text, soft_wrap=True)
+            tasks.cancel_scope.cancel()
+        live.update(dashboard(fleet.status()))
+    live.console.print()
