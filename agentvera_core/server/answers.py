@@ -89,6 +89,7 @@ def _report(helper: AgentStatus) -> dict[str, Any]:
         "agent": helper.job.agent,
         "access": helper.job.access.value,
         "state": helper.state.value,
+        "working": helper.working,
         "handed_in": helper.handed_in,
         "text": helper.text,
         "last_output": helper.last_output,

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .client import CallFailed, Exchange, Identity
-from .tools import FLAG, IDS, SECONDS, SERVER_NAME, TOOLS, Parameter, Tool
+from .tools import FLAG, IDS, SECONDS, SERVER_NAME, SPAWN, TOOLS, WAIT, Parameter, Tool
 from .wire import MAX_REQUEST_BYTES, REPORT_KEY, Result
 
 _EXITS = {
@@ -123,12 +123,13 @@ def _parser() -> argparse.ArgumentParser:
         command = commands.add_parser(
             tool.operation, help=tool.summary, description=_as_commands(tool.description)
         )
-        command.set_defaults(tool=tool)
+        command.set_defaults(tool=tool, quiet=False)
         for parameter in tool.parameters:
             _add_parameter(command, parameter)
         forms = command.add_mutually_exclusive_group()
         forms.add_argument("--json", action="store_true", help="Answer in JSON.")
-        forms.add_argument("--quiet", action="store_true", help="Print only the helpers' ids.")
+        if tool in (SPAWN, WAIT):  # elsewhere it would hide news that then counts as read
+            forms.add_argument("--quiet", action="store_true", help="Print only the helpers' ids.")
     bridging = "Serve the same five tools as an MCP server on stdin and stdout."
     commands.add_parser("mcp", help=bridging, description=bridging).set_defaults(tool=None)
     return parser

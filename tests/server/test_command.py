@@ -57,7 +57,7 @@ async def test_a_script_can_have_json_or_only_the_ids():
     done = helper("h2", State.DONE, handed_in=True, text="Fixed ✓", worktree=worktree)
     async with served(HelperReply("Two.", (helper(), done))) as it:
         report = json.loads((await command(it.env, "status", "--json")).stdout)
-        assert (await command(it.env, "status", "--quiet")).stdout == "h1\nh2\n"
+        assert (await command(it.env, "wait", "--quiet")).stdout == "h1\nh2\n"
     first, second = report["helpers"]
     assert (report["result"], report["note"], first["worktree"]) == ("ok", "Two.", None)
     assert (second["state"], second["handed_in"], second["text"]) == ("done", True, "Fixed ✓")
