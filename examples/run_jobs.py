@@ -56,11 +56,9 @@ async def main(path: Path, store: Path | None) -> bool:
                 if not fleet.find(job.key or ""):
                     await fleet.submit(job)
             await fleet.resume()
-            results = [
+            for agent in fleet.status().agents:
                 await fleet.wait(agent.id, until_idle=agent.job.source is Source.USER)
-                for agent in fleet.status().agents
-            ]
-    return all(result.handed_in for result in results)
+    return all(agent.handed_in for agent in fleet.status().agents)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,11 @@
+"""Print each run-time dependency, pinned to the lowest version that pyproject.toml allows."""
+
+import re
+import tomllib
+from pathlib import Path
+
+if __name__ == "__main__":
+    project = tomllib.loads(Path("pyproject.toml").read_text())["project"]
+    for requirement in project["dependencies"] + project["optional-dependencies"]["agents"]:
+        if bound := re.match(r"([\w-]+)>=([\d.]+)", requirement):
+            print(f"{bound[1]}=={bound[2]}")

@@ -1,0 +1,58 @@
+"""The package as users get it, in fresh environments outside the checkout."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.manual import ROOT, blocks
+
+pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
+
+REQUIRED = {"agentvera-core", "anyio", "attrs", "cattrs", "typing-extensions"}
+THEIRS = {"idna", "sniffio", "pip", "setuptools"}
+
+
+def run(*command, cwd, check=True):
+    environment = os.environ | {"XDG_DATA_HOME": str(cwd)}
+    done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
+    assert not check or done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def install(requirement, folder):
+    run(sys.executable, "-m", "venv", "env", cwd=folder)
+    run("env/bin/python", "-m", "pip", "install", requirement, cwd=folder)
+    (folder / "host.py").write_text(blocks(ROOT / "README.md", "python")[0])
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT, cwd=folder)
+    return next(folder.glob("*.whl"))
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_readme_host_runs(source, wheel, tmp_path):
+    url = wheel.as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
+    install(f"agentvera_core[agents] @ {url}", tmp_path)
+    assert run("env/bin/python", "host.py", cwd=tmp_path).stdout == "Fixed.\n"
+    assert "spawn" in run("env/bin/agentvera-agents", "--help", cwd=tmp_path).stdout
+    assert list(tmp_path.glob("env/lib/*/site-packages/agentvera_core/py.typed"))
+
+
+def test_no_extra_brings_four_dependencies_and_serves_a_host_with_its_own_runner(wheel, tmp_path):
+    install(wheel, tmp_path)
+    listing = run("env/bin/python", "-m", "pip", "list", "--format=json", cwd=tmp_path).stdout
+    assert {each["name"].replace("_", "-") for each in json.loads(listing)} - THEIRS == REQUIRED
+    for example in ("custom_port.py", "sync_engine.py", "policies_alone.py"):
+        run("env/bin/python", ROOT / "examples" / example, cwd=tmp_path)
+    ports = "DesktopNotifier, GitWorkspace, SqliteStore, TelegramNotifier"
+    run("env/bin/python", "-c", f"from agentvera_core.adapters import {ports}", cwd=tmp_path)
+    assert (
+        'pip install ".[agents]"'
+        in run("env/bin/python", "host.py", cwd=tmp_path, check=False).stderr
+    )

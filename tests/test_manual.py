@@ -1,0 +1,57 @@
+"""The manual stays true: its code runs, its links lead somewhere, its settings are real."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from agentvera_core import Settings
+from tests.support.git import make_repo
+from tests.support.manual import PAGES, ROOT, blocks
+
+
+def pages_with(language):
+    chosen = [page for page in PAGES if blocks(page, language)]
+    return pytest.mark.parametrize("page", chosen, ids=lambda page: page.name)
+
+
+@pages_with("python")
+def test_python_snippets_run(page, tmp_path):
+    make_repo(tmp_path / "repo")
+    (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")))
+    environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path)}
+    subprocess.run(
+        [sys.executable, "../page.py"], cwd=tmp_path / "repo", env=environment, check=True
+    )
+
+
+@pages_with("toml")
+def test_toml_snippets_are_valid_settings(page):
+    for block in blocks(page, "toml"):
+        assert Settings.from_mapping(tomllib.loads(block)) != Settings()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_settings_page_has_every_default_and_range():
+    text = (ROOT / "docs/settings.md").read_text()
+    for section, settings in Settings.describe().items():
+        table = text.partition(f"## `[{section}]`")[2].partition("\n## ")[0]
+        rows = {key: rest for key, *rest in re.findall(r"\| `(\w+)` \| (.*?) \|(.*?)\|", table)}
+        assert list(rows) == list(settings)
+        for key, allowed in settings.items():
+            default, span = rows[key]
+            assert json.loads(default.strip("`")) == allowed.default, key
+            assert not allowed.high or f"{allowed.low:g} to {allowed.high:g}" in span, key
