@@ -41,6 +41,10 @@ class StoreError(AgentveraError):
     """The store could not be opened or written."""
 
 
+class RecordingError(AgentveraError):
+    """A recording could not be written or read."""
+
+
 class DeliveryError(AgentveraError):
     """An alert did not go out. It is sent again, after `retry_after` seconds if given, unless
     the failure is `permanent`."""

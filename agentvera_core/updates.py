@@ -1,5 +1,8 @@
 """The stream of what happens: every input to the engine, and everything it decides."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import attrs
 
 from .decisions import Step, Wait
@@ -8,6 +11,24 @@ from .events import Abilities, Event, UsageRead
 from .jobs import Job
 from .settings import Settings
 from .status import State
+from .tiers import Rating
+
+
+@attrs.frozen
+class Opened:
+    """An engine was made, with these arguments. It comes first, and again after a restart."""
+
+    settings: Settings
+    records: Mapping[str, Any] = attrs.field(hash=False, repr=False)
+    run_prefix: str = ""
+    paused: bool | None = None
+
+
+@attrs.frozen
+class Ticked:
+    """`late` is how many seconds the oldest deadline had been due."""
+
+    late: float = 0.0
 
 
 @attrs.frozen
@@ -28,6 +49,18 @@ class Messaged:
 @attrs.frozen
 class StopAsked:
     pass
+
+
+@attrs.frozen
+class ForgetAsked:
+    pass
+
+
+@attrs.frozen
+class CeilingMet:
+    """The agent asked for this helper, and was the first time refused for having had too many."""
+
+    job: Job
 
 
 @attrs.frozen
@@ -78,6 +111,11 @@ class UsageCleared:
 
 
 @attrs.frozen
+class AlertsSent:
+    through_id: int
+
+
+@attrs.frozen
 class Closed:
     cancel: bool
 
@@ -88,6 +126,14 @@ class StateChanged:
 
     state: State
     waits: tuple[Wait, ...] = ()
+
+
+@attrs.frozen
+class Rated:
+    """The rater's answer for a job on Automatic model."""
+
+    prompt: str
+    rating: Rating
 
 
 @attrs.frozen
@@ -133,9 +179,13 @@ class Missed:
 
 
 Request = (
-    Submitted
+    Opened
+    | Ticked
+    | Submitted
     | Messaged
     | StopAsked
+    | ForgetAsked
+    | CeilingMet
     | Entered
     | Answered
     | Collected
@@ -144,10 +194,12 @@ Request = (
     | UsageReported
     | LimitReported
     | UsageCleared
+    | AlertsSent
     | Closed
 )
 Notice = (
     StateChanged
+    | Rated
     | HandedIn
     | AttentionChanged
     | Step

@@ -6,7 +6,7 @@ from ..decisions import Reason
 from ..effects import Alert
 from ..errors import NoRoomYet, Refused
 from ..jobs import Job
-from ..updates import Collected
+from ..updates import CeilingMet, Collected
 from .agent import Agent
 from .roster import MAX_HELPERS_KEPT
 from .world import World, label
@@ -37,7 +37,7 @@ class Family:
         if parent.state.ended or parent.ending or world.closed:
             raise Refused(f"Agent {parent.id} has ended, so it can have no helpers.")
         if parent.queues and parent.spawned >= limits.lifetime:
-            self._report_runaway(parent)
+            self._report_runaway(parent, job)
             raise Refused(
                 f"You have opened or resumed {parent.spawned} helpers, the ceiling for one "
                 "background job. Do the rest yourself."
@@ -78,8 +78,9 @@ class Family:
             self._world.save(helper)
             self._world.tell(Collected(), helper)
 
-    def _report_runaway(self, parent: Agent) -> None:
+    def _report_runaway(self, parent: Agent, job: Job) -> None:
         if not parent.told_of_ceiling:
+            self._world.tell(CeilingMet(job), parent)
             parent.told_of_ceiling = True
             self._world.save(parent)
             body = f"It has opened {parent.spawned}, and is refused any more."

@@ -44,6 +44,13 @@ class World:
             about = (agent.id, agent.parent_id) if agent else ()
             self.listener(Update(self.clock.now(), self.clock.awake(), what, *about))
 
+    def overdue_seconds(self) -> float:
+        deadlines = (
+            (self.timers.earliest(), self.clock.awake()),
+            (self.scheduler.opens_at, self.clock.now()),
+        )
+        return max([0.0, *(now - due for due, now in deadlines if due is not None)])
+
     def emit(self, effect: Effect, agent: Agent | None = None) -> None:
         self.effects.append(effect)
         self.tell(effect, agent)

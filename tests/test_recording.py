@@ -1,0 +1,235 @@
+import json
+import os
+import signal
+import stat
+import subprocess
+import sys
+from typing import get_args
+
+import pytest
+
+from agentvera_core import (
+    Action,
+    Engine,
+    Finding,
+    Rating,
+    Reason,
+    Rule,
+    Settings,
+    State,
+    Step,
+    Tier,
+    Wait,
+    effects,
+    events,
+    updates,
+)
+from agentvera_core.errors import RecordingError
+from agentvera_core.recording import Recorder, read_recording
+from agentvera_core.testing import ManualClock
+from agentvera_core.updates import Update
+from tests.support.scenario import job
+
+ODD = 'naïve "text"\n\u2028\ud800 😀'
+JOB = job(ODD, data={"k": ["\0abc", None, 1.5]}, supervisor={"repeat_count": 8}, access="edit")
+SETTINGS = Settings.from_mapping(
+    {"scheduler": {"usage_threshold_percent": "unlimited"}, "models": {"x": {"hard": "big"}}}
+)
+TREE = events.Worktree("/w", "/w/src", "oto/x", "abc", "/r/.git", changed_files=("a.py",))
+ALERT = effects.Alert("title", ODD, "a1", 3)
+ONE_OF_EACH = [
+    updates.Opened(SETTINGS, {"fleet": {"day": {}, "list": [1, ODD * 30]}}, "x-", True),
+    updates.Ticked(0.25),
+    updates.Submitted(JOB, events.Abilities(message=False)),
+    updates.Messaged("\0", interrupt=True),
+    updates.StopAsked(),
+    updates.ForgetAsked(),
+    updates.CeilingMet(JOB),
+    updates.Entered(True),
+    updates.Answered("r", False),
+    updates.Collected(),
+    updates.Paused(True),
+    updates.Configured(SETTINGS),
+    updates.UsageReported("claude", events.UsageRead(85.01, 1e9)),
+    updates.LimitReported("claude", None),
+    updates.UsageCleared("claude"),
+    updates.AlertsSent(3),
+    updates.Closed(False),
+    updates.StateChanged(State.QUEUED, (Wait(Reason.USAGE, "why", 5.0),)),
+    updates.Rated(ODD, Rating(Tier.HARD, ("a cue",))),
+    updates.HandedIn(ODD * 100),
+    updates.AttentionChanged(""),
+    Step(Action.REDIRECT, Finding(Rule.IDLE, "stood still"), 4.0, "no way"),
+    updates.Forgotten(),
+    updates.DeliveryFailed("desktop", ALERT, "no bus", True),
+    updates.PortFailed("saving", "full"),
+    updates.Missed(2),
+    events.Started("talk", events.Abilities(resume=False)),
+    events.TurnStarted("opus"),
+    events.ToolStarted("read", "Read", "a.py"),
+    events.ToolCall("shell", "Bash", "ls", "x" * 200_000, False, None),
+    events.Said(""),
+    events.FilesChanged("abc"),
+    events.PermissionAsked("r", "shell"),
+    events.PermissionWithdrawn("r"),
+    events.UsageRead(1, None, events.ONE_WEEK),
+    events.Retrying("529"),
+    events.TurnEnded("limit", resets_at=9.5),
+    events.SwitchFailed("no"),
+    events.WorktreeReady(TREE),
+    events.WorktreeReleased(TREE),
+    events.Exited(1, "boom", launched=False),
+    effects.Start(agent_id="a1", run_id="r", job=JOB, prompt=ODD, folder=".", wants_worktree=None),
+    effects.Send("a1", ODD),
+    effects.Interrupt("a1"),
+    effects.SwitchModel("a1", Tier.HARD, None),
+    effects.Answer("a1", "r", True),
+    effects.Probe("a1"),
+    effects.Stop("a1", "r"),
+    effects.Release("a1", TREE),
+    effects.ReadUsage("claude", "work"),
+    effects.Notify(None, ALERT),
+]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "logs" / "night.jsonl"
+
+
+def record(path, *happenings):
+    made = [Update(1.5 + n, n, what, "a2", "a1") for n, what in enumerate(happenings)]
+    with Recorder(path) as recorder:
+        for update in made:
+            recorder(update)
+    return made
+
+
+def test_every_kind_of_update_comes_back_equal(path):
+    assert {type(what) for what in ONE_OF_EACH} == set(get_args(updates.Happening))
+    assert record(path, *ONE_OF_EACH) == list(read_recording(path))
+
+
+def test_file_is_json_lines_after_a_header(path):
+    record(path, updates.Paused(True))
+    assert [json.loads(line) for line in path.read_text().splitlines()] == [
+        {"agentvera_recording": 1},
+        {
+            "at": 1.5,
+            "awake": 0,
+            "agent": "a2",
+            "parent": "a1",
+            "kind": "Paused",
+            "what": {"paused": True},
+        },
+    ]
+
+
+@pytest.mark.parametrize("existed", [False, True])
+def test_only_the_owner_can_read_it(path, existed):
+    if existed:
+        path.parent.mkdir()
+        path.touch(0o644)
+    record(path)
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+def test_big_prompt_is_written_once(path):
+    prompt, seen = "Fix this: " + "x" * 500_000, []
+    with Recorder(path) as recorder:
+        engine = Engine(
+            Settings(), clock=ManualClock(), listener=lambda u: (seen.append(u), recorder(u))
+        )
+        engine.submit(job(prompt))
+        engine.submit(job(prompt))
+    assert len(prompt) < path.stat().st_size < len(prompt) + 10_000
+    assert list(read_recording(path)) == seen
+
+
+def test_cut_at_any_byte_loses_only_the_torn_line_and_the_next_host_appends(path):
+    said = events.Said("y" * 200)
+    first, whole = record(path, said, said), path.read_bytes()
+    for size in range(len(whole) + 1):
+        path.write_bytes(whole[:size])
+        kept = first[: max(0, whole[:size].count(b"\n") - 1)]
+        assert list(read_recording(path)) == kept
+        assert kept + record(path, said) == list(read_recording(path))
+
+
+def test_killed_host_leaves_all_that_it_was_shown(path):
+    host = """if True:
+        import os, signal, sys
+        from agentvera_core import Engine, Job, Settings, SystemClock
+        from agentvera_core.recording import Recorder
+        engine = Engine(Settings(), clock=SystemClock(), listener=Recorder(sys.argv[1]))
+        engine.submit(Job("Work", source="automation", agent="claude"))
+        os.kill(os.getpid(), signal.SIGKILL)
+    """
+    assert subprocess.run([sys.executable, "-c", host, path]).returncode == -signal.SIGKILL
+    assert isinstance(list(read_recording(path))[-1].what, effects.Start)
+
+
+@pytest.mark.parametrize(
+    ("content", "complaint"),
+    [
+        (b"My notes, with no line end", "is not a recording"),
+        (b'{"at": 1}\n', "is not a recording"),
+        (b"SQLite format 3\0\xff" * 50, "is not a recording"),
+        (b'{"agentvera_recording": 2}\n', "has format 2; this release knows 1"),
+    ],
+)
+def test_foreign_file_is_refused_and_left_alone(tmp_path, content, complaint):
+    (path := tmp_path / "other").write_bytes(content)
+    mode = path.stat().st_mode
+    with pytest.raises(RecordingError, match=complaint):
+        Recorder(path)
+    with pytest.raises(RecordingError, match=complaint):
+        list(read_recording(path))
+    assert (path.read_bytes(), path.stat().st_mode) == (content, mode)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        ('"kind"', "kind", "not JSON from column"),
+        ("TurnEnded", "Exploded", "'Exploded' is missing or unknown"),
+        ('"at"', '"when"', "'at' is missing"),
+        ('"limit"', '"lemon"', "outcome"),
+        ('"boom"', '"\\u0000lost"', "'lost' is missing"),
+    ],
+)
+def test_damaged_line_is_named_after_those_before_it(path, old, new, complaint):
+    good, _, _ = record(path, events.Said("hi"), events.TurnEnded("limit", "boom"), events.Exited())
+    lines = path.read_text().splitlines(keepends=True)
+    lines[2] = lines[2].replace(old, new)
+    path.write_text("".join(lines))
+    reading = read_recording(path)
+    assert next(reading) == good
+    with pytest.raises(RecordingError, match=f"Line 3 of .*night.jsonl is damaged: .*{complaint}"):
+        next(reading)
+
+
+def test_missing_file_and_folder_are_named(tmp_path):
+    with pytest.raises(RecordingError, match=r"Cannot read .*nothing: No such file"):
+        list(read_recording(tmp_path / "nothing"))
+    with pytest.raises(RecordingError, match=r"Cannot record to .*directory"):
+        Recorder(tmp_path)
+    assert not os.listdir(tmp_path)  # noqa: PTH208
+
+
+def test_full_disk_ends_the_recording_and_not_the_run(path):
+    host = """if True:
+        import resource, sys
+        from agentvera_core import Engine, Job, Settings, SystemClock
+        from agentvera_core.recording import Recorder
+        resource.setrlimit(resource.RLIMIT_FSIZE, (3000, 3000))
+        with Recorder(sys.argv[1]) as recorder:
+            engine = Engine(Settings(), clock=SystemClock(), listener=recorder)
+            for _ in range(50):
+                engine.submit(Job("Work", source="automation", agent="claude"))
+            print(len(engine.status().agents), type(recorder.error).__name__)
+    """
+    done = subprocess.run([sys.executable, "-Bc", host, path], capture_output=True, text=True)
+    assert done.stdout == "50 RecordingError\n"
+    assert "ends early: [Errno 27] File too large" in done.stderr.splitlines()[-1]
+    assert 0 < len(list(read_recording(path))) < 50
