@@ -1,13 +1,17 @@
 """Running git, and reading what it says."""
 
 import os
+import signal
 import subprocess
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import anyio
+import anyio.lowlevel
 import anyio.to_thread
+from anyio.abc import ByteReceiveStream
 
 from ...errors import WorkspaceError
 from ...text import excerpt
@@ -24,6 +28,7 @@ _CONFIG = {
 }
 
 TIMEOUT = 120
+_KILL_SECONDS = 5
 
 STATUS = (
     "status",
@@ -51,21 +56,44 @@ async def git(
         env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
     try:
         with anyio.fail_after(timeout):
-            done = await anyio.run_process(
-                ["git", "-C", folder, *args],
-                env=env,
-                stdin=subprocess.DEVNULL,
-                check=False,
-                start_new_session=True,  # Ctrl-C in the host's terminal must not cut a step short
-            )
+            code, output, complaint = await _run(["git", "-C", str(folder), *args], env)
     except TimeoutError:
         raise WorkspaceError(f"git did not finish within {timeout:g} s in {folder}") from None
     except OSError as error:
         raise WorkspaceError(f"git could not be run ({error}); is it installed?") from error
-    if done.returncode > may_say_no or done.returncode < 0:
-        said = excerpt(readable(done.stderr), 400) or f"exit code {done.returncode}"
+    if code > may_say_no or code < 0:
+        said = excerpt(readable(complaint), 400) or f"exit code {code}"
         raise WorkspaceError(f"git failed in {folder}: {said}")
-    return done.stdout
+    return output
+
+
+async def _run(command: list[str], env: Mapping[str, str]) -> tuple[int, bytes, bytes]:
+    """Unlike `anyio.run_process`, when cancelled it ends git's children too, and does not race
+    asyncio to reap it, which would put a warning in the host's log."""
+    output, complaint = bytearray(), bytearray()
+
+    async def read(pipe: ByteReceiveStream | None, into: bytearray) -> None:
+        assert pipe
+        async for chunk in pipe:
+            into += chunk
+
+    await anyio.lowlevel.checkpoint()
+    with anyio.CancelScope(shield=True):
+        # In its own session, Ctrl-C in the host's terminal cannot cut a step short.
+        process = await anyio.open_process(
+            command, env=env, stdin=subprocess.DEVNULL, start_new_session=True
+        )
+    try:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(read, process.stdout, output)
+            tasks.start_soon(read, process.stderr, complaint)
+        return await process.wait(), bytes(output), bytes(complaint)
+    finally:
+        with anyio.move_on_after(_KILL_SECONDS, shield=True):
+            if process.returncode is None:
+                with suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL)
+            await process.aclose()
 
 
 async def git_at(
