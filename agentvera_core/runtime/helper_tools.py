@@ -52,9 +52,11 @@ class BoundTools:
             supervisor=own.supervisor,
         )
         job, caveat = await self._fitted(job, own.access)
+        began = anyio.current_time()
         helper_id = await self._when_room(lambda: self._engine.spawn(self._parent_id, job))
         if worktree:
-            await self._until(helper_id, lambda h: bool(h.worktree), MAX_WAIT_SECONDS)
+            left = began + MAX_WAIT_SECONDS - anyio.current_time()
+            await self._until(helper_id, lambda helper: bool(helper.worktree), left)
         reply = await self._reply("", [helper_id])
         if (helper := reply.helpers[0]).state is State.FAILED:
             raise Refused(f"The helper could not be started. {helper.error}")

@@ -239,7 +239,7 @@ class Agent:
         request = Request(self._servers[0]["url"], body.encode(), headers)
         try:
             with build_opener(ProxyHandler({})).open(request) as response:
-                reply = next(json.loads(line[5:]) for line in response if line.startswith(b"data:"))
+                reply = json.load(response)
         except Exception as error:
             return repr(error), True
         if "error" in reply:
