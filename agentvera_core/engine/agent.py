@@ -76,6 +76,7 @@ class Agent:
     latest_output: str = _unsaved("")
     faults: int = _unsaved(0)  # of its provider, in a row
     approvals: tuple[tuple[PermissionAsked, float], ...] = _unsaved(())  # and when each was asked
+    attention_since: float = _unsaved(0.0)  # awake time
     asked_a_person: bool = _unsaved(False)
     detector: StuckDetector | None = _unsaved(None)
     ladder: EscalationLadder | None = _unsaved(None)
@@ -106,7 +107,8 @@ class Agent:
 
     @property
     def resumable(self) -> bool:
-        return not self.attached and (self.abilities.resume or not self.began)
+        can_go_on = self.abilities.resume and self.conversation is not None
+        return not self.attached and (can_go_on or not self.began)
 
     @property
     def needs(self) -> str:

@@ -69,7 +69,7 @@ class Engine:
         self._reactions = Reactions(world, self._lifecycle, self._accounts)
         self._family = Family(world)
         agents = saved.load(world, records or {})
-        world.tell(updates.Configured(settings))
+        world.tell(updates.Opened(settings, dict(records or {}), run_prefix, paused))
         if paused is not None:
             self._set_paused(paused)
         restore(world, self._lifecycle, agents)
@@ -117,6 +117,7 @@ class Engine:
 
     def tick(self) -> None:
         """Act on the time that has passed. Harmless at any moment."""
+        self._world.tell(updates.Ticked(self._world.overdue_seconds()))
         for timer, agent_id in self._world.timers.expired():
             if timer is Timer.USAGE:
                 self._accounts.ask_for_readings()
@@ -129,6 +130,7 @@ class Engine:
     def alerts_sent(self, through_id: int) -> None:
         """The alerts up to this id have gone out, and need not survive a restart."""
         world = self._world
+        world.tell(updates.AlertsSent(through_id))
         world.unsent_alerts = [alert for alert in world.unsent_alerts if alert.id > through_id]
         world.alerts_changed = True
 
@@ -185,6 +187,7 @@ class Engine:
         agent = self._world.roster[agent_id]
         if not agent.state.ended:
             raise JobError(f"Agent {agent_id} is {agent.state}; stop it first.")
+        self._world.tell(updates.ForgetAsked(), agent)
         self._world.forget(agent)
 
     def answer(self, agent_id: str, request: str, *, allow: bool) -> None:
@@ -198,7 +201,7 @@ class Engine:
         agent = self._request(agent_id, updates.Entered(inside))
         agent.entered = max(0, agent.entered + (1 if inside else -1))
         self._lifecycle.supervision.run_idle_clock(agent)
-        self._lifecycle.supervision.run_attention_clock(agent)
+        self._lifecycle.supervision.restart_attention_clock(agent)
         self._after(agent)
 
     # Helpers
@@ -245,6 +248,7 @@ class Engine:
         """Block an account that has hit a hard limit."""
         self._accounts.limit(account, resets_at)
         self._world.tell(updates.LimitReported(account, resets_at))
+        self._lifecycle.dispatch()  # an earlier reset time brings the deadline forward
 
     def clear_usage(self, account: str) -> None:
         """Lift an account's blocks and back-offs by hand."""

@@ -20,7 +20,7 @@ from ..jobs import Source
 from ..status import State
 from ..text import excerpt
 from ..tiers import Tier
-from ..updates import HandedIn, StateChanged
+from ..updates import HandedIn, Rated, StateChanged
 from .agent import Agent
 from .approvals import Approvals
 from .models import Rater, choose_model
@@ -70,7 +70,7 @@ class Lifecycle:
     def enqueue(self, agent: Agent) -> None:
         """Queue a background job. Any other agent starts at once."""
         world = self._world
-        choose_model(agent, world.settings, self._rater)
+        self._choose_model(agent)
         agent.ticket = world.last_ticket = world.last_ticket + 1
         self.move(agent, State.QUEUED)
         self.join_queue(agent)
@@ -80,10 +80,12 @@ class Lifecycle:
         if not agent.queues:
             if not world.closed:
                 self._start(agent)
-        elif agent.hold:
-            world.timers.set(Timer.STATE, agent.id, (agent.hold.until or 0) - world.clock.now())
-        elif not agent.parked:
-            world.scheduler.submit(agent.id, agent.job.source, agent.lane, agent.charged)
+        elif agent.hold and (left := (agent.hold.until or 0) - world.clock.now()) > 0:
+            world.timers.set(Timer.STATE, agent.id, left)
+        else:
+            agent.hold = None
+            if not agent.parked:
+                world.scheduler.submit(agent.id, agent.job.source, agent.lane, agent.charged)
 
     def dispatch(self) -> None:
         """Start all that may start, and make room if stuck agents hold up the rest."""
@@ -109,12 +111,18 @@ class Lifecycle:
         self._world.roster.live[agent.id] = agent
         self.move(agent, State.STARTING)
         self.supervision.watch(agent)
-        self.supervision.run_attention_clock(agent)
+        self.supervision.restart_attention_clock(agent)
         return agent.run_id
+
+    def _choose_model(self, agent: Agent) -> None:
+        was_rated = agent.rating is not None
+        choose_model(agent, self._world.settings, self._rater)
+        if agent.rating and not was_rated:
+            self._world.tell(Rated(agent.job.prompt, agent.rating), agent)
 
     def _start(self, agent: Agent) -> None:
         world, job = self._world, agent.job
-        choose_model(agent, world.settings, self._rater)
+        self._choose_model(agent)
         run_id = self.open_run(agent)
         wants_worktree = job.worktree
         if wants_worktree is None and (job.source is not Source.PARALLEL_TEAM or agent.began):
@@ -147,6 +155,8 @@ class Lifecycle:
         has_news = agent.unattended and any(helper.has_news for helper in agent.helpers)
         if can_prompt and (agent.inbox or has_news):
             self._send(agent)
+        elif agent.answered and agent.inbox and not agent.attached:
+            self.stop(agent, None)  # only a new process can take the message
         elif agent.answered:
             if not (can_prompt and agent.unattended and any(h.is_working for h in agent.helpers)):
                 self._finish_turn(agent)
@@ -190,7 +200,7 @@ class Lifecycle:
     def _send(self, agent: Agent) -> None:
         if agent.switch_due:
             agent.switch_due, agent.switched_from = False, (agent.tier, agent.model)
-            choose_model(agent, self._world.settings, self._rater)
+            self._choose_model(agent)
             self._world.emit(SwitchModel(agent.id, Tier.HARD, agent.model), agent)
         text = self._empty_inbox(agent)
         self.begin_turn(agent)
@@ -253,7 +263,7 @@ class Lifecycle:
             agent.last_output, agent.latest_output = excerpt(agent.latest_output), ""
         world.timers.cancel(Timer.STATE, agent.id)
         world.timers.cancel(Timer.FAULT, agent.id)
-        self.supervision.run_attention_clock(agent)
+        self.supervision.run_ended(agent)
         world.save(agent)
 
     def settle(self, agent: Agent) -> None:

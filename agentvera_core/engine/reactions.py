@@ -61,7 +61,7 @@ class Reactions:
                 self._last_sign_of_work(agent, event)
                 return
             if agent.state is _STARTING and not isinstance(event, events.FilesChanged):
-                self._started(agent, events.Started())
+                self._started(agent, events.Started(abilities=agent.abilities))
         elif (handle := self._in_any_state.get(type(event))) is None:
             raise TypeError(f"Expected one of agentvera_core.events; got {event!r}.")
         handle(agent, event)
@@ -94,10 +94,14 @@ class Reactions:
             self._world.save(agent)
 
     def _started(self, agent: Agent, event: events.Started) -> None:
+        if agent.run_id is None or agent.attached:
+            return
+        # However late it comes, only this event names the conversation and the abilities.
+        agent.conversation = event.conversation or agent.conversation or agent.run_id
+        agent.abilities = event.abilities
+        self._world.save(agent)
+        self._supervision.watch(agent)
         if agent.state is _STARTING:
-            agent.conversation = event.conversation or agent.conversation or agent.run_id
-            agent.abilities = event.abilities
-            self._supervision.watch(agent)
             self._lifecycle.begin_turn(agent)
 
     def _usage_read(self, agent: Agent, event: events.UsageRead) -> None:
@@ -114,7 +118,8 @@ class Reactions:
         is_clean = event.launched and not (event.code or event.error)
         finished = agent.answered or not agent.unattended
         finished |= state in (_STARTING, _WORKING) and not agent.owes_action
-        if is_clean and finished and state is not _STOPPING:
+        # A run may do its work in silence. One that spoke before has missed what it was last sent.
+        if is_clean and finished and state is not _STOPPING and not agent.worked:
             self._work_seen(agent)
         lifecycle.close_run(agent, launched=event.launched)
         if event.fatal:
@@ -123,7 +128,7 @@ class Reactions:
             pass
         elif not (agent.handed_in or (is_clean and finished)):
             self._setbacks.crash(agent, event)
-        elif not (agent.inbox and agent.resumable):
+        elif agent.attached or not agent.inbox:
             lifecycle.hand_in(agent)
             lifecycle.stop(agent, State.DONE)
         lifecycle.settle(agent)
@@ -198,7 +203,7 @@ class Reactions:
             if agent.switch_due:
                 agent.escalated = agent.switch_due = False
             self._supervision.step_failed(agent, "it did not answer an interrupt")
-        elif agent.resumable:
+        elif agent.inbox and agent.resumable:
             self._lifecycle.stop(agent, None)  # a new process will take the waiting message
 
     # Inside a turn

@@ -42,7 +42,7 @@ def restore(world: World, lifecycle: Lifecycle, agents: Sequence[Agent]) -> None
             world.spawn_limits.commit(agent.parent_id, agent.id)
     ended_jobs = (agent for agent in agents if agent.state.ended and not agent.parent_id)
     for job in sorted(ended_jobs, key=attrgetter("since")):
-        roster.close(job)
+        roster.keep(job)
 
     stopping = [agent for agent in agents if agent.state is State.STOPPING]
     queued = sorted((a for a in agents if a.state is State.QUEUED), key=attrgetter("ticket"))

@@ -20,7 +20,9 @@ class Roster:
         self.live: dict[str, Agent] = {}  # those with a run
         self.unfinished_jobs = 0
         self.last_number = 0
-        self._by_key: dict[str, Agent] = {}
+        # A message can reopen an old job beside a newer one, so a key may have several.
+        self._unfinished_by_key: dict[str, tuple[Agent, ...]] = {}
+        self._last_ended_by_key: dict[str, Agent] = {}
         self._ended: OrderedDict[str, Agent] = OrderedDict()  # jobs only, oldest first
 
     def __getitem__(self, agent_id: str) -> Agent:
@@ -39,7 +41,11 @@ class Roster:
         return f"a{self.last_number}"
 
     def with_key(self, key: str | None) -> Agent | None:
-        return self._by_key.get(key) if key else None
+        """The job that has been unfinished longest, or else the one that ended last."""
+        if not key:
+            return None
+        unfinished = self._unfinished_by_key.get(key)
+        return unfinished[0] if unfinished else self._last_ended_by_key.get(key)
 
     def parent_of(self, agent: Agent) -> Agent | None:
         return self.agents[agent.parent_id] if agent.parent_id else None
@@ -48,19 +54,28 @@ class Roster:
         self.agents[agent.id] = agent
         if parent := self.parent_of(agent):
             parent.helpers += (agent,)
-        else:
+        elif not agent.state.ended:
             self.reopen(agent)
 
     def reopen(self, job: Agent) -> None:
         self._ended.pop(job.id, None)
         self.unfinished_jobs += 1
-        holder = self.with_key(job.job.key)
-        if job.job.key and (holder is None or holder.state.ended):
-            self._by_key[job.job.key] = job
+        if key := job.job.key:
+            self._unfinished_by_key[key] = (*self._unfinished_by_key.get(key, ()), job)
 
     def close(self, job: Agent) -> None:
-        self._ended[job.id] = job
         self.unfinished_jobs -= 1
+        if key := job.job.key:
+            others = tuple(other for other in self._unfinished_by_key.pop(key) if other is not job)
+            if others:
+                self._unfinished_by_key[key] = others
+        self.keep(job)
+
+    def keep(self, job: Agent) -> None:
+        """Remember an ended job as the newest of them."""
+        self._ended[job.id] = job
+        if job.job.key:
+            self._last_ended_by_key[job.job.key] = job
 
     def expired(self, ended_before: float) -> Iterator[Agent]:
         """The ended jobs past their retention. The caller removes each."""
@@ -76,5 +91,5 @@ class Roster:
             parent.helpers = tuple(helper for helper in parent.helpers if helper is not agent)
         del self.agents[agent.id]
         self._ended.pop(agent.id, None)
-        if agent.job.key and self.with_key(agent.job.key) is agent:
-            del self._by_key[agent.job.key]
+        if agent.job.key and self._last_ended_by_key.get(agent.job.key) is agent:
+            del self._last_ended_by_key[agent.job.key]

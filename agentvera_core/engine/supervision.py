@@ -6,7 +6,7 @@ from ..decisions import Action, Finding
 from ..detectors import StuckDetector
 from ..effects import Probe
 from ..escalation import EscalationLadder, redirect_text, stuck_alert
-from ..events import Event
+from ..events import Event, Outcome, TurnEnded
 from ..jobs import Access, Source
 from ..settings import SupervisorSettings
 from ..status import State
@@ -38,6 +38,7 @@ class Supervision:
         # A helper has its parent's source, so it is watched when its parent is.
         if not settings.enabled or (agent.job.source is Source.USER and settings.watch != "all"):
             agent.detector, agent.owes_action = None, False
+            self._world.save(agent)
         elif agent.detector:
             agent.detector.settings = settings
         else:
@@ -103,6 +104,8 @@ class Supervision:
 
     def step_failed(self, agent: Agent, why: str) -> None:
         """The agent is out of reach, or still on its old model: only a person is left."""
+        if not (agent.climb and agent.climb.rung):
+            return  # the user has stepped in since, so there is no step to fail
         obstacles = dict.fromkeys((Action.REDIRECT, Action.SWITCH_MODEL), why)
         self._climb(agent, lambda ladder: ladder.fail(why, obstacles))
         self.mark(agent, why)
@@ -127,9 +130,18 @@ class Supervision:
         agent.attention = why
         if agent.parent_id and not agent.handed_in:
             agent.unread = bool(why)
-        self.run_attention_clock(agent)
+        self.restart_attention_clock(agent)
         self._world.save(agent)
         self._world.tell(AttentionChanged(why), agent)
+
+    def run_ended(self, agent: Agent) -> None:
+        self.run_attention_clock(agent)
+        if agent.detector:  # the commands that it was running have ended with it
+            agent.detector.observe(TurnEnded(Outcome.INTERRUPTED))
+
+    def restart_attention_clock(self, agent: Agent) -> None:
+        agent.attention_since = self._world.clock.awake()
+        self.run_attention_clock(agent)
 
     def run_attention_clock(self, agent: Agent) -> None:
         self.overdue.pop(agent.id, None)
@@ -137,7 +149,8 @@ class Supervision:
         if agent.attention and agent.queues and agent.run_id and not agent.entered:
             minutes = self.settings_for(agent).attention_minutes
             if minutes != "never":
-                self._world.timers.set(Timer.ATTENTION, agent.id, minutes * 60)
+                due = agent.attention_since + minutes * 60
+                self._world.timers.no_later_than(Timer.ATTENTION, agent.id, due)
 
     def _climb(self, agent: Agent, move: Callable[[EscalationLadder], Action | None]) -> bool:
         """Carry out what the ladder answers. True if that put a redirect in the inbox."""
