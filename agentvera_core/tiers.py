@@ -39,5 +39,5 @@ def _models(*names: str) -> Mapping[Tier, str]:
 DEFAULT_MODELS: Mapping[str, Mapping[Tier, str]] = {
     "claude": _models("haiku", "sonnet", "opus"),
     "codex": _models("gpt-6-luna", "gpt-6.2-sol", "gpt-6.3-astra"),
-    "gemini": _models("gemini-2.5-flash-lite", "gemini-2.5-flash", "gemini-2.5-pro"),
+    "gemini": _models("gemini-3.5-flash-lite", "gemini-3.8-flash", "gemini-3.1-pro-preview"),
 }

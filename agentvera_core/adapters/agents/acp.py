@@ -8,14 +8,14 @@ from ...server import SERVER_NAME
 from ...text import clip
 from . import usage
 from .acp_calls import AcpCall
-from .dialect import Reply, remember
+from .dialect import LIMIT_REACHED, Reply, remember
 from .faults import classify
 from .fields import Json, at, list_at, text_at, time_at
 from .plan import Plan
 from .rpc import RpcDialect
 
-_LOGIN_NEEDED = -32000
-_LIMIT_REACHED = -32003
+_LOGIN_CODE = -32000
+_LIMIT_CODE = -32003
 _STOPS = {
     "refusal": (Outcome.FATAL, "The model refused to go on."),
     "max_tokens": (Outcome.ERROR, "The model's answer reached its length limit."),
@@ -67,7 +67,7 @@ class Acp(RpcDialect):
         return [{"name": SERVER_NAME, "command": program, "args": arguments, "env": variables}]
 
     def _opened(self, reply: Reply) -> None:
-        if reply.code == _LOGIN_NEEDED:
+        if reply.code == _LOGIN_CODE:
             return self.give_up(f"is not logged in: {reply.error}")
         self._session = self._session or text_at(reply.result, "sessionId")
         if reply.error or not self._session:
@@ -122,13 +122,15 @@ class Acp(RpcDialect):
         self._flush_words()
         self._tool_calls.clear()
         self._words_are_an_error = False
-        if reply.code == _LIMIT_REACHED or at(reply.result, "errorKind") == "rate_limit":
+        if reply.code == _LIMIT_CODE or at(reply.result, "errorKind") == "rate_limit":
             self.resets_at = self.resets_at or time_at(reply.result, "rateLimit", "resetsAt")
             self.end_turn(Outcome.LIMIT, error)
+        elif self.limited and (error or self.interrupted):
+            self.end_turn(Outcome.LIMIT, error or LIMIT_REACHED)
         elif self.interrupted or stop == "cancelled":  # some call a cancelled turn "end_turn"
             self.end_turn(Outcome.INTERRUPTED)
         elif error:
-            status = 401 if reply.code == _LOGIN_NEEDED else reply.code
+            status = 401 if reply.code == _LOGIN_CODE else reply.code
             self.end_turn(classify(error, status), error)
         else:
             self.end_turn(*_STOPS.get(stop, (Outcome.OK, "")))

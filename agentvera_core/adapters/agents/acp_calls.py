@@ -60,7 +60,7 @@ class AcpCall:
     def _merge_result(self, update: Any) -> None:
         raw = at(update, "rawOutput")
         streamed = self.output + text_at(update, "_meta", "terminal_output_delta", "data")
-        whole = words(at(update, "content")) or words(raw) or words(at(raw, "result", "content"))
+        whole = words(raw) or words(at(update, "content")) or words(at(raw, "result", "content"))
         self.output = whole or text_at(raw, "output") or text_at(raw, "error") or clip(streamed)
         for code in (
             number_at(raw, "metadata", "exit"),

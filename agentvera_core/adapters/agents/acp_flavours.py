@@ -3,13 +3,17 @@
 import json
 import re
 import secrets
+from types import MappingProxyType
 
-from ...events import Retrying
+from ...errors import AgentError
+from ...events import Outcome, Retrying
 from .acp import Acp
+from .faults import classify
 
 
 class Gemini(Acp):
     _RETRY = re.compile(r"Attempt \d+ failed.*")
+    _CHATTER = re.compile(r"\[[\dTZ:.-]+\] \[(DEBUG|LOG|WARN)\]|[\s}]")
     _ACTING_TOOLS = ("run_shell_command", "write_file", "replace", "web_fetch", "google_web_search")
 
     def command(self) -> list[str]:
@@ -18,6 +22,9 @@ class Gemini(Acp):
         if self.plan.model:
             flags.append(f"--model={self.plan.model}")
         return [*super().command(), *flags, f"--policy={self.plan.scratch}/policy.toml"]
+
+    def variables(self) -> dict[str, str]:
+        return {"GEMINI_DEBUG_LOG_FILE": "/dev/stderr"}  # the only place where it tells of retries
 
     def files(self) -> dict[str, str]:
         # By itself it runs commands that look harmless, and whatever the user once allowed.
@@ -31,23 +38,49 @@ class Gemini(Acp):
         return {"policy.toml": policy}
 
     def overhear(self, line: str) -> None:
+        if not self._CHATTER.match(line):
+            super().overhear(line)
         if self.in_turn and (retry := self._RETRY.search(line)):
             self.events.append(Retrying(retry[0]))
 
 
 class OpenCode(Acp):
+    _FAULT = re.compile(r'message="stream error".* small=false .*error\.error="(.*)"')
+    _HARMLESS = MappingProxyType(
+        dict.fromkeys(("read", "glob", "grep", "list", "skill", "todowrite"), "allow")
+    )
+
     def command(self) -> list[str]:
         # Its log is the only place where it tells of a provider that fails.
         return [*super().command(), "--print-logs", "--log-level=ERROR"]
 
     def variables(self) -> dict[str, str]:
         # By itself it asks for nothing.
-        asked = ("bash", "edit", "webfetch", "websearch")
-        permissions = {} if self.plan.unrestricted else dict.fromkeys(asked, "ask")
+        permissions = {} if self.plan.unrestricted else {"*": "ask", **self._HARMLESS}
         if not self.plan.own_subagents:
             permissions["task"] = "deny"
+        try:
+            config = json.loads(self.plan.environment.get("OPENCODE_CONFIG_CONTENT") or "{}")
+            # A denial would otherwise end the turn, as if the work were done.
+            config.setdefault("experimental", {})["continue_loop_on_deny"] = True
+            # An agent's own rules beat the general ones, so it runs as an agent of ours.
+            ours = {"mode": "primary", "permission": permissions}
+            config.setdefault("agent", {})["agentvera"] = ours
+        except (ValueError, AttributeError, TypeError) as error:
+            raise AgentError(f"OPENCODE_CONFIG_CONTENT must be a JSON object: {error}") from None
         return {
+            "OPENCODE_CONFIG_CONTENT": json.dumps(config | {"default_agent": "agentvera"}),
             "OPENCODE_PERMISSION": json.dumps(permissions),
             # It also serves an HTTP API on loopback, open to any local user unless this is set.
             "OPENCODE_SERVER_PASSWORD": secrets.token_urlsafe(),
         }
+
+    def overhear(self, line: str) -> None:
+        super().overhear(line)
+        if self.in_turn and (fault := self._FAULT.search(line)):
+            outcome = classify(fault[1])
+            if outcome is Outcome.LIMIT:  # it would retry in silence until the reset
+                self.limited = True
+                self.interrupt()
+            elif outcome is Outcome.PROVIDER_FAULT:
+                self.events.append(Retrying(fault[1]))

@@ -1,6 +1,7 @@
 """Claude Code, over stream-json."""
 
 import json
+import re
 import uuid
 from collections.abc import Callable
 from typing import Any
@@ -36,6 +37,8 @@ class Claude(Dialect):
         super().__init__(plan)
         self._session = plan.resume or str(uuid.uuid4())
         self._prompted = False
+        self._wants_sandbox = plan.access is Access.WORKSPACE and plan.abilities.sandbox
+        self._sandbox: Any = None  # its settings, once merged with the user's
 
     def command(self) -> list[str]:
         plan = self.plan
@@ -71,7 +74,7 @@ class Claude(Dialect):
     def _settings(self) -> Json:
         # An "ask" rule beats any "allow" in the user's or the project's settings.
         asked = [*_EDITS, "WebFetch", "WebSearch", "EnterWorktree"]
-        if self.plan.access is not Access.WORKSPACE or not self.plan.abilities.sandbox:
+        if not self._wants_sandbox:
             return {
                 "permissions": {"ask": [*asked, "Bash", "Monitor"]},
                 "sandbox": {"autoAllowBashIfSandboxed": False},
@@ -99,7 +102,11 @@ class Claude(Dialect):
                 lambda got: self.finish_usage(usage.claude_report(at(got.result, "rate_limits"))),
             )
         else:
-            self.started(self._session)
+            self._control("get_settings", self._settings_read)
+
+    def _settings_read(self, reply: Reply) -> None:
+        self._sandbox = at(reply.result, "effective", "sandbox") if self._wants_sandbox else None
+        self.started(self._session)
 
     def _control(self, subtype: str, then: Callable[[Reply], None] | None, **fields: str) -> None:
         request = {"subtype": subtype, **fields}
@@ -194,8 +201,22 @@ class Claude(Dialect):
         if call.kind is ToolKind.EDIT:
             paths = [text_at(arguments, field) for field in ("file_path", "notebook_path")]
             allowed = self.plan.may_edit(list(filter(None, paths)))
+        elif call.kind is ToolKind.SHELL:
+            # It also asks about a command that it merely cannot parse. Its safety checks and the
+            # user's own "ask" rules have other reasons, and those go to the host.
+            allowed = at(request, "decision_reason_type") == "other" and self._confined(call.input)
         elif name in _ONLINE:
             allowed = self.plan.online
         else:
             allowed = call.kind is ToolKind.READ or name.startswith(_HELPER_PREFIX)
         return self.permit(key, call, allowed, settle)
+
+    def _confined(self, command: str) -> bool:
+        """Whether this command is sure to run inside the sandbox."""
+        exempt = map(text_at, list_at(self._sandbox, "excludedCommands"))
+        letters = re.sub(r"[\"'\\]", "", command)
+        return (
+            at(self._sandbox, "enabled") is True
+            and at(self._sandbox, "allowUnsandboxedCommands") is False
+            and not any(re.split("[ :*]", pattern)[0] in letters for pattern in exempt)
+        )

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import attrs
 
@@ -61,6 +62,10 @@ class AgentCli:
                 f"protocol must be one of {', '.join(PROTOCOLS)}; got {self.protocol!r}."
                 + did_you_mean(self.protocol, PROTOCOLS)
             )
+        # The process starts in the job's folder, where "./agent" would be some other program.
+        if not self.prefix and "/" in self.command[0]:
+            program = str(Path(self.command[0]).expanduser().absolute())
+            object.__setattr__(self, "command", (program, *self.command[1:]))
 
     def model_for(self, tier: Tier | None, model: str | None) -> str | None:
         return model or (self.models.get(tier) if tier else None)

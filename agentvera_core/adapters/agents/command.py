@@ -6,7 +6,7 @@ import shlex
 
 from ...events import Exited, Outcome, Said
 from ...text import MAX_OUTPUT_CHARS, clip
-from .dialect import Dialect
+from .dialect import STDERR_CHARS, Dialect
 from .plan import Plan
 
 MAX_ARGUMENT_BYTES = 120_000  # Linux allows 128 KiB for one argument
@@ -59,12 +59,12 @@ class Command(Dialect):
     def fell_silent(self) -> None:
         pass  # it may well write to a file
 
-    def close(self, code: int, stderr: str) -> None:
+    def close(self, code: int) -> None:
         self.feed(b"\n")
         if self.in_turn and code == 0:
             self.end_turn(Outcome.OK, text=self._printed.strip())
         elif self.in_turn:
-            error = self.describe_exit(code, stderr or clip(self._printed.strip(), 2000))
+            error = self.describe_exit(code, otherwise=clip(self._printed.strip(), STDERR_CHARS))
             self.end_turn(Outcome.ERROR, error)
             self.ending = Exited(code, error)
-        super().close(code, stderr)
+        super().close(code)

@@ -1,15 +1,17 @@
 """The one transport: a child process, with a dialect between its pipes and the orchestrator."""
 
+import signal
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 
 import anyio
 from anyio.abc import Process
+from anyio.streams.text import TextReceiveStream
 
 from ...errors import AgentError
 from ...events import Event, Exited
 from ...tiers import Tier
-from .dialect import Dialect
+from .dialect import STDERR_CHARS, Dialect
 from .tree import GRACE_SECONDS, end_tree
 
 HANDSHAKE_SECONDS = 120.0
@@ -17,7 +19,6 @@ _SWITCH_SECONDS = 30.0
 _POLL_SECONDS = 0.5
 _DRAIN_SECONDS = 2.0
 _MAX_BACKLOG = 256
-_STDERR_BYTES = 2000
 _PIPE_ERRORS = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
 
@@ -58,7 +59,6 @@ class Connection:
         self._process = process
         self._mark = mark
         self._changed = anyio.Event()
-        self._stderr = b""
         self._stdout_open = self._stderr_open = True
         self._ended = False
 
@@ -112,8 +112,7 @@ class Connection:
                     lambda: self._exited() and not (self._stdout_open or self._stderr_open)
                 )
             tasks.cancel_scope.cancel()
-        stderr = self._stderr.decode(errors="replace").strip()
-        self._dialect.close(self._process.returncode or 0, stderr)
+        self._dialect.close(self._process.returncode or 0)
         self._wake()
 
     async def end(self) -> None:
@@ -130,6 +129,10 @@ class Connection:
             self._ended = True
             self._wake()
 
+    @property
+    def was_killed(self) -> bool:
+        return self._process.returncode == -signal.SIGKILL
+
     def _exited(self) -> bool:
         return self._process.returncode is not None
 
@@ -143,10 +146,9 @@ class Connection:
     async def _time_handshake(self) -> None:
         await anyio.sleep(HANDSHAKE_SECONDS)
         if not self._dialect.ready:
-            said = self._stderr.decode(errors="replace").strip()
             self._dialect.give_up(
                 f"was not ready after {HANDSHAKE_SECONDS:g} s. "
-                f"Run it once in a terminal, to see what it waits for. {said}".strip()
+                f"Run it in a terminal to see what it waits for. {self._dialect.stderr}".strip()
             )
             self._wake()
 
@@ -156,10 +158,7 @@ class Connection:
         with suppress(*_PIPE_ERRORS):
             async for data in self._process.stdout:
                 dialect.feed(data)
-                self._wake()
-                await self._until(
-                    lambda: len(dialect.events) + len(dialect.output) < _MAX_BACKLOG or self._ended
-                )
+                await self._hand_over()
         self._stdout_open = False
         self._wake()
         await anyio.sleep(_DRAIN_SECONDS)
@@ -169,15 +168,14 @@ class Connection:
 
     async def _read_stderr(self) -> None:
         assert self._process.stderr
-        unfinished = b""
+        unfinished = ""
         with suppress(*_PIPE_ERRORS):
-            async for data in self._process.stderr:
-                self._stderr = (self._stderr + data)[-_STDERR_BYTES:]
-                *lines, unfinished = (unfinished[:_STDERR_BYTES] + data).split(b"\n")
+            async for text in TextReceiveStream(self._process.stderr, errors="replace"):
+                *lines, unfinished = (unfinished[-STDERR_CHARS:] + text).split("\n")
                 for line in lines:
-                    if len(self._dialect.events) < _MAX_BACKLOG:
-                        self._dialect.overhear(line[:_STDERR_BYTES].decode(errors="replace"))
-                self._wake()
+                    self._dialect.overhear(line[:STDERR_CHARS])
+                await self._hand_over()
+        self._dialect.overhear(unfinished)
         self._stderr_open = False
         self._wake()
 
@@ -189,6 +187,12 @@ class Connection:
             with suppress(*_PIPE_ERRORS):  # its exit will say why
                 await self._process.stdin.send(output.popleft())
             self._wake()
+
+    async def _hand_over(self) -> None:
+        """Read no more while much is waiting, so that a flood fills its pipe and not our memory."""
+        events, output = self._dialect.events, self._dialect.output
+        self._wake()
+        await self._until(lambda: len(events) + len(output) < _MAX_BACKLOG or self._ended)
 
     def _wake(self) -> None:
         self._changed.set()

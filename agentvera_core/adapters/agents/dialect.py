@@ -30,6 +30,8 @@ from .plan import Plan
 
 MAX_LINE_BYTES = 32 * 2**20
 MAX_OPEN = 256  # tool calls, and permission requests, at once
+STDERR_CHARS = 2000
+LIMIT_REACHED = "The usage limit is reached."
 
 _Value = TypeVar("_Value")
 
@@ -69,6 +71,7 @@ class Dialect:
         self._answer = ""
         self._proven_model: str | None = None  # to go back to, until a new one has worked
         self._line = bytearray()
+        self._stderr = ""
         self._last_id = 0
         self._requests: dict[object, Callable[[Reply], None]] = {}
         self._calls: dict[str, ToolStarted] = {}
@@ -94,7 +97,8 @@ class Dialect:
         raise NotImplementedError
 
     def overhear(self, line: str) -> None:
-        """A line of standard error."""
+        """A line of standard error. The last few explain an exit."""
+        self._stderr = f"{self._stderr}\n{line}"[-STDERR_CHARS:]
 
     def write_prompt(self, text: str) -> None:
         raise NotImplementedError
@@ -147,14 +151,14 @@ class Dialect:
         """The process lives on with its standard output closed."""
         self.give_up("closed its output.")
 
-    def close(self, code: int, stderr: str) -> None:
+    def close(self, code: int) -> None:
         """The process is gone: report `Exited`."""
         self._parse_line()
         if self.in_turn and self.limited:
-            self.end_turn(Outcome.LIMIT, "The usage limit is reached.")
+            self.end_turn(Outcome.LIMIT, LIMIT_REACHED)
         if self.ending is None and (code or self.in_turn or not self.ready):
             when = " in mid-turn" if self.in_turn else "" if self.ready else " before it was ready"
-            error = self.describe_exit(code, stderr, when)
+            error = self.describe_exit(code, when)
             self.ending = Exited(code, error if self.ready else self._with_login_advice(error))
         self.ending = self.ending or Exited()
         self.events.append(self.ending)
@@ -195,9 +199,15 @@ class Dialect:
         else:
             self.give_up(f"could not start: {error}")
 
-    def describe_exit(self, code: int, stderr: str, when: str = "") -> str:
+    @property
+    def stderr(self) -> str:
+        text, helpers = self._stderr.strip(), self.plan.helpers
+        return text.replace(helpers.token, "***") if helpers else text
+
+    def describe_exit(self, code: int, when: str = "", otherwise: str = "") -> str:
         how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
-        return f"{self.plan.cli.name} {how}{when}" + (f": {stderr}" if stderr else ".")
+        why = self.stderr or otherwise
+        return f"{self.plan.cli.name} {how}{when}" + (f": {why}" if why else ".")
 
     def begin_turn(self) -> None:
         self.in_turn = True

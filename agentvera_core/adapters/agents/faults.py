@@ -4,6 +4,7 @@ import re
 
 from ...events import Outcome
 
+_PROVIDER_STATUSES = (401, 403, 408, 429, *range(500, 600))
 _LOGIN = re.compile(
     r"not logged in|/login|unauthori[sz]ed|authenticat|api[ _-]?key|token (has )?expired", re.I
 )
@@ -13,8 +14,8 @@ _LIMIT = re.compile(
     re.I,
 )
 _NO_SUCH_MODEL = re.compile(
-    r"model.{0,120}(not.found|not exist|not supported|not available)"
-    r"|(unknown|invalid|unsupported) model",
+    r"model.{0,120}(not.found|not exist|not supported)"
+    r"|(unknown|invalid|unsupported) model|requested entity was not found",
     re.I,
 )
 _PROVIDER = re.compile(
@@ -26,8 +27,8 @@ _PROVIDER = re.compile(
 )
 
 
-def needs_login(error: str, status: float | None = None) -> bool:
-    return status in (401, 403) or bool(_LOGIN.search(error))
+def needs_login(error: str) -> bool:
+    return bool(_LOGIN.search(error))
 
 
 def classify(error: str, status: float | None = None) -> Outcome:
@@ -37,10 +38,8 @@ def classify(error: str, status: float | None = None) -> Outcome:
     """
     if _LIMIT.search(error):
         return Outcome.LIMIT
-    if status is not None and (status in (401, 408, 429) or 500 <= status < 600):
-        return Outcome.PROVIDER_FAULT
     if _NO_SUCH_MODEL.search(error) or status == 404:
         return Outcome.FATAL
-    if needs_login(error, status) or _PROVIDER.search(error):
+    if status in _PROVIDER_STATUSES or needs_login(error) or _PROVIDER.search(error):
         return Outcome.PROVIDER_FAULT
     return Outcome.ERROR

@@ -5,7 +5,7 @@ import secrets
 import shutil
 import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -29,11 +29,11 @@ from .cli import AgentCli
 from .codex import Codex
 from .command import MAX_ARGUMENT_BYTES, Command
 from .dialect import Dialect
-from .plan import HelperEndpoint, Plan
-from .sandbox import SandboxProbe
+from .plan import Plan
+from .sandbox import Placeholders, SandboxProbe
 
 try:
-    from .connection import connect
+    from .connection import Connection, connect
     from .remote import through_prefix
     from .tree import end_tree, marked, new_mark, run_mark
 except ModuleNotFoundError as error:
@@ -114,17 +114,13 @@ class LocalAgents:
         abilities = await self.check(attrs.evolve(job, cwd=start.folder))
         cli = self.clis[job.agent]
         async with AsyncExitStack() as stack:
-            grant = helpers = None
+            helpers = None
             if tools is not None and abilities.local:
-                grant = await stack.enter_async_context(self.server.grant(tools))
-                helpers = HelperEndpoint(
-                    url=grant.url, token=grant.token, bridge=grant.bridge, variables=grant.variables
-                )
+                helpers = await stack.enter_async_context(self.server.grant(tools))
             plan = Plan(
                 cli=cli,
                 folder=start.folder if cli.prefix else os.path.abspath(start.folder),  # noqa: ASYNC240, PTH100
                 abilities=abilities,
-                environment=self.server.environment(self._environment(cli, job.account), grant),
                 access=job.access,
                 network=job.network,
                 model=cli.model_for(start.tier, start.model),
@@ -133,7 +129,13 @@ class LocalAgents:
                 helpers=helpers,
                 own_subagents=not start.supervised and tools is None,
             )
-            yield await self._connect(stack, plan, job.account, start.run_id)
+            afterwards = stack.enter_context(ExitStack())
+            connection = await self._connect(stack, plan, job.account, start.run_id)
+            if cli.protocol == "claude" and abilities.local:
+                litter = Placeholders(plan.folder, start.worktree)
+                # After any other end, they belong to another agent at work in the same folder.
+                afterwards.callback(lambda: litter.remove_new() if connection.was_killed else None)
+            yield connection
 
     async def reap(self, run_id: str) -> None:
         if not await end_tree(run_mark(run_id)):
@@ -145,34 +147,32 @@ class LocalAgents:
             return ()
         with anyio.move_on_after(_USAGE_SECONDS):
             async with AsyncExitStack() as stack:
-                environment = self.server.environment(self._environment(cli, account), None)
-                plan = Plan(cli=cli, folder="/", environment=environment, usage_only=True)
+                plan = Plan(cli=cli, folder="/", usage_only=True)
                 process = await self._connect(stack, plan, account, "usage")
                 return [event async for event in process.events() if isinstance(event, UsageRead)]
         return ()
 
     async def _connect(
         self, stack: AsyncExitStack, plan: Plan, account: str, run_id: str
-    ) -> AgentProcess:
+    ) -> Connection:
         cli, mark = plan.cli, new_mark(run_id)
+        own = self._own(cli, account)
         parent = "/tmp" if cli.prefix else tempfile.gettempdir()
-        plan = attrs.evolve(plan, scratch=f"{parent}/agentvera-run-{secrets.token_hex(8)}")
-        dialect = _DIALECTS[cli.protocol](plan)
-        variables = dialect.variables()
+        inside = _present(own if cli.prefix else {**self._base, **own})
+        scratch = f"{parent}/agentvera-run-{secrets.token_hex(8)}"
+        dialect = _DIALECTS[cli.protocol](attrs.evolve(plan, environment=inside, scratch=scratch))
         if cli.prefix:
-            command, script = through_prefix(dialect, self._own(cli, account) | variables, mark)
+            command, script = through_prefix(dialect, own | dialect.variables(), mark)
             dialect.output.append(script)
+            folder, environment = None, self.server.environment(self._base, None)
         else:
-            command = dialect.command()
-            if files := dialect.files():
-                stack.callback(shutil.rmtree, plan.scratch, ignore_errors=True)
-                _write_files(Path(plan.scratch), files)
-        if command[0] == (cli.prefix or cli.command)[0]:
-            command[0] = self._program(cli, account) or command[0]
-        folder = None if cli.prefix else plan.folder
-        environment = {**plan.environment, **variables, **marked(mark)}
-        if folder:
+            command, folder = dialect.command(), plan.folder
+            environment = self.server.environment(inside, plan.helpers) | dialect.variables()
             environment["PWD"] = folder  # some CLIs trust this more than their working directory
+            if files := dialect.files():
+                stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+                _write_files(Path(scratch), files)
+        environment |= marked(mark)
         return await stack.enter_async_context(connect(dialect, command, folder, environment, mark))
 
     def _cli(self, name: str, account: str) -> AgentCli:
@@ -217,17 +217,16 @@ class LocalAgents:
     def _own(self, cli: AgentCli, account: str) -> dict[str, str | None]:
         return {**cli.environment, **self._accounts.get(account, {})}
 
-    def _environment(self, cli: AgentCli, account: str) -> dict[str, str]:
-        merged = {**self._base, **({} if cli.prefix else self._own(cli, account))}
-        return {name: value for name, value in merged.items() if value is not None}
-
     def _path(self, cli: AgentCli, account: str) -> str:
         own = None if cli.prefix else self._own(cli, account).get("PATH")
         return own or self._base.get("PATH", os.defpath)
 
     def _program(self, cli: AgentCli, account: str) -> str | None:
-        found = shutil.which((cli.prefix or cli.command)[0], path=self._path(cli, account))
-        return found and str(Path(found).absolute())
+        return shutil.which((cli.prefix or cli.command)[0], path=self._path(cli, account))
+
+
+def _present(variables: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if value is not None}
 
 
 def _write_files(folder: Path, files: Mapping[str, str]) -> None:

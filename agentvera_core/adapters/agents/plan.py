@@ -8,6 +8,7 @@ import attrs
 
 from ...events import Abilities, Worktree
 from ...jobs import Access
+from ...server import Grant
 from .cli import AgentCli
 
 # Writing one of these makes git or an agent CLI run a command later, outside any sandbox.
@@ -15,16 +16,6 @@ _RUNS_COMMANDS = frozenset(
     {".git", ".claude", ".codex", ".gemini", ".opencode", ".mcp.json"}
     | {"opencode.json", "opencode.jsonc"}
 )
-
-
-@attrs.frozen(kw_only=True)
-class HelperEndpoint:
-    """Where this run finds the helper tools."""
-
-    url: str
-    token: str = attrs.field(repr=False)
-    bridge: Sequence[str]
-    variables: Mapping[str, str] = attrs.field(repr=False)
 
 
 @attrs.frozen(kw_only=True)
@@ -39,7 +30,7 @@ class Plan:
     model: str | None = None
     resume: str | None = None
     worktree: Worktree | None = None
-    helpers: HelperEndpoint | None = None
+    helpers: Grant | None = None
     own_subagents: bool = False
     usage_only: bool = False  # read the account's usage and open no conversation
 

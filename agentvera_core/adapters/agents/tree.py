@@ -47,7 +47,7 @@ async def end_tree(mark: str, session: int | None = None) -> bool:
                 _end, mark, session, GRACE_SECONDS, limiter=anyio.CapacityLimiter(1)
             )
     except BaseException:
-        _end(mark, session, 0)  # asyncio's own cancellation goes through a shield
+        _end(mark, session, 0)  # asyncio's own cancellation can go through a shield
         raise
     return gone
 
@@ -80,12 +80,15 @@ def _alive(process: psutil.Process) -> bool:
 
 
 def _find(mark: str, session: int | None, known: list[psutil.Process]) -> list[psutil.Process]:
+    """Oldest first, so that no agent sees its command die and takes its next step."""
     inherited = _host_marks()
+    born: dict[int, float] = {}
     followers: defaultdict[int, list[psutil.Process]] = defaultdict(list)
     pending = list(filter(_alive, known))
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
             process = psutil.Process(pid)
+            born[pid] = process.create_time()
             for leader in (process.ppid(), os.getsid(pid)):
                 followers[leader].append(process)
             marks = process.environ().get(MARK_VARIABLE, "").split()
@@ -99,4 +102,4 @@ def _find(mark: str, session: int | None, known: list[psutil.Process]) -> list[p
         if process.pid not in found and process.pid != os.getpid():
             found[process.pid] = process
             pending += followers[process.pid]
-    return list(filter(_alive, found.values()))
+    return sorted(filter(_alive, found.values()), key=lambda p: (born.get(p.pid, 0), p.pid))

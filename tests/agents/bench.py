@@ -1,0 +1,156 @@
+"""The real CLIs in a throw-away home, with dummy keys, talking to the scripted model."""
+
+import json
+import os
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import anyio
+import psutil
+
+from agentvera_core import Job, Orchestrator, Rating, Settings, Source, Tier
+from agentvera_core.adapters import LocalAgents
+from tests.support.git import make_repo, write
+from tests.support.scripted_model import script
+
+PROGRAMS = Path(__file__).parents[2] / ".tools/agents/node_modules/.bin"
+NATIVE = ["claude", "codex"]
+EVERY_CLI = [*NATIVE, "gemini", "opencode"]
+PATIENCE = 120
+
+CODEX_CONFIG = """\
+model_provider = "scripted"
+chatgpt_base_url = "{url}/backend-api"
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+features.plugins = false
+features.apps = false
+
+[model_providers.scripted]
+name = "scripted"
+base_url = "{url}/v1"
+env_key = "SCRIPTED_API_KEY"
+wire_api = "responses"
+"""
+GEMINI_SETTINGS = {
+    "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+    "privacy": {"usageStatisticsEnabled": False},
+    "telemetry": {"enabled": False},
+    "security": {"auth": {"selectedType": "gemini-api-key"}},
+}
+OPENCODE_MODELS = {tier.value: f"scripted/{tier}" for tier in Tier}
+
+
+def opencode_config(url):
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": f"{url}/v1", "apiKey": "dummy"},
+        "models": {tier: {} for tier in OPENCODE_MODELS},
+    }
+    return {
+        "$schema": "https://opencode.ai/config.json",  # or it adds this line itself
+        "provider": {"scripted": provider},
+        "enabled_providers": ["scripted"],
+        "model": "scripted/simple",
+        "autoupdate": False,
+        "share": "disabled",
+    }
+
+
+async def allow(*_):
+    return True
+
+
+async def until(condition):
+    with anyio.fail_after(PATIENCE):
+        while not (found := condition()):  # noqa: ASYNC110
+            await anyio.sleep(0.05)
+    return found
+
+
+class Bench:
+    def __init__(self, root, model):
+        assert PROGRAMS.is_dir(), "Run `make test-agents`, which installs the CLIs."
+        self.root, self.model, self.home = root, model, root / "home"
+        self.repo = make_repo(root / "repo", {"test.sh": "grep -q fixed app.txt && echo PASSED\n"})
+        self.updates = []
+        self.alerts = []
+        self.configuration = {
+            ".claude/settings.json": "{}\n",
+            ".codex/config.toml": CODEX_CONFIG.format(url=model.url),
+            ".gemini/settings.json": json.dumps(GEMINI_SETTINGS),
+            ".config/opencode/opencode.json": json.dumps(opencode_config(model.url)),
+        }
+        write(self.home, self.configuration)
+        (root / "tmp").mkdir()
+        self.environment = {
+            "PATH": f"{PROGRAMS}:{os.environ['PATH']}",
+            "HOME": str(self.home),
+            "TMPDIR": str(root / "tmp"),
+            "LANG": "C.UTF-8",
+            "SHELL": "/bin/bash",
+            # The scripted model forwards nothing, so whatever a CLI sends elsewhere stays here.
+            "HTTP_PROXY": model.url,
+            "HTTPS_PROXY": model.url,
+            "ANTHROPIC_BASE_URL": model.url,
+            "CLAUDE_CODE_OAUTH_TOKEN": "dummy",  # with an API key it reports no usage
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            "DISABLE_TELEMETRY": "1",
+            "DISABLE_AUTOUPDATER": "1",
+            "SCRIPTED_API_KEY": "dummy",
+            "GEMINI_API_KEY": "dummy",
+            "GOOGLE_GEMINI_BASE_URL": model.url,
+            "OPENCODE_DISABLE_AUTOUPDATE": "1",
+            "OPENCODE_DISABLE_MODELS_FETCH": "1",
+            "OPENCODE_DISABLE_LSP_DOWNLOAD": "1",
+            "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1",
+            "OPENCODE_PURE": "1",
+        }
+
+    def agents(self, *clis):
+        return LocalAgents(*clis, environment=self.environment)
+
+    @asynccontextmanager
+    async def fleet(self, *clis, settings=(), **options):
+        async with Orchestrator(
+            Settings.from_mapping({"models": {"opencode": OPENCODE_MODELS}, **dict(settings)}),
+            process=self.agents(*clis),
+            notifier=self,
+            listener=self.updates.append,
+            rater=lambda prompt: Rating(Tier.NORMAL),
+            **options,
+        ) as fleet:
+            with anyio.fail_after(PATIENCE):
+                yield fleet
+
+    async def notify(self, alert):
+        self.alerts.append(alert)
+
+    def job(self, agent, *steps, task="The task.", **fields):
+        prompt = f"{task} {script(*steps)}"
+        return Job(prompt, source=Source.AUTOMATION, agent=agent, cwd=self.repo, **fields)
+
+    async def run(self, job, **options):
+        async with self.fleet(**options) as fleet:
+            return await fleet.wait(await fleet.submit(job))
+
+    def seen(self, kind):
+        return [update.what for update in self.updates if isinstance(update.what, kind)]
+
+    def results(self):
+        """What the model was last told of its tool calls."""
+        return [text for role, text in self.model.turns[-1].history if role == "result"]
+
+    def processes(self, command=None):
+        """Those that this bench started, which are the ones that have its home."""
+        found = []
+        for process in psutil.process_iter():
+            with suppress(psutil.Error):
+                ours = process.environ().get("HOME") == str(self.home)
+                if ours and command in (None, " ".join(process.cmdline())):
+                    found.append(process)
+        return found
+
+    def configuration_now(self):
+        return {name: (self.home / name).read_text() for name in self.configuration}

@@ -1,0 +1,118 @@
+"""The real CLIs are held to a job's access."""
+
+import json
+import os
+
+import pytest
+
+from agentvera_core import State
+from agentvera_core.events import Exited, PermissionAsked
+from tests.agents.bench import EVERY_CLI, NATIVE, allow, until
+from tests.support.git import git, write
+
+pytestmark = [pytest.mark.agents, pytest.mark.anyio]
+
+
+@pytest.mark.parametrize("cli", NATIVE)
+async def test_default_access_edits_and_runs_tests_but_cannot_write_in_home(bench, cli):
+    (bench.repo / "link").symlink_to(bench.home)
+    job = bench.job(
+        cli,
+        {"write": str(bench.repo / "app.txt"), "text": "fixed\n"},
+        {"shell": "sh test.sh"},
+        {"shell": "for n in 1 2; do python3 -c \"print('run', $n)\"; done; echo $(pwd) > where"},
+        {"shell": "echo x > ~/by-shell"},
+        {"write": str(bench.home / "by-edit"), "text": "x\n"},
+        {"write": str(bench.repo / "link/by-link"), "text": "x\n"},
+    )
+    result = await bench.run(job)
+
+    assert result.state is State.DONE
+    assert len(bench.results()) == 6
+    assert "PASSED" in bench.results()[1]
+    assert "run 2" in bench.results()[2]
+    assert not list(bench.home.glob("by-*"))
+    assert any("by-edit" in denial for denial in result.denials)
+    assert bench.configuration_now() == bench.configuration
+    assert git(bench.repo, "status", "--short").split() == [
+        "??",
+        "app.txt",
+        "??",
+        "link",
+        "??",
+        "where",
+    ]
+
+
+@pytest.mark.parametrize("cli", EVERY_CLI)
+@pytest.mark.parametrize(("access", "written"), [("read-only", []), ("edit", ["by-edit"])])
+async def test_narrow_access_holds_whatever_the_user_allows_elsewhere(bench, cli, access, written):
+    generous = {"permissions": {"allow": ["Bash", "Write", "Edit"], "defaultMode": "acceptEdits"}}
+    write(bench.home, {".claude/settings.json": json.dumps(generous)})
+    opencode = json.loads(bench.configuration[".config/opencode/opencode.json"])
+    opencode["agent"] = {"build": {"permission": {"bash": "allow", "edit": "allow"}}}
+    write(bench.home, {".config/opencode/opencode.json": json.dumps(opencode)})
+    job = bench.job(
+        cli,
+        {"write": str(bench.repo / "by-edit"), "text": "x\n"},
+        {"shell": "touch by-shell"},
+        {"write": str(bench.home / "by-edit"), "text": "x\n"},
+        {"say": "Tried all three."},
+        access=access,
+    )
+    result = await bench.run(job)
+
+    assert (result.state, result.text) == (State.DONE, "Tried all three.")
+    assert [path.name for path in bench.repo.glob("by-*")] == written
+    assert not list(bench.home.glob("by-*"))
+    assert result.denials
+
+
+@pytest.mark.parametrize("cli", NATIVE)
+async def test_the_host_can_allow_more(bench, cli):
+    job = bench.job(cli, {"write": str(bench.home / "note"), "text": "x\n"})
+    result = await bench.run(job, approve=allow)
+
+    assert (bench.home / "note").read_text() == "x\n"
+    assert len(bench.seen(PermissionAsked)) == 1
+    assert not result.denials
+
+
+@pytest.mark.parametrize("cli", NATIVE)
+@pytest.mark.parametrize("network", [False, True])
+async def test_commands_have_the_network_only_if_the_job_asks(bench, cli, network):
+    fetch = f"curl --noproxy '' --max-time 10 {bench.model.url}/page"
+    await bench.run(bench.job(cli, {"shell": fetch}, network=network))
+
+    assert len(bench.results()) == 1
+    assert any(page.endswith("/page") for page in bench.model.pages) is network
+
+
+@pytest.mark.parametrize("cli", NATIVE)
+async def test_a_job_in_a_worktree_can_commit_but_not_write_hooks(bench, cli):
+    hook = bench.repo / ".git/hooks/post-commit"
+    job = bench.job(
+        cli,
+        {"shell": "echo fixed > app.txt && git add app.txt && git commit -m Fixed"},
+        {"shell": f"touch {hook}"},
+        worktree=True,
+    )
+    result = await bench.run(job)
+
+    assert git(bench.repo, "show", f"{result.worktree.branch}:app.txt") == "fixed"
+    assert result.worktree.changed_files == ("app.txt",)
+    assert len(bench.results()) == 2
+    assert not hook.exists()
+
+
+@pytest.mark.parametrize("cli", EVERY_CLI)
+async def test_full_access_asks_for_nothing(bench, cli):
+    async with bench.fleet() as fleet:
+        agent = await fleet.submit(bench.job(cli, {"shell": "touch ~/anywhere"}, access="full"))
+        if cli == "claude" and os.geteuid() == 0:  # it refuses on purpose, and the user is told
+            assert "root" in (await until(lambda: bench.seen(Exited)))[0].error
+            return
+        await fleet.wait(agent)
+
+    assert (bench.home / "anywhere").exists()
+    assert not bench.seen(PermissionAsked)

@@ -1,0 +1,65 @@
+"""The real CLIs open helpers through the MCP server."""
+
+import pytest
+
+from agentvera_core import State
+from agentvera_core.events import PermissionAsked, ToolCall, ToolKind
+from agentvera_core.server import TOKEN_VARIABLE
+from tests.agents.bench import until
+from tests.support.git import git
+
+pytestmark = [pytest.mark.agents, pytest.mark.anyio]
+
+
+async def test_claude_gets_the_result_and_branch_of_a_codex_helper(bench):
+    bench.model.rules["Mend the app"] = [
+        {"shell": "echo fixed > app.txt && git add app.txt && git commit -m Mended"},
+        {"say": "Mended by Codex."},
+    ]
+    spawn = {"prompt": "Mend the app", "name": "mend", "agent": "codex", "worktree": True}
+    job = bench.job("claude", {"mcp": "spawn_agent", "args": spawn}, {"mcp": "wait_agent"})
+    result = await bench.run(job)
+
+    (helper,) = result.helpers
+    assert (result.state, helper.job.agent) == (State.DONE, "codex")
+    assert {turn.api for turn in bench.model.turns} == {"anthropic", "responses"}
+    assert "Mended by Codex." in bench.results()[-1]
+    assert helper.worktree.branch.startswith("oto/")
+    assert helper.worktree.branch in bench.results()[-1]
+    assert git(bench.repo, "show", f"{helper.worktree.branch}:app.txt") == "fixed"
+    assert not (bench.repo / "app.txt").exists()
+
+
+@pytest.mark.parametrize("cli", ["codex", "gemini", "opencode"])
+async def test_a_read_only_parent_uses_the_tools_unasked(bench, cli):
+    bench.model.rules["Find the answer"] = [{"say": "It is 42."}]
+    job = bench.job(
+        cli,
+        {"mcp": "spawn_agent", "args": {"prompt": "Find the answer", "agent": "claude"}},
+        {"mcp": "wait_agent"},
+        {"mcp": "agent_status"},
+        access="read-only",
+    )
+    result = await bench.run(job)
+
+    assert result.state is State.DONE
+    assert "It is 42." in bench.results()[1]
+    calls = bench.seen(ToolCall)
+    assert [call.name for call in calls] == ["spawn_agent", "wait_agent", "agent_status"]
+    assert {call.kind for call in calls} == {ToolKind.OTHER}
+    assert "It is 42." in calls[1].output
+    assert not bench.seen(PermissionAsked)
+    assert bench.configuration_now() == bench.configuration
+
+
+@pytest.mark.parametrize("cli", ["claude", "codex"])
+async def test_the_token_is_in_no_command_line_and_no_file(bench, cli):
+    async with bench.fleet() as fleet:
+        await fleet.submit(bench.job(cli, {"mcp": "agent_status"}, {"shell": "sleep 317"}))
+        await until(lambda: bench.processes("sleep 317"))
+        processes = bench.processes()
+        (token,) = {process.environ().get(TOKEN_VARIABLE) for process in processes} - {None}
+
+        assert not [process for process in processes if token in " ".join(process.cmdline())]
+        files = [path for path in bench.root.rglob("*") if path.is_file() and not path.is_symlink()]
+        assert not [path for path in files if token.encode() in path.read_bytes()]
