@@ -145,8 +145,12 @@ class MemoryStore:
         await anyio.lowlevel.checkpoint()
         if self.is_full:
             raise StoreError("The store is full.")
-        for key, record in changes.items():
-            if record is None:
+        try:
+            texts = {key: json.dumps(record) for key, record in changes.items()}
+        except (TypeError, ValueError) as error:
+            raise StoreError(f"A record is not fit for JSON: {error}.") from error
+        for key, text in texts.items():
+            if changes[key] is None:
                 self._records.pop(key, None)
             else:
-                self._records[key] = json.dumps(record)
+                self._records[key] = text
