@@ -69,6 +69,8 @@ class GitWorkspace:
             async with self._locked(worktree.path):
                 if not await anyio.Path(worktree.path, ".git").exists():
                     await self._make(worktree)
+                elif await anyio.to_thread.run_sync(_was_never_checked_out, worktree):
+                    await _check_out(worktree)
         except OSError as error:
             raise WorkspaceError(f"No worktree could be made for {folder}: {error}") from error
         return worktree
@@ -141,10 +143,7 @@ class GitWorkspace:
         await path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
             await self._exclusively(worktree, register)
-            # The slow part needs no lock and can be cancelled: unlike `reset`, it locks no branch.
-            checkout = "read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD"
-            await work.git_in(worktree, *checkout, timeout=_CHECKOUT_SECONDS)
-            await anyio.Path(worktree.folder).mkdir(parents=True, exist_ok=True)
+            await _check_out(worktree)
         except BaseException:
             with anyio.CancelScope(shield=True), suppress(WorkspaceError):
                 await self._exclusively(worktree, lambda worktree: _undo(worktree, is_new))
@@ -165,6 +164,19 @@ class GitWorkspace:
         guard = self._guards.setdefault(path, _Guard())
         async with guard.lock:
             yield
+
+
+async def _check_out(worktree: Worktree) -> None:
+    """The slow part. It needs no lock and can be cancelled: unlike `reset`, it locks no branch."""
+    checkout = "read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD"
+    await work.git_in(worktree, *checkout, timeout=_CHECKOUT_SECONDS)
+    await anyio.Path(worktree.folder).mkdir(parents=True, exist_ok=True)
+
+
+def _was_never_checked_out(worktree: Worktree) -> bool:
+    """As a host that was killed while making it leaves it."""
+    is_bare = all(entry.name == ".git" for entry in Path(worktree.path).iterdir())
+    return is_bare and not (work.records_of(worktree) / "index").exists()
 
 
 async def _undo(worktree: Worktree, with_branch: bool) -> None:

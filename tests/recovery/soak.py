@@ -1,0 +1,146 @@
+"""Kill a real host at random instants, and judge it by what its agents' commands left behind.
+
+    python -m tests.recovery.soak --kills 200 --seed 1
+
+The seed fixes the jobs and the instants aimed at. How the processes interleave is up to the system.
+"""
+
+import argparse
+import random
+import shutil
+import tempfile
+import time
+from collections import Counter, defaultdict
+from itertools import islice
+from pathlib import Path
+
+from tests.recovery.site import Site
+
+CHORES = 4
+_KILLS_A_NIGHT = 10
+_JOBS_A_LIFE = 2
+_MOST_UPDATES = 110  # about what a life's own jobs bring
+
+
+def make_job(site, name, chance):
+    def chores(count=CHORES):
+        return [round(chance.uniform(0, 0.1), 3) for _ in range(count)]
+
+    source = chance.choice(["merge_queue", "automation", "parallel_team"])  # a team gets worktrees
+    kind = chance.choice(["command", "scripted", "parent"])
+    if kind == "command":
+        return site.command_job(name, *chores(), source=source)
+    if kind == "scripted":
+        return site.job(name, *chores(), source=source)
+    helper = {"prompt": site.script(f"{name}.helper", *chores()), "worktree": chance.random() < 0.5}
+    spawn, wait = {"helper": "spawn_agent", "args": helper}, {"helper": "wait_agent"}
+    return site.job(name, *chores(1), spawn, *chores(1), wait, *chores(CHORES - 2), source=source)
+
+
+def reach_a_random_instant(host, chance):
+    """Mostly a little after some update, so that any machine is caught in the thick of its work."""
+    if chance.random() < 0.1:
+        time.sleep(chance.uniform(0, 0.5))  # opening the store, or recovering
+    else:
+        list(islice(host.stdout, chance.randint(1, _MOST_UPDATES)))
+        time.sleep(chance.choice([0, 0.002, 0.02, 0.1]) * chance.random())
+
+
+def night(site, seed, kills, how="kill"):
+    """End that many hosts on one store, let a last one finish, and return the jobs and its report.
+
+    Its daily limit leaves room for exactly these jobs, and none for the spare that follows them.
+    """
+    chance, jobs = random.Random(seed), []
+    while kills:
+        jobs += [make_job(site, f"job{len(jobs) + n}", chance) for n in range(_JOBS_A_LIFE)]
+        backend = chance.choice(["asyncio", "trio"])
+        host = site.start(jobs, backend=backend, seconds_between_jobs=0.05, helpers=True)
+        reach_a_random_instant(host, chance)
+        kills -= site.end(host, how)
+    return jobs, site.run(jobs, [site.command_job("spare", 0)], daily_limit=len(jobs), helpers=True)
+
+
+def violations(site, jobs, report):
+    marks = defaultdict(list)
+    for mark in site.marks:
+        marks[mark["job"]].append(mark)
+    results = {agent["job"]["key"]: agent for agent in report["agents"]}
+
+    for job in jobs:
+        name, result = job["key"], results.get(job["key"], {"state": "unknown", "error": ""})
+        may_end = ("done", "interrupted") if job["agent"] == "command" else ("done",)
+        if result["state"] not in may_end:
+            yield f"lost: {name} is {result['state']} {result['error']}"
+        elif result["state"] == "done" and has_gaps(marks[name], site.life):
+            yield f"lost: {name} is done, but ran only {marks[name]}"
+    for name, own in marks.items():
+        steps = [mark["step"] for mark in own]
+        if any(mark["overlap"] for mark in own):
+            yield f"twice at once: {name} met an earlier run of itself"
+        if len(steps) != len(set(steps)):
+            yield f"rerun: {name} ran the steps {steps}"
+        folders = {mark["folder"] for mark in own}
+        if len(folders) > 1 or not all(Path(f, f"{name}.txt").exists() for f in folders):
+            yield f"work lost: {name} worked in {folders}"
+    for process in site.processes():
+        yield f"orphan: {process.cmdline()}"
+    if "spare" in marks or report["started_today"] != len(jobs):
+        ran = "ran" if "spare" in marks else "did not run"
+        yield f"miscounted: {report['started_today']} for {len(jobs)} jobs, and the spare {ran}"
+
+
+def has_gaps(marks, last_life):
+    """The scripted agent never repeats a step, so the end of a host may cost it the one in hand."""
+    step, life = -1, 1
+    for mark in (*marks, {"step": CHORES, "life": last_life}):
+        if mark["step"] - step - 1 > mark["life"] - life:
+            return True
+        step, life = mark["step"], mark["life"]
+    return False
+
+
+def tally(site, jobs, report):
+    lives = defaultdict(set)
+    for mark in site.marks:
+        lives[mark["job"]].add(mark["life"])
+    helpers = [helper for agent in report["agents"] for helper in agent["helpers"]]
+    known = {a["worktree"]["path"] for a in (*report["agents"], *helpers) if a["worktree"]}
+    return Counter(
+        {
+            "jobs": len(jobs),
+            "resumed in mid-work": sum(len(each) > 1 for each in lives.values()),
+            "commands interrupted": sum(a["state"] == "interrupted" for a in report["agents"]),
+            "helpers": len(helpers),
+            "worktrees": len(known),
+            "worktrees on no record": len(set(map(str, site.folder.glob("worktrees/*"))) - known),
+        }
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    total, failed, began = Counter(), 0, time.monotonic()
+    for seed, done in enumerate(range(0, options.kills, _KILLS_A_NIGHT), options.seed):
+        kills = min(_KILLS_A_NIGHT, options.kills - done)
+        with Site(Path(tempfile.mkdtemp(prefix="agentvera-soak-")).resolve()) as site:
+            jobs, report = night(site, seed, kills)
+            found = list(violations(site, jobs, report))
+            total.update(tally(site, jobs, report))
+        print(f"seed {seed}: {kills} kills, {len(jobs)} jobs", *found, sep="\n  ", flush=True)
+        failed += len(found)
+        if found:
+            print(f"  The evidence is in {site.folder}")
+        else:
+            shutil.rmtree(site.folder)
+    counts = ", ".join(f"{count} {what}" for what, count in total.items())
+    print(f"{options.kills} kills in {time.monotonic() - began:.0f} s: {counts}")
+    print(f"{failed} violations")
+    return bool(failed)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
