@@ -1,0 +1,1 @@
+"""The parts behind `timeline.py` and `replay.py`."""

@@ -1,0 +1,120 @@
+"""What two runs of one night have in common, and where they differ, in sentences."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+import attrs
+
+from agentvera_core import Action, Source, State, Step
+from agentvera_core import updates as u
+from agentvera_core.effects import Effect, Start
+from agentvera_core.updates import Update
+
+from .wording import STEPS, duration
+
+_HOSTS_OWN = u.DeliveryFailed | u.PortFailed | u.Missed
+
+
+def decisions(run: Iterable[Update]) -> list[tuple[str | None, object]]:
+    """Every effect and notice of the engine, in order, without the times inside them.
+
+    A real clock moves on by microseconds during a call, and a replay's does not.
+    """
+    found: list[tuple[str | None, object]] = []
+    for update in run:
+        what = update.what
+        if isinstance(what, Step):
+            what = attrs.evolve(what, at=0)
+        elif isinstance(what, u.StateChanged):
+            what = attrs.evolve(what, waits=tuple(attrs.evolve(w, until=None) for w in what.waits))
+        if isinstance(what, Effect | u.Notice) and not isinstance(what, _HOSTS_OWN):
+            found.append((update.agent_id, what))
+    return found
+
+
+def left_open(history: Sequence[Update]) -> Sequence[Update]:
+    """Without the host's last closing, so that a slower night can go on past it."""
+    for index in reversed(range(len(history))):
+        if isinstance(history[index].what, u.Closed):
+            return history[:index]
+        if isinstance(history[index].what, u.Opened):
+            break
+    return history
+
+
+@attrs.define
+class Summary:
+    names: dict[str, str] = attrs.Factory(dict)
+    arrived: dict[str, float] = attrs.Factory(dict)  # background jobs only
+    started: dict[str, float] = attrs.Factory(dict)
+    models: dict[str, str] = attrs.Factory(dict)  # at the first start
+    states: dict[str, State] = attrs.Factory(dict)
+    alarms: dict[tuple[str, Action, int], Step] = attrs.Factory(dict)
+    last_end: float | None = None
+
+    @classmethod
+    def of(cls, run: Iterable[Update]) -> "Summary":
+        self, seen = cls(), Counter[tuple[str, Action]]()
+        for update in run:
+            what, agent = update.what, update.agent_id or ""
+            if isinstance(what, u.Submitted | Start):
+                self.names[agent] = f'{agent} "{what.job.name}"'
+                if not update.parent_id and what.job.source is not Source.USER:
+                    self.arrived.setdefault(agent, update.at)
+            if isinstance(what, Start):
+                self.started.setdefault(agent, update.at)
+                self.models.setdefault(agent, what.model or what.tier or "the default model")
+            elif isinstance(what, u.StateChanged):
+                self.states[agent] = what.state
+                if what.state.ended and agent in self.arrived:
+                    self.last_end = update.at
+            elif isinstance(what, Step) and not what.obstacle:
+                seen[agent, what.action] += 1
+                self.alarms[agent, what.action, seen[agent, what.action]] = what
+        return self
+
+    @property
+    def drained(self) -> float | None:
+        """When the last job that was not cancelled first left the queue."""
+        waiting = (job for job in self.arrived if job not in self.started)
+        if any(not self.states[job].ended for job in waiting):
+            return None
+        return max((self.started.get(job, 0) for job in self.arrived), default=0) or None
+
+    @property
+    def waited(self) -> float:
+        return sum(self.started.get(job, at) - at for job, at in self.arrived.items())
+
+
+def compare(old: Summary, new: Summary, show: Callable[[float], str]) -> Iterator[str]:
+    def time(at: float | None) -> str:
+        return "no time in sight" if at is None else show(at)
+
+    yield _against("The queue drains at", time(new.drained), time(old.drained))
+    yield _against("The last job ends at", time(new.last_end), time(old.last_end))
+    yield _against("Jobs wait to start for a total of", duration(new.waited), duration(old.waited))
+    gone = [key for key in old.alarms if key not in new.alarms]
+    added = [key for key in new.alarms if key not in old.alarms]
+    kept = [key for key in new.alarms if key in old.alarms]
+    other = [key for key in kept if new.alarms[key].finding.rule != old.alarms[key].finding.rule]
+    groups = (("gone", gone, old), ("new", added, new), ("raised by another rule", other, new))
+    for fate, keys, run in groups:
+        if keys:
+            yield f"{len(keys)} {'alarms are' if keys[1:] else 'alarm is'} {fate}:"
+        for key in keys:
+            step, name = run.alarms[key], run.names.get(key[0], key[0])
+            yield f"  {show(step.at)} {name} {step.finding.evidence} ({STEPS[step.action]})"
+    if not (gone or added or other):
+        yield f"The alarms are the same ({len(kept)})."
+    for agent, name in old.names.items():
+        if agent not in new.states:
+            yield f"{name} never runs: it is refused, a duplicate, or its parent never gets there."
+            continue
+        if (state := new.states[agent]) is not (was := old.states[agent]):
+            yield f"{name} is {state} at the end, not {was}."
+        if len({run.models[agent] for run in (old, new) if agent in run.models}) > 1:
+            yield f"{name} starts on {new.models[agent]}, not {old.models[agent]}."
+
+
+def _against(what: str, new: str, old: str) -> str:
+    return f"{what} {new}, as before." if new == old else f"{what} {new}, not {old}."

@@ -1,0 +1,203 @@
+"""What a timeline shows, gathered from a recording.
+
+States, models and steps are the recorded ones. Why a job waits changes without a word in the
+stream, so a real `Engine` is given the same inputs and asked.
+"""
+
+import contextlib
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import attrs
+
+from agentvera_core import AgentveraError, Job, Source, State, Step, Tier, Wait, events
+from agentvera_core import updates as u
+from agentvera_core.effects import Start, SwitchModel
+from agentvera_core.updates import Update
+
+from .rerun import Rerun
+
+_CHANGES_NO_WAIT = (events.ToolStarted, events.Said, events.FilesChanged)
+Series = list[tuple[float, float]]  # each value holds until the next
+
+
+@attrs.frozen
+class Look:
+    """How a stretch of a lane is drawn: a tier, "unrated", "idle" or a reason to wait."""
+
+    kind: str
+    details: tuple[str, ...] = attrs.field(default=(), eq=False)  # as they last were
+    variant: tuple[str | None, ...] = ()  # the model, or every reason
+
+
+@attrs.define
+class Span:
+    start: float
+    end: float
+    look: Look
+
+
+@attrs.define
+class Lane:
+    id: str
+    job: Job
+    parent_id: str | None
+    state: State = State.QUEUED
+    model: tuple[Tier | None, str | None] = (None, None)
+    model_before_switch: tuple[Tier | None, str | None] = (None, None)
+    waits: tuple[Wait, ...] = ()
+    attention: str = ""
+    last_words: str = ""
+    spans: list[Span] = attrs.Factory(list)
+    steps: list[Step] = attrs.Factory(list)
+    _is_drawing: bool = False
+
+    @property
+    def is_background_job(self) -> bool:
+        return self.parent_id is None and self.job.source is not Source.USER
+
+    def draw(self, at: float) -> None:
+        """Bring the lane up to this time, and go on in its present look."""
+        look = self._look()
+        if self._is_drawing:
+            self.spans[-1].end = at
+            if look and self.spans[-1].look == look:
+                self.spans[-1].look = look
+                return
+            if self.spans[-1].start == at:
+                self.spans.pop()
+        self._is_drawing = look is not None
+        if look and not (self.spans and (self.spans[-1].look, self.spans[-1].end) == (look, at)):
+            self.spans.append(Span(at, at, look))
+
+    def lift_pen(self, at: float) -> None:
+        self.draw(at)
+        self._is_drawing = False
+
+    def _look(self) -> Look | None:
+        if self.state.ended:
+            return None
+        if self.waits:
+            reasons = tuple(wait.reason for wait in self.waits)
+            return Look(reasons[0], tuple(wait.detail for wait in self.waits), reasons)
+        if self.attention:
+            return Look("attention", (self.attention,))
+        if self.state in (State.QUEUED, State.IDLE):
+            return Look("idle")
+        tier, model = self.model
+        return Look(tier or "unrated", (model,) if model else (), (model,))
+
+
+class Chart:
+    def __init__(self, history: Sequence[Update]) -> None:
+        self.start = self.end = history[0].at
+        self.lanes: dict[str, Lane] = {}
+        self.usage: defaultdict[str, Series] = defaultdict(list)  # of the 5-hour window
+        self.threshold: Series = []
+        self.running: Series = []
+        self.slots: Series = []
+        self.downtimes: list[tuple[float, float]] = []
+        self._rerun = Rerun(history)
+        self._open: dict[str, Lane] = {}
+        self._resets: dict[str, float] = {}
+        for update in history:
+            if isinstance(update.what, u.Request | events.Event):
+                self._take_input(update, update.what)
+            if lane := self.lanes.get(update.agent_id or ""):
+                self._note(lane, update.what)
+        for lane in self._open.values():
+            lane.lift_pen(self.end)
+
+    def in_order(self) -> list[Lane]:
+        """Each agent that was there for some time, followed by its helpers."""
+        place = {agent_id: number for number, agent_id in enumerate(self.lanes)}
+        parents = {lane.parent_id for lane in self.lanes.values() if lane.spans}
+        shown = (lane for lane in self.lanes.values() if lane.spans or lane.id in parents)
+        return sorted(shown, key=lambda lane: place[lane.parent_id or lane.id])
+
+    def _take_input(self, update: Update, what: u.Request | events.Event) -> None:
+        at = max(self.end, update.at)  # a clock that is set back must not fold the picture
+        if not isinstance(what, u.Opened):
+            self._pass_time(at)
+        self._rerun.repeat(update)
+        if isinstance(what, u.Opened):
+            self._reopen(at)
+        self.end = at
+        if isinstance(what, u.Opened | u.Configured):
+            limits = what.settings.scheduler
+            percent = limits.usage_threshold_percent
+            self.threshold.append((at, 100 if percent == "unlimited" else percent))
+            self.slots.append((at, limits.max_running))
+        elif isinstance(what, u.Submitted) and update.agent_id:
+            self.lanes[update.agent_id] = Lane(update.agent_id, what.job, update.parent_id)
+        elif isinstance(what, u.UsageReported):
+            self._read(what.account, what.reading)
+        elif isinstance(what, events.UsageRead) and update.agent_id in self.lanes:
+            self._read(self.lanes[update.agent_id].job.account, what)
+        if not isinstance(what, _CHANGES_NO_WAIT):
+            self._ask_why()
+
+    def _reopen(self, at: float) -> None:
+        if self.slots:
+            self.downtimes.append((self.end, at))
+            self.running.append((self.end, 0))
+        for lane in self._open.values():
+            lane.lift_pen(self.end)
+        self.end = at
+        fleet = self._rerun.engine.status()
+        for agent in fleet.walk():
+            lane = self.lanes.setdefault(agent.id, Lane(agent.id, agent.job, agent.parent_id))
+            lane.model, lane.attention = (agent.tier, agent.model), agent.attention
+            self._note(lane, u.StateChanged(agent.state, agent.waits))
+        for account, readings in fleet.usage.items():
+            for reading in readings:
+                self._read(account, reading)
+
+    def _note(self, lane: Lane, what: u.Happening) -> None:
+        match what:
+            case u.StateChanged(state, waits):
+                lane.state, lane.waits = state, waits
+                self._open[lane.id] = lane
+                if state.ended:
+                    del self._open[lane.id]
+                jobs = (each for each in self._open.values() if each.is_background_job)
+                self.running.append((self.end, sum(j.state is not State.QUEUED for j in jobs)))
+            case Start() | SwitchModel():
+                lane.model_before_switch, lane.model = lane.model, (what.tier, what.model)
+            case events.SwitchFailed():
+                lane.model = lane.model_before_switch
+            case u.AttentionChanged(why):
+                lane.attention = why
+            case Step():
+                lane.steps.append(what)
+            case events.TurnEnded():
+                lane.last_words = what.error or what.text or lane.last_words
+            case events.Exited():
+                lane.last_words = what.error or lane.last_words
+        lane.draw(self.end)
+
+    def _pass_time(self, until: float) -> None:
+        """Waits and readings also end by themselves, between two inputs."""
+        while True:
+            waits = (wait.until for lane in self._open.values() for wait in lane.waits)
+            ends = (end for end in (*waits, *self._resets.values()) if end and end > self.end)
+            if (end := min(ends, default=math.inf)) > until:
+                return
+            self.end = self._rerun.clock.at = end
+            for account in (account for account, at in self._resets.items() if at == end):
+                self.usage[account].append((end, 0))
+            self._ask_why()
+
+    def _ask_why(self) -> None:
+        for lane in self._open.values():
+            if lane.state is State.QUEUED:
+                with contextlib.suppress(AgentveraError):
+                    if (status := self._rerun.engine.agent(lane.id)).state is State.QUEUED:
+                        lane.waits = status.waits
+                lane.draw(self.end)
+
+    def _read(self, account: str, reading: events.UsageRead) -> None:
+        if round(reading.window_minutes / 60) == 5 and reading.percent >= 0:
+            self.usage[account].append((self.end, min(100, reading.percent)))
+            self._resets[account] = reading.resets_at or self.end + 5 * 3600

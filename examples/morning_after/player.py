@@ -1,0 +1,148 @@
+"""Running the real `Engine` on the tapes of a recording, under any settings."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from statistics import median
+
+import attrs
+
+from agentvera_core import Settings, State
+from agentvera_core import updates as u
+from agentvera_core.effects import Effect
+from agentvera_core.events import Event
+from agentvera_core.updates import Update
+
+from .rerun import Rerun
+from .tapes import cut
+from .understudy import Understudy
+
+_TICK_GRACE_SECONDS = 1  # a host's own tick comes a little after its deadline
+_OVERTIME_SECONDS = 8 * 86400  # with no agent acting: enough for a weekly window to reset
+_UNKNOWN_WORK_SECONDS = 15 * 60
+_NEVER = (math.inf, math.inf)
+
+
+def play(
+    history: Sequence[Update], change: Callable[[Settings], Settings] = lambda same: same
+) -> list[Update]:
+    """All that happens with each recorded `Settings` changed. Agents keep their recorded ids."""
+    return _Player(history, change).run()
+
+
+class _Player:
+    def __init__(self, history: Sequence[Update], change: Callable[[Settings], Settings]) -> None:
+        self._change = change
+        self._heard: list[Update] = []
+        self._host = Rerun(history, self._heard.append)
+        self._tapes = cut(history)
+        self._ticks = deque(
+            (entry.time - entry.update.what.late, entry.time)
+            for entry in self._tapes.times
+            if entry.update and isinstance(entry.update.what, u.Ticked)
+        )
+        done = [w.worked(0) for w in self._tapes.watches.values() if w.state is State.DONE]
+        self._typical_work = median(done) if done else _UNKNOWN_WORK_SECONDS
+        self._clock = self._host.clock
+        self._mark = self._tapes.times[0]  # the latest recorded reading of the clock
+        self._time = self._last_act = 0.0
+        self._tick_at = math.inf
+        self._ids: dict[str, str] = {}  # in this replay, by recorded id: helpers may swap theirs
+        self._cast: dict[str, Understudy] = {}  # by the id in this replay
+        self._due: dict[str, tuple[float, float]] = {}
+
+    def run(self) -> list[Update]:
+        times = self._tapes.times
+        while True:
+            heard = len(self._heard)
+            actor = min(self._due, key=self._due.__getitem__, default="")
+            acts = self._due.get(actor, _NEVER)
+            mark = (times[0].time, times[0].order) if times else _NEVER
+            if self._tick_at < min(mark[0], acts[0], self._last_act + _OVERTIME_SECONDS):
+                self._set_clock(self._tick_at)
+                self._give(Update(0, 0, u.Ticked()))
+            elif times and mark <= acts:
+                self._mark = times.popleft()
+                self._set_clock(mark[0])
+                self._give(self._tapes.fleet.get(self._mark.order))
+                self._last_act = self._time
+            elif actor:
+                self._set_clock(acts[0])
+                self._give(self._cast[actor].act(self._time, self._clock.now()))
+                self._schedule(actor)
+                self._last_act = self._time
+            else:
+                return [self._renamed(update) for update in self._heard]
+            self._follow(self._heard[heard:])
+
+    def _set_clock(self, time: float) -> None:
+        assert self._mark.update
+        self._time, passed = time, time - self._mark.time
+        self._clock.at = self._mark.update.at + passed
+        self._clock.awake_at = self._mark.update.awake + passed
+
+    def _give(self, update: Update | None) -> None:
+        if update is None or not isinstance(what := update.what, u.Request | Event):
+            return
+        if isinstance(what, u.Opened | u.Configured):
+            what = attrs.evolve(what, settings=self._change(what.settings))
+        is_first = self._mark.order == 0 and isinstance(what, u.Opened)
+        if isinstance(what, u.Opened) and not is_first:
+            what = attrs.evolve(what, records=self._host.records)
+        name, parent = update.agent_id or "", update.parent_id
+        added = self._host.give(what, self._ids.get(name, ""), parent and self._ids.get(parent))
+        if added and added not in self._cast:
+            self._enrol(name, added)
+        if is_first:
+            for restored in self._host.engine.status().walk():
+                self._enrol(restored.id, restored.id)
+
+    def _enrol(self, name: str, agent_id: str) -> None:
+        state = self._tapes.watches[name].state
+        work = 0 if state and state.ended else self._typical_work
+        self._ids[name] = agent_id
+        self._cast[agent_id] = Understudy(name, self._tapes.agents[name], work)
+        self._schedule(agent_id)
+
+    def _follow(self, news: Sequence[Update]) -> None:
+        for update in news:
+            if (agent_id := update.agent_id) is None:
+                continue
+            if agent_id not in self._cast:  # a helper that the recorded ceiling refused
+                self._enrol(f"extra {agent_id}", agent_id)
+            actor = self._cast[agent_id]
+            if isinstance(update.what, u.StateChanged):
+                actor.watch = actor.watch.moved(update.what.state, self._time)
+            elif isinstance(update.what, Effect):
+                actor.told(update.what)
+            self._schedule(agent_id)
+        self._plan_tick(self._host.engine.next_deadline())
+
+    def _schedule(self, agent_id: str) -> None:
+        self._due.pop(agent_id, None)
+        if due := self._cast[agent_id].due(self._time):
+            self._due[agent_id] = due
+
+    def _plan_tick(self, deadline: float | None) -> None:
+        """Tick after each deadline, but not while the real host was late for one of its own."""
+        if deadline is None:
+            self._tick_at = math.inf
+        elif (
+            left := deadline - self._clock.now()
+        ) > 0 or not self._time < self._tick_at < math.inf:
+            self._tick_at = self._time + max(0, left) + _TICK_GRACE_SECONDS
+        while self._ticks and self._ticks[0][1] < self._time:
+            self._ticks.popleft()
+        for was_due, came in self._ticks:
+            if came >= self._tick_at:
+                if was_due <= self._tick_at:
+                    self._tick_at = came
+                break
+
+    def _renamed(self, update: Update) -> Update:
+        agent, parent = (self._cast.get(each or "") for each in (update.agent_id, update.parent_id))
+        return attrs.evolve(
+            update,
+            agent_id=agent.name if agent else None,
+            parent_id=parent.name if parent else None,
+        )

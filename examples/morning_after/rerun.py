@@ -1,0 +1,118 @@
+"""Giving recorded inputs to a real `Engine` again."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import attrs
+
+from agentvera_core import AgentveraError, Engine, Rating
+from agentvera_core import updates as u
+from agentvera_core.events import Event
+from agentvera_core.policy import rate_difficulty
+from agentvera_core.updates import Update
+
+
+@attrs.define
+class SetClock:
+    """Shows whatever times it was last given."""
+
+    at: float = 0.0
+    awake_at: float = 0.0
+
+    def now(self) -> float:
+        return self.at
+
+    def awake(self) -> float:
+        return self.awake_at
+
+
+class Rerun:
+    """A host that carries out no effect. It has the recorded rater's answers, and a store."""
+
+    engine: Engine  # from the first `Opened` on
+
+    def __init__(
+        self, recording: Iterable[Update], listener: Callable[[Update], None] | None = None
+    ) -> None:
+        self.clock = SetClock()
+        self.records: dict[str, Any] = {}
+        self._listener = listener
+        answers = (update.what for update in recording if isinstance(update.what, u.Rated))
+        self._ratings = {rated.prompt: rated.rating for rated in answers}
+
+    def repeat(self, update: Update) -> None:
+        """Give an input just as it was recorded. Any other update is passed over."""
+        if isinstance(update.what, u.Request | Event):
+            self.clock.at, self.clock.awake_at = update.at, update.awake
+            self.give(update.what, update.agent_id or "", update.parent_id)
+
+    def give(self, what: u.Request | Event, agent: str, parent: str | None) -> str | None:
+        """Make the call that this input came from. Returns the id, if it adds an agent."""
+        if isinstance(what, u.Opened):
+            self.records = dict(what.records)
+            self.engine = Engine(
+                what.settings,
+                clock=self.clock,
+                records=what.records,
+                rater=self._rate,
+                run_prefix=what.run_prefix,
+                listener=self._listener,
+                paused=what.paused,
+            )
+        added = None
+        # What this engine refuses, such as a helper past a lower limit, does not happen.
+        with contextlib.suppress(AgentveraError):
+            added = _call(self.engine, what, agent, parent)
+        self.engine.take_effects()
+        for key, record in self.engine.take_changes().items():
+            self.records[key] = record
+            if record is None:
+                del self.records[key]
+        return added
+
+    def _rate(self, prompt: str) -> Rating:
+        return self._ratings.get(prompt) or rate_difficulty(prompt)
+
+
+def _call(engine: Engine, what: u.Request | Event, agent: str, parent: str | None) -> str | None:
+    match what:
+        case u.Submitted(job, attached):
+            if attached:
+                return engine.attach(job, attached)
+            return engine.spawn(parent, job) if parent else engine.submit(job)
+        case u.CeilingMet(job):
+            engine.stop(engine.spawn(agent, job))  # if it is let in now, it has nothing to play
+        case u.Ticked():
+            engine.tick()
+        case u.Messaged(text, interrupt, by_parent):
+            engine.message(agent, text, interrupt=interrupt, by_parent=by_parent)
+        case u.StopAsked():
+            engine.stop(agent)
+        case u.ForgetAsked():
+            engine.forget(agent)
+        case u.Entered(inside):
+            engine.enter(agent, inside)
+        case u.Answered(request, allow):
+            engine.answer(agent, request, allow=allow)
+        case u.Collected():
+            engine.collect(agent)
+        case u.Paused(paused):
+            (engine.pause if paused else engine.resume)()
+        case u.Configured(settings):
+            engine.configure(settings)
+        case u.UsageReported(account, reading):
+            engine.report_usage(account, **attrs.asdict(reading))
+        case u.LimitReported(account, resets_at):
+            engine.report_limit(account, resets_at=resets_at)
+        case u.UsageCleared(account):
+            engine.clear_usage(account)
+        case u.AlertsSent(through_id):
+            engine.alerts_sent(through_id)
+        case u.Closed(cancel):
+            engine.close(cancel=cancel)
+        case u.Opened():
+            pass  # it has made this engine
+        case _:
+            engine.observe(agent, what)
+    return None

@@ -1,0 +1,120 @@
+"""Playing one agent from its tape, for an engine that may treat it differently this time."""
+
+import math
+from collections import deque
+
+import attrs
+
+from agentvera_core import State
+from agentvera_core import updates as u
+from agentvera_core.effects import Effect, Interrupt, Release, Start, Stop
+from agentvera_core.events import (
+    Event,
+    Exited,
+    FilesChanged,
+    Outcome,
+    Started,
+    TurnEnded,
+    WorktreeReleased,
+)
+from agentvera_core.updates import Update
+
+from .tapes import Entry, Stopwatch
+
+_AWAITING_REPLY = (State.STARTING, State.INTERRUPTING, State.STOPPING)
+_GUESSED_EDIT_SECONDS = 60
+
+
+@attrs.define
+class Understudy:
+    """`work` is how long the agent works in all, should its tape run out before it has finished."""
+
+    name: str
+    tape: deque[Entry]
+    work: float
+    watch: Stopwatch = Stopwatch()
+    _reply: Event | None = None  # to the latest effect, should the tape have none
+    _edited_at: float = 0.0
+
+    def told(self, effect: Effect) -> None:
+        match effect:
+            case Start():
+                self._reply = Started()
+            case Interrupt():
+                self._reply = TurnEnded(Outcome.INTERRUPTED)
+            case Stop():
+                self._reply = Exited()
+            case Release():
+                self._reply = WorktreeReleased(effect.worktree)
+
+    def due(self, time: float) -> tuple[float, float] | None:
+        """When it next acts, and its order among all that happens then. None while it waits."""
+        if self._must_improvise_reply():
+            return time, math.inf
+        if not self.tape:
+            if self.watch.state is not State.WORKING:
+                return None
+            edit_at = max(self._edited_at, self.watch.since) + _GUESSED_EDIT_SECONDS
+            return max(time, min(edit_at, self.watch.rest + self.work)), math.inf
+        head = self.tape[0]
+        due = self._shifted(head)
+        # Whatever else happens at that moment may yet bring it into the recorded state.
+        order = head.order if self._is_in_step(head) else math.inf
+        return None if due is None else (max(time, due), order)
+
+    def act(self, time: float, now: float) -> Update | None:
+        """What it does when it is due, if anything."""
+        if self._must_improvise_reply():
+            reply, self._reply = self._reply, None
+            return reply and Update(now, time, reply, self.name)
+        if not self.tape:
+            self._edited_at = time
+            is_done = time >= self.watch.rest + self.work
+            return Update(now, time, TurnEnded() if is_done else FilesChanged(), self.name)
+        entry = self.tape.popleft()
+        return None if self._is_moot(entry, now) else entry.update
+
+    def _is_in_step(self, entry: Entry) -> bool:
+        return entry.watch.state in (self.watch.state, None)
+
+    def _is_past(self, entry: Entry) -> bool:
+        """From a rest that is shorter this time, such as a wait in the queue."""
+        if self._is_in_step(entry) or entry.watch.state in (State.WORKING, *_AWAITING_REPLY):
+            return False
+        return entry.update is None or self.watch.state is State.STARTING
+
+    def _must_improvise_reply(self) -> bool:
+        if self._reply is None or self.watch.state not in _AWAITING_REPLY:
+            return False
+        return not self.tape or not (self._is_in_step(head := self.tape[0]) or self._is_past(head))
+
+    def _shifted(self, entry: Entry) -> float | None:
+        then, now = entry.watch, self.watch
+        if then.state is None:
+            return entry.time
+        if now.state is State.WORKING:
+            worked_until = entry.time if then.state is State.WORKING else then.since
+            return worked_until + _lag(now.rest, then.rest)
+        if then.state is State.WORKING:
+            return None
+        if self._is_past(entry):
+            return 0.0
+        is_request = entry.update and isinstance(entry.update.what, u.Request)
+        if then.state not in _AWAITING_REPLY and (is_request or then.state is not now.state):
+            return entry.time  # a person comes to a resting agent when they really came
+        if then.state is now.state:
+            return entry.time + _lag(now.since, then.since)
+        return None if then.state is State.STARTING else 0.0
+
+    def _is_moot(self, entry: Entry, now: float) -> bool:
+        """An end that nobody asked for this time, or a limit that is already over."""
+        if entry.update is None or not isinstance(what := entry.update.what, TurnEnded | Exited):
+            return False
+        if isinstance(what, TurnEnded) and entry.update.at < (what.resets_at or 0) <= now:
+            return True
+        return not self._is_in_step(entry)
+
+
+def _lag(replayed: float, recorded: float) -> float:
+    # Rounded, so that a parent and its helper that move together keep their order.
+    return round(replayed - recorded, 6)

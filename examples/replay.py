@@ -1,0 +1,112 @@
+"""What would other settings have done? Replays a recording on the real `Engine`.
+
+python examples/replay.py night.jsonl --set scheduler.max_running=6
+python examples/replay.py night.jsonl --settings other.toml
+"""
+
+import argparse
+import json
+import sys
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from morning_after.comparison import Summary, compare, decisions, left_open
+from morning_after.histories import read_histories
+from morning_after.player import play
+from morning_after.wording import Calendar
+
+from agentvera_core import AgentveraError, Settings
+from agentvera_core.text import clip
+from agentvera_core.updates import Update
+
+ASSUMPTIONS = """
+This assumes that:
+- Each agent does what it did, at the same pace, on any model, whether it is redirected or not.
+  A loop that was cut short is only as long as was seen, so an alarm that goes might come later.
+- Jobs arrive, usage is read and the host restarts at the recorded times. More agents at once do
+  not raise the readings.
+- An agent obeys at once where the recording has no answer. A refused helper's work is not done."""
+
+
+def overlaid(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    result = dict(base)
+    for key, value in changes.items():
+        is_table = isinstance(value, dict) and isinstance(base.get(key), dict)
+        result[key] = overlaid(base[key], value) if is_table else value
+    return result
+
+
+def assignment(text: str) -> dict[str, Any]:
+    """`section.key=value`, where a word needs no quotes."""
+    path, equals, raw = text.partition("=")
+    if not equals or "." not in path:
+        raise argparse.ArgumentTypeError(f"expected section.key=value; got {text!r}")
+    try:
+        value = tomllib.loads(f"value = {raw}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = raw
+    for key in reversed(path.strip().split(".")):
+        value = {key: value}
+    return dict(value)
+
+
+def spelled(changes: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+    for key, value in changes.items():
+        if isinstance(value, dict):
+            yield from spelled(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key} = {json.dumps(value)}"
+
+
+def report(history: Sequence[Update], changes: Mapping[str, Any]) -> Iterator[str]:
+    calendar = Calendar(history)
+    yield f"The run from {calendar.date(history[0].at):%d %b %Y %H:%M %Z}"
+    real, again = decisions(history), decisions(play(history))
+    same = next((n for n, made in enumerate(real) if again[n : n + 1] != [made]), len(real))
+    if same == len(real):
+        yield f"Under its own settings, the replay makes all {same:,} recorded decisions again."
+    else:
+        yield f"Take care: under its own settings, only the first {same:,} of {len(real):,} match."
+    if not changes:
+        return
+
+    def change(settings: Settings) -> Settings:
+        return Settings.from_mapping(overlaid(settings.to_mapping(), changes))
+
+    night = left_open(history)
+    old, new = Summary.of(play(night)), Summary.of(play(night, change))
+    show = partial(calendar.time, seconds=night[-1].at - night[0].at < 3600)
+    yield f"\nWith {', '.join(spelled(changes))}:"
+    yield from (f"  {sentence}" for sentence in compare(old, new, show))
+    yield ASSUMPTIONS
+    if cut_off := [a for a, state in Summary.of(night).states.items() if not state.ended]:
+        yield "- An agent whose end was not recorded finishes well, given the chance, once it has"
+        yield f"  worked as long as the median finished one: {clip(', '.join(cut_off), 200)}."
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Replay a recording under other settings.")
+    parser.add_argument("recording", type=Path)
+    parser.add_argument("--settings", type=Path, metavar="FILE", help="TOML with what to change")
+    parser.add_argument(
+        "--set", type=assignment, action="append", default=[], metavar="SECTION.KEY=VALUE"
+    )
+    args = parser.parse_args()
+    try:
+        changes = tomllib.loads(args.settings.read_text("utf-8")) if args.settings else {}
+        for one in args.set:
+            changes = overlaid(changes, one)
+        Settings.from_mapping(changes)
+        runs = read_histories(args.recording)
+    except tomllib.TOMLDecodeError as error:
+        sys.exit(f"{args.settings} is not TOML: {error}")
+    except (AgentveraError, OSError) as error:
+        sys.exit(str(error))
+    print("\n\n".join("\n".join(report(history, changes)) for history in runs))
+
+
+if __name__ == "__main__":
+    main()

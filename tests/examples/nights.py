@@ -1,0 +1,140 @@
+"""Recordings for the timeline and the replay, made by the real engine."""
+
+import random
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from agentvera_core import AgentveraError, Engine, Settings, State
+from agentvera_core import events as e
+from agentvera_core.effects import Notify
+from agentvera_core.recording import Recorder
+from agentvera_core.testing import ManualClock
+from examples.morning_after.histories import read_histories
+from tests.support.scenario import NOON_UTC, Scenario, job
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def run(script, *arguments, code=0):
+    command = [sys.executable, EXAMPLES / script, *arguments]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == code, done.stdout + done.stderr
+    assert "Traceback" not in done.stderr
+    return done.stdout + done.stderr
+
+
+class Night(Scenario):
+    """A scenario that is recorded, from noon UTC."""
+
+    def __init__(self, path, *, records=None, options=(), **sections):
+        super().__init__(**sections)
+        self.path, self.records, self._options = path, dict(records or {}), dict(options)
+        self._recorder = None
+        self.reopen(self.records)
+
+    def reopen(self, records, off_hours=0):
+        if self._recorder:
+            self._recorder.close()
+        self.clock = ManualClock(self.clock.now() + off_hours * 3600)
+        self._recorder = Recorder(self.path)
+        self.engine = Engine(
+            self.engine.settings,
+            clock=self.clock,
+            records=records,
+            listener=self._recorder,
+            **self._options,
+        )
+
+    def work(self, agent_ids, minutes):
+        for _ in range(minutes):
+            self.advance(minutes=1)
+            for agent_id in agent_ids:
+                self.edit(agent_id)
+
+    def recorded(self):
+        self._recorder.close()
+        return read_histories(self.path)
+
+
+def at(minutes):
+    return NOON_UTC + minutes * 60
+
+
+def random_night(path, seed, length=400):
+    """Every kind of input, in no sensible order, with restarts, suspends and late ticks."""
+    dice = random.Random(seed)
+    night = Night(path, helpers={"lifetime": 2}, scheduler={"daily_limit": 6})
+    for _ in range(length):
+        with suppress(AgentveraError):
+            _random_input(night, dice)
+        for effect in night.effects():
+            if isinstance(effect, Notify) and dice.random() < 0.5:
+                night.engine.alerts_sent(effect.alert.id)
+        if dice.random() < 0.3:
+            night.advance(seconds=dice.choice([0.3, 2, 40, 200, 900]))
+    return night.recorded()
+
+
+def _random_input(night, dice):
+    engine, soon = night.engine, night.clock.now() + dice.choice([-5, 600, 4000])
+    agents = list(engine.status().walk())
+    live = [agent for agent in agents if agent.state is not State.QUEUED and not agent.state.ended]
+    if not agents or dice.random() < 0.05:
+        source = dice.choice(["merge_queue", "automation", "parallel_team", "user"])
+        engine.submit(job(source=source, agent=dice.choice("xy"), key=dice.choice([None, "k"])))
+    elif live and dice.random() < 0.8:
+        agent = dice.choice(live)
+        for event in _random_events(agent.state, dice, soon):
+            engine.observe(agent.id, event)
+    else:
+        one, slots = dice.choice(agents).id, {"max_running": dice.randint(1, 4), "timezone": "UTC"}
+        dice.choice(
+            [
+                *[lambda: engine.spawn(one, job("Help", agent="x"))] * 6,
+                *[lambda: engine.message(one, "Go on", interrupt=dice.random() < 0.5)] * 2,
+                lambda: engine.message(one, "More", by_parent=True),
+                lambda: engine.attach(job(), e.Abilities()),
+                lambda: engine.stop(one),
+                lambda: engine.forget(one),
+                lambda: engine.collect(one),
+                lambda: engine.enter(one, dice.random() < 0.3),
+                lambda: engine.answer(one, "r", allow=dice.random() < 0.5),
+                lambda: engine.report_usage("x", dice.choice([10, 90, 100]), resets_at=soon),
+                lambda: engine.report_limit("y", resets_at=soon),
+                lambda: engine.clear_usage("x"),
+                lambda: engine.configure(Settings.from_mapping({"scheduler": slots})),
+                engine.pause,
+                *[engine.resume] * 2,
+                lambda: (night.clock.advance(1500), engine.tick()),
+                lambda: (night.clock.jump(dice.choice([-600, 7200])), engine.tick()),
+                lambda: night.reopen(night.records, off_hours=dice.choice([0, 2])),
+                lambda: (engine.close(), night.effects(), night.reopen(night.records)),
+            ]
+        )()
+
+
+def _random_events(state, dice, soon):
+    tree = e.Worktree("/w", "/w", "oto/w", "abc", "/r")
+    expected = {
+        State.STARTING: [e.Started()],
+        State.INTERRUPTING: [e.TurnEnded("interrupted")],
+        State.STOPPING: [e.Exited(), e.WorktreeReleased(tree)],
+    }
+    if state in expected and dice.random() < 0.8:
+        return expected[state]
+    return dice.choice(
+        [
+            *[[e.ToolCall("shell", "Bash", "make", "failed", True)] * 5] * 4,
+            *[[e.FilesChanged(str(dice.random()))], [e.FilesChanged()], [e.TurnEnded()]] * 2,
+            [e.ToolStarted()],
+            [e.PermissionAsked("r")],
+            [e.Retrying("529")],
+            [e.SwitchFailed("no")],
+            [e.WorktreeReady(tree)],
+            [e.UsageRead(dice.choice([-1, 20, 90]), soon)],
+            [e.TurnEnded(dice.choice(list(e.Outcome)), resets_at=soon)],
+            [e.Exited(1, launched=dice.random() < 0.5)],
+        ]
+    )

@@ -1,0 +1,303 @@
+import sys
+
+import anyio
+import attrs
+import pytest
+
+from agentvera_core import Job, Orchestrator, Rating, Settings, State, Step, Tier
+from agentvera_core import events as e
+from agentvera_core import updates as u
+from agentvera_core.adapters import LocalAgents, SqliteStore
+from agentvera_core.effects import Answer, Interrupt, Notify, Send, Start, SwitchModel
+from agentvera_core.recording import Recorder
+from agentvera_core.testing import SCRIPTED, FakeNotifier, script
+from examples import sample_night
+from examples.morning_after.comparison import Summary, decisions, left_open
+from examples.morning_after.histories import read_histories
+from examples.morning_after.player import play
+from tests.examples.nights import Night, at, random_night, run
+from tests.support.git import make_repo
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "night.jsonl"
+
+
+@pytest.fixture(scope="module")
+def sample(tmp_path_factory):
+    sample_night.record(path := tmp_path_factory.mktemp("sample") / "night.jsonl")
+    return path
+
+
+def what_if(history, section, **values):
+    def change(settings):
+        return attrs.evolve(settings, **{section: getattr(settings, section).overridden(values)})
+
+    return play(left_open(history), change)
+
+
+def times(updates, kind):
+    """In minutes from noon, by agent."""
+    return [
+        (update.agent_id, round((update.at - at(0)) / 60))
+        for update in updates
+        if isinstance(update.what, kind)
+    ]
+
+
+def assert_replays_exactly(history):
+    real = decisions(history)
+    assert real
+    assert decisions(play(history))[: len(real)] == real
+
+
+# Under its own settings
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_night_replays_exactly(path, seed):
+    for history in random_night(path, seed):
+        real = decisions(history)
+        assert decisions(play(history))[: len(real)] == real
+
+
+def test_sample_night_replays_update_for_update(sample):
+    [history] = read_histories(sample)
+
+    def without_readings(updates):  # the replay reports them as the account's
+        return [
+            each for each in updates if not isinstance(each.what, e.UsageRead | u.UsageReported)
+        ]
+
+    assert without_readings(play(history)) == without_readings(history)
+
+
+def test_decisions_are_made_again_and_not_copied(sample):
+    [history] = read_histories(sample)
+    copied = Start | Send | Interrupt | SwitchModel | Notify | Step | u.HandedIn
+    stripped = [update for update in history if not isinstance(update.what, copied)]
+    assert decisions(play(stripped)) == decisions(history) != decisions(stripped)
+
+
+@pytest.mark.anyio
+async def test_real_orchestrator_with_real_processes_replays_exactly(tmp_path, path):
+    repo = make_repo(tmp_path / "repo")
+    settings = Settings.from_mapping(
+        {
+            "scheduler": {"max_running": 2},
+            "supervisor": {"repeat_count": 3},
+        }
+    )
+    helper = {"prompt": script({"write": "h.txt", "text": "h"}, {"say": "Hi."}), "worktree": True}
+    scripts = [
+        [{"loop": [{"shell": "false"}], "until": "switch"}, {"shell": "true"}],
+        [{"helper": "spawn_agent", "args": helper}, {"helper": "wait_agent", "args": {}}],
+        [{"shell": "true"}, {"limit": True, "resets_in": 1}, {"usage": 5, "resets_in": 60}],
+    ]
+    stall = [{"shell": "true"}, {"sleep": 60}, {"shell": "ls"}]
+
+    def host(recorder):
+        return Orchestrator(
+            settings,
+            process=LocalAgents(SCRIPTED, environment=agent_environment(tmp_path)),
+            store=SqliteStore(tmp_path / "state.db"),
+            notifier=FakeNotifier(),
+            approve=lambda agent, request: True,
+            listener=recorder,
+        )
+
+    def job(steps, **fields):
+        return Job(script(*steps), source="automation", agent="scripted", cwd=repo, **fields)
+
+    with Recorder(path) as recorder:
+        async with host(recorder) as fleet:
+            jobs = [job(stall, supervisor={"idle_minutes": 0.01}), *map(job, scripts)]
+            for agent_id in [await fleet.submit(each) for each in jobs]:
+                await fleet.wait(agent_id)
+            with fleet.updates() as updates:
+                last = await fleet.submit(job(stall))
+                while not isinstance((await anext(updates)).what, e.ToolCall):
+                    await anyio.lowlevel.checkpoint()
+    with Recorder(path) as recorder:
+        async with host(recorder) as fleet:
+            assert (await fleet.wait(last)).state is State.DONE
+
+    [history] = read_histories(path)
+    seen = {type(update.what) for update in history}
+    assert seen >= {Interrupt, SwitchModel, Answer, u.Ticked, u.Collected, e.WorktreeReleased}
+    assert decisions(play(history)) == decisions(history)
+
+
+def agent_environment(home):
+    return {"PATH": f"{sys.prefix}/bin:/usr/bin:/bin", "HOME": str(home), "TMPDIR": str(home)}
+
+
+def test_hosts_own_rater_is_replayed(path):
+    night = Night(path, options={"rater": lambda prompt: Rating(Tier.HARD, ("always",))})
+    night.finish(night.start())
+    [history] = night.recorded()
+    assert_replays_exactly(history)
+    assert Summary.of(what_if(history, "scheduler", max_running=1)).models == {"a1": "opus"}
+
+
+def test_recording_that_begins_on_a_store_replays_its_queue(tmp_path, path):
+    before = Night(tmp_path / "before", scheduler={"max_running": 1})
+    before.do("pause")
+    before.submit(2)
+    before.effects()
+    night = Night(path, records=before.records, scheduler={"max_running": 1})
+    night.do("resume")
+    for agent_id in ("a1", "a2"):
+        night.ready(agent_id)
+        night.work([agent_id], 10)
+        night.finish(agent_id)
+    [history] = night.recorded()
+    assert_replays_exactly(history)
+    assert times(history, Start) == [("a1", 0), ("a2", 10)]
+    assert times(what_if(history, "scheduler", max_running=2), Start) == [("a1", 0), ("a2", 0)]
+
+
+@pytest.mark.parametrize("lost", ["nothing", "the last save", "everything"])
+def test_restart_begins_a_new_history_only_if_records_were_lost(path, lost):
+    night = Night(path)
+    night.finish(night.start())
+    older = dict(night.records)
+    night.finish(night.start())
+    night.reopen({"nothing": night.records, "the last save": older, "everything": {}}[lost])
+    night.finish(night.start())
+    histories = night.recorded()
+    assert len(histories) == (1 if lost == "nothing" else 2)
+    for history in histories:
+        assert_replays_exactly(history)
+
+
+# Under other settings
+
+
+@pytest.mark.parametrize("change", [{"max_running": 1}, {"max_running": 6}, {"daily_limit": 5}])
+def test_prediction_is_what_the_same_agents_really_do(tmp_path, monkeypatch, change):
+    # The readings of one night do not hold for another, so these agents use nothing up.
+    monkeypatch.setattr(sample_night, "PERCENT_PER_CALL", {"claude": 0, "codex": 0})
+    for name, settings in (("seen", {}), ("truth", change)):
+        sample_night.record(tmp_path / name, **settings)
+    [seen], [truth] = read_histories(tmp_path / "seen"), read_histories(tmp_path / "truth")
+    night_ends = truth[-1].at
+
+    def starts(updates):
+        made = (each for each in updates if isinstance(each.what, Start) and each.at < night_ends)
+        return [(each.what.job.prompt, each.at) for each in made]
+
+    real = [(prompt, pytest.approx(at, abs=2)) for prompt, at in starts(truth)]
+    assert starts(what_if(seen, "scheduler", **change)) == real
+    assert starts(seen) != real
+
+
+def test_alarm_goes_only_past_the_repeats_that_were_seen(path):
+    night = Night(path)
+    agent = night.start()
+    night.shell(agent, times=5)
+    night.turn_stops(agent)
+    night.shell(agent, times=2)
+    night.edit(agent)
+    night.finish(agent)
+    [history] = night.recorded()
+    for count, alarms in ((7, 1), (8, 0)):
+        result = Summary.of(what_if(history, "supervisor", repeat_count=count))
+        assert (len(result.alarms), result.states) == (alarms, {agent: State.DONE})
+
+
+def test_new_alarm_comes_at_a_deadline_that_the_host_never_had(path):
+    night = Night(path)
+    agent = night.start()
+    night.advance(minutes=15)
+    night.edit(agent)
+    night.finish(agent)
+    [history] = night.recorded()
+    assert times(what_if(history, "supervisor", idle_minutes=16), Step) == []
+    replayed = what_if(history, "supervisor", idle_minutes=10)
+    assert times(replayed, Step) == [(agent, 10)]
+    assert times(replayed, u.HandedIn) == [(agent, 15)]
+
+
+def test_restart_cuts_into_other_work_when_there_are_fewer_slots(path):
+    night = Night(path)
+    first, second = night.start(), night.start()
+    night.work([first, second], 10)
+    night.finish(first), night.finish(second)
+    night.advance(minutes=5)
+    night.do("close")
+    night.reopen(night.records, off_hours=1)
+    [history] = night.recorded()
+    replayed = what_if(history, "scheduler", max_running=1)
+    assert times(replayed, Start) == [(first, 0), (second, 10), (second, 75)]
+    assert times(replayed, u.HandedIn) == [(first, 10), (second, 80)]
+
+
+def test_limit_that_has_reset_by_then_is_not_hit(path):
+    night = Night(path)
+    long, limited = night.start(), night.start()
+    night.edit(limited)
+    night.see(limited, e.TurnEnded("limit", resets_at=at(10)), e.Exited())
+    night.work([long], 10)
+    night.ready(limited)
+    night.work([long, limited], 5)
+    night.finish(long), night.finish(limited)
+    [history] = night.recorded()
+    assert_replays_exactly(history)
+    replayed = what_if(history, "scheduler", max_running=1)
+    assert times(replayed, Start) == [(long, 0), (limited, 15)]
+    assert times(replayed, u.HandedIn) == [(long, 15), (limited, 20)]
+
+
+def test_job_that_never_ran_takes_the_median_time_and_the_report_says_so(path):
+    night = Night(path, scheduler={"daily_limit": 1})
+    first, second = night.start(), night.submit()
+    night.work([first], 45)
+    night.finish(first)
+    night.do("close")
+    [history] = night.recorded()
+    replayed = what_if(history, "scheduler", daily_limit=2)
+    assert times(replayed, u.HandedIn) == [(first, 45), (second, 45)]
+    assert times(replayed, Step) == []
+    report = run("replay.py", path, "--set", "scheduler.daily_limit=2")
+    assert "The queue drains at 12:00:00, not 00:00:01." in report
+    assert "as long as the median finished one: a2." in report
+
+
+def test_helper_past_a_lower_limit_never_runs(sample):
+    report = run("replay.py", sample, "--set", "helpers.per_agent=1")
+    assert report.count('"Add a failing test for it" never runs') == 2
+    assert '"Read the logs and list the suspects" never runs' not in report
+
+
+# The command
+
+
+def test_report_compares_in_sentences_and_says_what_it_assumes(sample, tmp_path):
+    (toml := tmp_path / "other.toml").write_text("[supervisor]\nrepeat_count = 8")
+    report = run("replay.py", sample, "--settings", toml, "--set", "scheduler.max_running=6")
+    assert "recorded decisions again." in report
+    assert "With supervisor.repeat_count = 8, scheduler.max_running = 6:" in report
+    assert "The queue drains at 02:00, not 02:52." in report
+    assert "2 alarms are gone:" in report
+    assert "This assumes that:" in report
+
+
+def test_report_warns_when_the_engine_no_longer_decides_as_recorded(sample, path):
+    path.write_text(sample.read_text().replace('"repeat_count": 5', '"repeat_count": 4'))
+    assert "Take care: under its own settings, only the first" in run("replay.py", path)
+
+
+@pytest.mark.parametrize(
+    ("argument", "code", "complaint"),
+    [
+        ("--set=scheduler.max_runing=6", 1, "Did you mean 'max_running'?"),
+        ("--set=scheduler.max_running=60", 1, "from 1 to 12; got 60"),
+        ("--set=slots", 2, "expected section.key=value"),
+        ("--settings=nowhere.toml", 1, "No such file"),
+        (f"--settings={__file__}", 1, "is not TOML"),
+    ],
+)
+def test_bad_settings_name_their_cause(sample, argument, code, complaint):
+    assert complaint in run("replay.py", sample, argument, code=code)
