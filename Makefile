@@ -37,6 +37,34 @@ test-lowest: $(VENV)/.ready
 
 soak: soak-simulation soak-crashes
 
+.PHONY: soak-crashes
+soak-crashes: $(VENV)/.ready
+	$(BIN)/python -m tests.recovery.soak --kills 200
+
+# make bench [CORPUS=runs.jsonl.gz] [ONLY='quota engine'] [BENCH_PYTHON=python3.12]
+BENCH_PYTHON ?= $(shell $(PYTHON) benchmarks/find_python.py)
+
+.PHONY: bench bench-check
+bench: .venv-bench/.ready .venv-bench-openhands/.ready
+	@.venv-bench/bin/python -m benchmarks --openhands .venv-bench-openhands/bin/python \
+		$(if $(CORPUS),--corpus '$(CORPUS)') $(ONLY)
+
+bench-check: .venv-bench/.ready
+	.venv-bench/bin/python -m benchmarks --check
+
+.venv-bench/.ready: pyproject.toml
+	$(BENCH_PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q 'pip>=25.1'
+	$(@D)/bin/pip install -q -e '.[agents]' --group bench
+	touch $@
+
+# If this fails, the rows that need OpenHands are reported as not run.
+.venv-bench-openhands/.ready: pyproject.toml
+	$(BENCH_PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q 'pip>=25.1'
+	$(@D)/bin/pip install -q -e .
+	-$(@D)/bin/pip install -q --group bench-openhands && touch $@
+
 lint: $(VENV)/.ready
 	$(BIN)/pip install -q --group lint
 	$(BIN)/ruff check .
@@ -51,3 +79,19 @@ $(VENV)/.ready: pyproject.toml
 	$(BIN)/pip install -q 'pip>=25.1'
 	$(BIN)/pip install -q -e '.[agents]' --group test
 	touch $@
+
+.PHONY: soak-simulation
+soak-simulation: $(VENV)/.ready
+	$(BIN)/python -m agentvera_core.testing.simulation --steps 10000000
+	STATE_MACHINE_EXAMPLES=1000 $(BIN)/pytest -q --timeout=0 tests/simulation/test_state_machines.py
+
+# In a copy, because mutmut writes its mutants beside the source.
+.PHONY: mutate
+mutate: $(VENV)/.ready
+	$(BIN)/pip install -q 'mutmut>=3.10'
+	copy=$$(mktemp -d) && cp -R agentvera_core benchmarks tests pyproject.toml $$copy && cd $$copy \
+		&& $(abspath $(BIN))/mutmut run --max-children 1 > log \
+		&& $(abspath $(BIN))/mutmut results --all true \
+		| awk -F'[.:] *' '{ all[$$2]++; killed[$$2] += $$NF == "killed" || $$NF == "timeout" } \
+			END { for (p in all) printf "%s: %d of %d killed\n", p, killed[p], all[p] }' \
+		&& echo "For the survivors, run 'mutmut browse' in $$copy"

@@ -1,0 +1,91 @@
+"""The jobs, CLIs and settings that a simulation draws from."""
+
+from random import Random
+from typing import Any
+
+from ...events import FIVE_HOURS, ONE_WEEK, Abilities, UsageRead
+from ...jobs import Access, Job, Source
+from ...settings import Settings
+
+CLIS = {
+    "claude": Abilities(),
+    "codex": Abilities(),
+    "no-switch": Abilities(switch_model=False),
+    "no-interrupt": Abilities(interrupt=False),
+    "no-resume": Abilities(resume=False),
+    "remote": Abilities(local=False),
+    "command": Abilities(
+        message=False, interrupt=False, switch_model=False, resume=False, tool_calls=False
+    ),
+}
+ACCOUNTS = ("work", "home")
+# Between them: clock changes at midnight, of half an hour, and none.
+ZONES = ("UTC", "Europe/Paris", "America/Santiago", "America/Havana", "Australia/Lord_Howe")
+# A day or so before one of those zones changes its clocks, in 2026.
+EVES = (1774656000, 1792800000, 1775260800, 1788566400, 1772841600, 1793404800, 1790985600)
+
+CHOICES: dict[str, dict[str, tuple[Any, ...]]] = {
+    "scheduler": {
+        "max_running": (1, 2, 3, 6, 12),
+        "daily_limit": (5, 40, 100, 500),
+        "usage_threshold_percent": (50, 85, 95, "unlimited"),
+        "weekly_threshold_percent": (90, "unlimited"),
+        "model": ("automatic", "automatic", "normal", "my-model"),
+        "timezone": ZONES,
+        "keep_days": (1, 7),
+    },
+    "supervisor": {
+        "enabled": (True, True, True, False),
+        "watch": ("background", "all"),
+        "repeat_count": (2, 5, 8),
+        "repeat_minutes": (2, 15),
+        "repeat_literal": (False, True),
+        "error_turns": (2, 3),
+        "idle_rule": (True, True, False),
+        "idle_minutes": (3, 20),
+        "nowhere_rule": (True, False),
+        "quiet_minutes": (1, 20),
+        "attention_minutes": (2, 30, "never"),
+    },
+    "helpers": {
+        "enabled": (True, True, True, False),
+        "per_agent": (1, 3, 8),
+        "total": (1, 2, 6, 20),
+        "lifetime": (2, 30),
+        "stop_on_hand_in": (True, False),
+    },
+}
+_TASKS = ("Fix a typo in the README", "Add a flag", "Redesign the storage engine for concurrency")
+
+
+def other_settings(random: Random, settings: Settings) -> Settings:
+    """These settings with a few values changed."""
+    mapping = settings.to_mapping()
+    for section, values in CHOICES.items():
+        for key in random.sample(list(values), 2):
+            mapping[section][key] = random.choice(values[key])
+    return Settings.from_mapping(mapping)
+
+
+def any_job(random: Random, source: Source) -> Job:
+    return Job(
+        random.choice(_TASKS),
+        source=source,
+        agent=random.choice(["claude", "claude", "codex", *CLIS]),
+        account=random.choice(ACCOUNTS),
+        model=random.choice([None] * 6 + ["automatic", "hard", "pinned-model"]),
+        access=random.choice([Access.WORKSPACE] * 6 + list(Access)),
+        worktree=random.choice([None, None, True]),
+        key=random.choice([None] * 6 + ["nightly", "merge-41"]),
+        supervisor=random.choice([{}] * 12 + [{"repeat_count": 3}, {"enabled": False}]),
+    )
+
+
+def any_reading(random: Random, now: float) -> UsageRead:
+    percent = random.choice([0, 10, 30, 50, 60, 85, 85.01, 96, 100])
+    minutes = ONE_WEEK if random.random() < 0.2 else FIVE_HOURS
+    return UsageRead(percent, any_reset(random, now), minutes)
+
+
+def any_reset(random: Random, now: float) -> float | None:
+    return random.choice([None, now - 60, now + 20, now + 300, now + 900, now + 3 * 3600])

@@ -1,0 +1,182 @@
+"""A host that can die at any moment: the real engine, its saved records, and the oracle."""
+
+import json
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, get_args
+
+from ... import updates
+from ...effects import Effect
+from ...engine import Engine
+from ...errors import JobError, Refused
+from ...events import Abilities, Event, UsageRead
+from ...jobs import Job
+from ...ports import Record
+from ...settings import Settings
+from ...updates import AlertsSent, ForgetAsked, Ticked, Update
+from ..clock import ManualClock
+from .oracle import Exchange, Oracle, Violation
+from .oracle.model import Input, Restarted, Spawned, require
+
+_EFFECTS = frozenset(get_args(Effect))
+_OUTPUTS = _EFFECTS | frozenset(get_args(updates.Notice))
+_EXCHANGES_KEPT = 3000
+_LINES_SHOWN = 60
+
+
+class CheckedHost:
+    """Each request is one step. `save` makes the steps so far durable, shows them to the oracle
+    and returns their effects; `restart` loses those that were not saved, as a crash does."""
+
+    def __init__(self, settings: Settings, start: float = 1_800_000_000.0) -> None:
+        self.clock = ManualClock(start)
+        self.oracle = Oracle(settings)
+        self.records: dict[str, Record] = {}
+        self.steps = 0
+        self.seen: Counter[str] = Counter()  # saved inputs and outputs, by type
+        self._unsaved: list[Exchange] = []
+        self._outputs: list[Update] = []
+        self._history: deque[Exchange] = deque(maxlen=_EXCHANGES_KEPT)
+        self.restart()
+
+    def restart(self, off_seconds: float = 0.0) -> None:
+        def reopen() -> None:
+            records = json.loads(json.dumps(self.records, allow_nan=False))
+            settings = self.oracle.facts.settings
+            self.engine = Engine(settings, clock=self.clock, records=records, listener=self._hear)
+
+        self._unsaved.clear()
+        self.clock = ManualClock(self.clock.now() + off_seconds)
+        self._call(Restarted(), None, reopen)
+
+    @property
+    def has_unsaved(self) -> bool:
+        return bool(self._unsaved)
+
+    def save(self) -> list[Effect]:
+        for key, record in self.engine.take_changes().items():
+            if record is None:
+                self.records.pop(key, None)
+            else:
+                self.records[key] = record
+        exchanges, self._unsaved, told = self._unsaved, [], []
+        for exchange in exchanges:
+            self._history.append(exchange)
+            self.oracle.see(exchange)
+            self.seen[type(exchange.refusal or exchange.input).__name__] += 1
+            for update in exchange.outputs:
+                self.seen[type(update.what).__name__] += 1
+                if type(update.what) in _EFFECTS:
+                    told.append(update.what)
+        effects = self.engine.take_effects()
+        require(effects == told, "The listener is told of every effect")
+        if exchanges and isinstance(exchanges[-1].input, Restarted):
+            self.audit()
+        return effects
+
+    def audit(self) -> None:
+        """Compare the engine's whole status with the oracle's, if nothing is unsaved or due."""
+        if not (self._unsaved or self.is_tick_due()) and self.oracle.facts.now == self.clock.now():
+            self.oracle.audit(self.engine.status())
+
+    def is_tick_due(self) -> bool:
+        deadline = self.engine.next_deadline()
+        return deadline is not None and deadline <= self.clock.now()
+
+    def tick(self) -> None:
+        self._call(Ticked(), None, self.engine.tick)
+
+    def observe(self, agent_id: str, event: Event, run_id: str | None = None) -> None:
+        self._call(event, agent_id, self.engine.observe, agent_id, event, run_id).run_id = run_id
+
+    def submit(self, job: Job) -> str | None:
+        return self._call(updates.Submitted(job), None, self.engine.submit, job).agent_id
+
+    def attach(self, job: Job, can: Abilities) -> str | None:
+        return self._call(updates.Submitted(job, can), None, self.engine.attach, job, can).agent_id
+
+    def spawn(self, parent_id: str, job: Job) -> str | None:
+        return self._call(Spawned(parent_id, job), None, self.engine.spawn, parent_id, job).agent_id
+
+    def request(self, what: Input, agent_id: str = "") -> None:
+        """Make the call to the engine that this input stands for."""
+        self._call(what, agent_id or None, _apply, self.engine, what, agent_id)
+
+    @contextmanager
+    def explaining(self, heading: str) -> Iterator[None]:
+        """Add the heading and the history of the agent at fault to any error."""
+        try:
+            yield
+        except Exception as error:
+            exchanges = [*self._history, *self._unsaved]
+            agent_id = error.agent_id if isinstance(error, Violation) else exchanges[-1].agent_id
+            lines = [line for each in exchanges[:-1] for line in _describe(each, agent_id)]
+            lines += _describe(exchanges[-1], None)
+            title = f"{heading}, step {self.steps}. The history of {agent_id or 'the fleet'}:"
+            error.add_note("\n".join([title, *lines[-_LINES_SHOWN:]]))
+            raise
+
+    def _hear(self, update: Update) -> None:
+        if type(update.what) in _OUTPUTS:
+            self._outputs.append(update)
+
+    def _call(
+        self, what: Input, agent_id: str | None, method: Callable[..., str | None], *args: Any
+    ) -> Exchange:
+        self.steps += 1
+        exchange = Exchange(self.clock.now(), self.clock.awake(), what, agent_id)
+        self._outputs = exchange.outputs
+        self._unsaved.append(exchange)
+        try:
+            exchange.agent_id = method(*args) or agent_id
+        except (Refused, JobError) as refusal:
+            exchange.refusal = refusal.with_traceback(None)
+        exchange.is_tick_due = self.is_tick_due()
+        return exchange
+
+
+def _apply(engine: Engine, what: Input, agent_id: str) -> None:
+    match what:
+        case updates.Messaged(text, interrupt, by_parent):
+            engine.message(agent_id, text, interrupt=interrupt, by_parent=by_parent)
+        case updates.StopAsked():
+            engine.stop(agent_id)
+        case updates.Entered(inside):
+            engine.enter(agent_id, inside)
+        case updates.Answered(request, allow):
+            engine.answer(agent_id, request, allow=allow)
+        case updates.Collected():
+            engine.collect(agent_id)
+        case ForgetAsked():
+            engine.forget(agent_id)
+        case updates.Paused(paused):
+            (engine.pause if paused else engine.resume)()
+        case updates.Configured(settings):
+            engine.configure(settings)
+        case updates.UsageReported(account, UsageRead(percent, resets_at, minutes)):
+            engine.report_usage(account, percent, resets_at=resets_at, window_minutes=minutes)
+        case updates.LimitReported(account, resets_at):
+            engine.report_limit(account, resets_at=resets_at)
+        case updates.UsageCleared(account):
+            engine.clear_usage(account)
+        case updates.Closed(cancel):
+            engine.close(cancel=cancel)
+        case AlertsSent(through_id):
+            engine.alerts_sent(through_id)
+        case _:
+            raise TypeError(f"Expected a request; got {what!r}.")
+
+
+def _describe(exchange: Exchange, agent_id: str | None) -> list[str]:
+    """The input and the agent's outputs, if the exchange touched it or the whole fleet."""
+    outputs = [update for update in exchange.outputs if agent_id in (None, update.agent_id)]
+    is_for_all = exchange.agent_id is None and not isinstance(exchange.input, Ticked | Spawned)
+    if not (outputs or is_for_all or agent_id in (None, exchange.agent_id)):
+        return []
+    when = f"{exchange.at:.1f} (awake {exchange.awake:.1f})"
+    refusal = f" refused: {exchange.refusal}" if exchange.refusal else ""
+    return [
+        f"{when} {exchange.run_id or exchange.agent_id or '-'} {exchange.input!r:.160}{refusal}",
+        *(f"    -> {update.agent_id or '-'} {update.what!r:.160}" for update in outputs),
+    ]

@@ -1,0 +1,143 @@
+"""The computer around the host: processes that outlive it, and an unreliable line from them."""
+
+import heapq
+import itertools
+import zlib
+from collections.abc import Callable, Iterable
+from functools import partial
+from random import Random
+
+from ... import effects, events
+from ...events import Event, Exited, TurnEnded, Worktree
+from ...updates import AlertsSent
+from .host import CheckedHost
+from .oracle import Violation
+from .process import Process
+
+
+class Machine:
+    """Carries out effects. `noise` is the chance that an event is lost, late or repeated."""
+
+    def __init__(self, random: Random, host: CheckedHost, noise: float) -> None:
+        self.noise = noise
+        self.is_calm = False
+        self.digest = 0  # of every effect carried out
+        self.broken_cli: str | None = None
+        self.processes: dict[str, Process] = {}  # by agent
+        self._random = random
+        self._host = host
+        self._agenda: list[tuple[float, int, Callable[[], None]]] = []  # in awake time
+        self._order = itertools.count()
+        self._leftovers: dict[str, Process] = {}
+
+    def next_due(self) -> float | None:
+        return self._agenda[0][0] if self._agenda else None
+
+    def run_next(self) -> None:
+        heapq.heappop(self._agenda)[2]()
+
+    def host_died(self) -> None:
+        """Its agents live on unheard, until a later host stops them."""
+        self._leftovers |= {name: p for name, p in self.processes.items() if p.run_id}
+        self.processes, self._agenda = {}, []
+
+    def strays(self) -> list[str]:
+        return [*self.processes, *self._leftovers]
+
+    def calm_down(self) -> None:
+        self.is_calm, self.noise, self.broken_cli = True, 0.0, None
+        for process in self.processes.values():
+            process.is_calm = True
+
+    def resync(self) -> None:
+        """Make up for lost events: each agent between turns says so once more."""
+        for process in self.processes.values():
+            if process.is_ready and not process.turn_open:
+                self.report(process, [TurnEnded(text="done")])
+
+    def attach(self, agent_id: str, cli: str) -> None:
+        process = self.processes[agent_id] = Process(self._random, agent_id, None, cli)
+        process.is_ready = True
+        self._later(5, partial(self._live, process))
+
+    def carry_out(self, effect: effects.Effect) -> None:
+        self.digest = zlib.crc32(repr(effect).encode(), self.digest)
+        match effect:
+            case effects.Start():
+                self._launch(effect)
+            case effects.Stop():
+                self._later(self._delay(70), partial(self._stop, effect))
+            case effects.Release() if self._random.random() >= self.noise:
+                released = events.WorktreeReleased(effect.worktree)
+                self._later(self._delay(70), partial(self._host.observe, effect.agent_id, released))
+            case effects.Notify() if self._random.random() < 0.7:
+                self._later(1, partial(self._host.request, AlertsSent(effect.alert.id)))
+            case effects.Release() | effects.Notify() | effects.ReadUsage():
+                pass
+            case _ if process := self.processes.get(effect.agent_id):
+                self.report(process, process.take(effect))
+
+    def report(self, process: Process, happened: Iterable[Event]) -> None:
+        for event in happened:
+            deliver = partial(self._host.observe, process.agent_id, event, process.run_id)
+            fault = self._random.randrange(3) if self._random.random() < self.noise else None
+            # A lost exit is only a late one: the next liveness check finds it.
+            if fault != 0 or isinstance(event, Exited):
+                self._later(0 if fault in (None, 1) else self._random.expovariate(1 / 40), deliver)
+            if fault == 1:
+                self._later(self._random.expovariate(1 / 20), deliver)
+
+    def _launch(self, start: effects.Start) -> None:
+        if start.agent_id in self.strays():
+            raise Violation("No agent runs twice at once", start.agent_id)
+        process = Process(self._random, start.agent_id, start.run_id, start.job.agent)
+        process.model, process.is_calm = start.model, self.is_calm
+        self.processes[start.agent_id] = process
+        self._later(self._delay(700), partial(self._come_up, process, start))
+
+    def _come_up(self, process: Process, start: effects.Start) -> None:
+        random = self._random
+        if self.processes.get(process.agent_id) is not process:
+            return
+        if start.wants_worktree is not False:
+            path = f"/worktrees/{start.agent_id}"
+            worktree = Worktree(path, path, f"oto/{start.agent_id}", "base", "/repo/.git")
+            self.report(process, [events.WorktreeReady(worktree)])
+        if start.job.agent == self.broken_cli or (not self.is_calm and random.random() < 0.05):
+            is_made, is_fatal = random.random() < 0.5, random.random() < 0.05
+            self._exit(process, Exited(1, "not logged in", launched=is_made, fatal=is_fatal))
+        else:
+            self.report(process, process.begin(start.resume))
+            self._later(1, partial(self._live, process))
+
+    def _live(self, process: Process) -> None:
+        random = self._random
+        if self.processes.get(process.agent_id) is not process:
+            return
+        if not self.is_calm and random.random() < 0.004:
+            self._exit(process, random.choice([Exited(), Exited(139)]))
+            return
+        if process.turn_open:
+            self.report(process, process.act(self._host.clock.now()))
+        elif not self.is_calm and random.random() < (0.01 if process.run_id else 0.3):
+            self.report(process, process.open_turn())  # typed into its own terminal
+        self._later(random.expovariate(1 / 30), partial(self._live, process))
+
+    def _stop(self, stop: effects.Stop) -> None:
+        for group in (self.processes, self._leftovers):
+            if (process := group.get(stop.agent_id)) and process.run_id == stop.run_id:
+                del group[stop.agent_id]
+        if self._random.random() >= self.noise:
+            self._host.observe(stop.agent_id, Exited(), stop.run_id)
+
+    def _exit(self, process: Process, exited: Exited) -> None:
+        del self.processes[process.agent_id]
+        self.report(process, [exited])
+
+    def _delay(self, slow_seconds: float) -> float:
+        is_slow = not self.is_calm and self._random.random() < 0.03
+        return slow_seconds if is_slow else self._random.random() * 3
+
+    def _later(self, seconds: float, action: Callable[[], None]) -> None:
+        due = self._host.clock.awake() + seconds
+        heapq.heappush(self._agenda, (due, next(self._order), action))

@@ -1,0 +1,127 @@
+"""A pretend agent process: what it does next, and how it takes what it is told."""
+
+from enum import Enum, auto
+from random import Random
+
+from ... import effects, events
+from ...events import Event, Outcome, ToolCall, TurnEnded
+from .cast import CLIS, any_reading, any_reset
+
+
+class Habit(Enum):
+    WORKS = auto()
+    LOOPS = auto()
+    STALLS = auto()
+    TALKS = auto()  # and does nothing
+    ERRS = auto()
+    OFFLINE = auto()  # its provider is failing
+
+
+_HABITS = [Habit.WORKS] * 8 + [Habit.LOOPS] * 2 + list(Habit)
+_LOOP = ToolCall("shell", "Bash", "pytest -x", "1 failed")
+
+
+class Process:
+    def __init__(self, random: Random, agent_id: str, run_id: str | None, cli: str) -> None:
+        self.agent_id = agent_id
+        self.run_id = run_id
+        self.can = CLIS[cli]
+        self.is_ready = self.turn_open = False
+        self.is_calm = False  # from now on it does its work and nothing else
+        self.habit = random.choice(_HABITS)
+        self.model: str | None = None
+        self.request: str | None = None
+        self._random = random
+        self._edits = 0
+
+    def begin(self, conversation: str | None) -> list[Event]:
+        self.is_ready = True
+        started = events.Started(conversation or f"talk-{self.run_id}", self.can)
+        return [started, *self.open_turn()]
+
+    def open_turn(self) -> list[Event]:
+        self.turn_open = True
+        if self._random.random() < 0.25:
+            self.habit = self._random.choice(_HABITS)
+        return [events.TurnStarted(self.model if self._random.random() < 0.5 else None)]
+
+    def end_turn(self, turn: TurnEnded) -> list[Event]:
+        self.turn_open, self.request = False, None
+        return [turn]
+
+    def take(self, effect: effects.Effect) -> list[Event]:
+        misbehaves = not self.is_calm and self._random.random() < 0.15
+        match effect:
+            case effects.Send() if not misbehaves or self._random.random() < 0.7:
+                return self.open_turn()
+            case effects.Interrupt() if not misbehaves:
+                overtaken = [_LOOP] if self._random.random() < 0.2 else []
+                return [*overtaken, *self.end_turn(TurnEnded(Outcome.INTERRUPTED))]
+            case effects.SwitchModel() if not misbehaves:
+                self.model = effect.model
+            case effects.SwitchModel() if self._random.random() < 0.5:
+                return [events.SwitchFailed("no such model")]
+            case effects.Answer():
+                self.request = None
+            case effects.Probe() if not misbehaves:
+                return [self._look()]
+        return []
+
+    def act(self, now: float) -> list[Event]:
+        """The next events of an open turn."""
+        if self.is_calm:
+            return [self._edit(), *self.end_turn(TurnEnded(text="done"))]
+        roll = self._random.random()
+        if self.request:
+            if roll < 0.02:
+                withdrawn, self.request = self.request, None
+                return [events.PermissionWithdrawn(withdrawn)]
+            return []
+        if roll < 0.06 or self.habit is Habit.WORKS:
+            return self._work(now)
+        match self.habit:
+            case Habit.LOOPS:
+                return [_LOOP]
+            case Habit.TALKS:
+                return [events.Said("ok"), *self.end_turn(TurnEnded(text="ok"))]
+            case Habit.ERRS:
+                return self.end_turn(TurnEnded(Outcome.ERROR, error="bad request"))
+            case Habit.OFFLINE if roll < 0.3:
+                return self.end_turn(TurnEnded(Outcome.PROVIDER_FAULT, error="overloaded"))
+            case Habit.OFFLINE if roll < 0.6:
+                return [events.Retrying("overloaded")]
+        return []
+
+    def _work(self, now: float) -> list[Event]:
+        random = self._random
+        roll = random.random() * 100
+        if roll < 30:
+            return [self._edit()]
+        if roll < 40:
+            return [self._look()]
+        if roll < 50:
+            return [events.ToolStarted("shell", "Bash", "make")]
+        if roll < 65:
+            return [ToolCall("shell", "Bash", "make", f"{random.randrange(3)} errors", roll < 55)]
+        if roll < 70:
+            return [events.Said("Thinking.")]
+        if roll < 74:
+            self.request = f"request-{random.randrange(3)}"
+            return [events.PermissionAsked(self.request, "shell", "Bash", "git push")]
+        if roll < 76:
+            return [any_reading(random, now)]
+        if roll < 77:
+            return self.end_turn(TurnEnded(Outcome.LIMIT, resets_at=any_reset(random, now)))
+        if roll < 80:
+            return self.end_turn(TurnEnded(random.choice(list(Outcome)), error="something"))
+        if roll < 84:
+            self.habit = random.choice(_HABITS)
+            return []
+        return self.end_turn(TurnEnded(text="done"))
+
+    def _edit(self) -> ToolCall:
+        self._edits += 1
+        return ToolCall("edit", "Edit", f"{self.run_id} {self._edits}", "ok", False, True)
+
+    def _look(self) -> events.FilesChanged:
+        return events.FilesChanged(f"content-{self._edits}")

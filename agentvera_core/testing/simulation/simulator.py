@@ -1,0 +1,266 @@
+"""Days of work and faults, then calm, all drawn from one seed."""
+
+from collections.abc import Callable, Mapping
+from random import Random
+
+import attrs
+
+from ... import updates
+from ...jobs import Source
+from ...settings import Settings
+from .cast import ACCOUNTS, CLIS, EVES, ZONES, any_job, any_reading, any_reset, other_settings
+from .host import CheckedHost
+from .machine import Machine
+from .oracle import Violation
+from .oracle.model import Known, require
+
+_DAY = 86400
+_MAX_WAITING = 20
+_DRAIN_DAYS = 30
+_AUDIT_STEPS = 200
+_MAX_STEPS_AT_ONE_INSTANT = 2000
+
+
+@attrs.frozen
+class Report:
+    """`seen` counts inputs, effects and notices by type; `digest` sums up the effects."""
+
+    seed: int
+    steps: int
+    days: float
+    seen: Mapping[str, int]
+    digest: int
+
+
+def simulate(seed: int, steps: int = 5000) -> Report:
+    """Run the engine through this many steps with faults, then without until all work has ended.
+
+    A broken rule raises `Violation`, with the seed and the agent's history as a note.
+
+    >>> simulate(seed=1, steps=200) == simulate(seed=1, steps=200)
+    True
+    """
+    simulator = _Simulator(seed)
+    host, began = simulator.host, simulator.host.clock.now()
+    with host.explaining(f"simulate(seed={seed}, steps={steps})"):
+        while host.steps < steps:
+            simulator.step()
+        simulator.drain()
+    days = (host.clock.now() - began) / _DAY
+    return Report(seed, host.steps, days, dict(host.seen), simulator.machine.digest)
+
+
+class _Simulator:
+    """Each seed has a temper of its own: some faults are common, and others never happen."""
+
+    def __init__(self, seed: int) -> None:
+        self._random = random = Random(seed)
+        settings = Settings.from_mapping({"scheduler": {"timezone": random.choice(ZONES)}})
+        for _ in range(random.choice([0, 0, 1, 4])):
+            settings = other_settings(random, settings)
+        self.host = CheckedHost(settings, start=random.choice(EVES) + random.random() * _DAY)
+        self._facts = self.host.oracle.facts
+        self.machine = Machine(random, self.host, noise=random.choice([0, 0.01, 0.05, 0.2]))
+        self._crash_chance = random.choice([0, 0.0005, 0.002, 0.01])
+        self._pace_seconds = random.choice([10, 60, 300])
+        usual: dict[Callable[[], None], float] = {
+            self._spawn: 10,
+            self._message: 6,
+            self._answer: 5,
+            self._collect: 3,
+            self._enter: 2,
+            self._stop: 2,
+            self._open_own: 2,
+            self._forget: 3,
+            self._report_usage: 2,
+            self._configure: 1,
+            self._pause: 1,
+            self._break_a_cli: 1,
+            self._jump: 1,
+            self._close: 0.2,
+        }
+        self._actions = [self._submit, *usual]
+        self._weights = [15, *(weight * random.choice([0, 1, 1, 3]) for weight in usual.values())]
+        self._next_action = 0.0
+        self._steps_at_this_instant = 0
+        self._messages = self._next_audit = 0
+        self._save_and_act()
+
+    def step(self) -> None:
+        """Do the next thing that is due: the engine's tick, a process's deed, or a person's."""
+        host, random = self.host, self._random
+        if self._advance(self._next_action):
+            self._next_action = host.clock.awake() + random.expovariate(1 / self._pace_seconds)
+            random.choices(self._actions, self._weights)[0]()
+        # Changes are saved in groups, so a crash can take several with it.
+        if random.random() < 0.1 and self.machine.next_due() == host.clock.awake():
+            self.machine.run_next()
+        while random.random() < self._crash_chance:  # before the save
+            self._crash()
+        self._save_and_act()
+
+    def drain(self) -> None:
+        """No more faults. The user leaves, answers, and closes their own agents; the rest is the
+        engine's to finish."""
+        host, facts = self.host, self._facts
+        self.machine.calm_down()
+        self._crash_chance, limit = 0, host.clock.awake() + _DRAIN_DAYS * _DAY
+        host.request(updates.Paused(False))
+        self._run_for(3600)  # for the last late events
+        self.machine.resync()
+        while unfinished := [agent for agent in facts.agents.values() if not agent.state.ended]:
+            require(host.clock.awake() < limit, "All work ends once faults stop", unfinished[0])
+            for agent in list(facts.agents.values()):
+                self._look_after(agent)
+            self._run_for(3600)
+        for agent_id in self.machine.strays():
+            raise Violation("No process outlives its agent", agent_id)
+        host.restart()
+        self._save_and_act()
+
+    def _look_after(self, agent: Known) -> None:
+        if agent.id not in self._facts.agents:
+            return
+        for _ in range(agent.entered):
+            self.host.request(updates.Entered(False), agent.id)
+        if agent.is_users or (agent.attention and not agent.can.message):
+            self.host.request(updates.StopAsked(), agent.id)
+        elif agent.attention:
+            self.host.request(updates.Messaged("Try again."), agent.id)
+        elif agent.run:
+            for request in list(agent.run.approvals):
+                self.host.request(updates.Answered(request, True), agent.id)
+        self._save_and_act()
+
+    def _run_for(self, seconds: float) -> None:
+        until = self.host.clock.awake() + seconds
+        self._save_and_act()
+        while not self._advance(until):
+            self._save_and_act()
+
+    def _advance(self, until: float) -> bool:
+        """Go on to the next tick or deed and do it. True if `until` comes first."""
+        host, clock = self.host, self.host.clock
+        deadline, due = host.engine.next_deadline(), self.machine.next_due()
+        to_tick = _DAY if deadline is None else deadline - clock.now()
+        to_deed = _DAY if due is None else due - clock.awake()
+        seconds = min(to_tick, to_deed, until - clock.awake())
+        self._steps_at_this_instant = 0 if seconds > 0 else self._steps_at_this_instant + 1
+        require(self._steps_at_this_instant < _MAX_STEPS_AT_ONE_INSTANT, "Time moves on")
+        clock.advance(max(0.0, seconds))
+        if seconds == to_deed and due is not None:
+            self.machine.run_next()
+        elif seconds == to_tick:
+            host.tick()
+        else:
+            return True
+        return False
+
+    def _save_and_act(self) -> None:
+        if not self.host.has_unsaved:
+            return
+        effects = self.host.save()
+        while effects:
+            if self._random.random() < self._crash_chance:  # between the save and its effects
+                self._crash()
+                effects = self.host.save()
+            else:
+                self.machine.carry_out(effects.pop(0))
+        for agent_id, process in list(self.machine.processes.items()):
+            if process.run_id is None and agent_id not in self._facts.live:
+                del self.machine.processes[agent_id]  # the host's own, now detached
+        if self.host.steps >= self._next_audit:
+            self._next_audit += _AUDIT_STEPS
+            self.host.audit()
+
+    # What people, parents and the computer do
+
+    def _pick(self, agents: Mapping[str, Known]) -> Known | None:
+        return self._random.choice(list(agents.values())) if agents else None
+
+    def _anyone(self) -> Known | None:
+        facts = self._facts
+        return self._pick(facts.live if self._random.random() < 0.7 else facts.agents)
+
+    def _submit(self) -> None:
+        for _ in range(self._random.choice([1, 1, 1, 5])):
+            if len(self._facts.waiting) < _MAX_WAITING:
+                self.host.submit(any_job(self._random, self._random.choice(list(Source)[:3])))
+
+    def _open_own(self) -> None:
+        own = {name: agent for name, agent in self._facts.live.items() if agent.is_users}
+        job = any_job(self._random, Source.USER)
+        if len(own) > 2:
+            self.host.request(updates.StopAsked(), next(iter(own)))
+        elif self._random.random() < 0.6:
+            self.host.submit(job)
+        elif agent_id := self.host.attach(attrs.evolve(job, key=None), CLIS[job.agent]):
+            self.machine.attach(agent_id, job.agent)
+
+    def _spawn(self) -> None:
+        if parent := self._anyone():
+            for _ in range(self._random.choice([1, 1, 4])):
+                self.host.spawn(parent.id, any_job(self._random, parent.job.source))
+
+    def _message(self) -> None:
+        random, self._messages = self._random, self._messages + 1
+        stuck = {name: agent for name, agent in self._facts.waiting.items() if agent.parked}
+        if agent := (random.random() < 0.5 and self._pick(stuck)) or self._anyone():
+            by_parent = agent.parent is not None and random.random() < 0.7
+            message = updates.Messaged(f"Note {self._messages}.", random.random() < 0.3, by_parent)
+            self.host.request(message, agent.id)
+
+    def _answer(self) -> None:
+        for agent in list(self._facts.live.values()):
+            if agent.run and agent.run.approvals:
+                answer = updates.Answered(min(agent.run.approvals), self._random.random() < 0.5)
+                self.host.request(answer, agent.id)
+
+    def _collect(self) -> None:
+        if (parent := self._anyone()) and parent.helpers:
+            self.host.request(updates.Collected(), self._random.choice(parent.helpers).id)
+
+    def _enter(self) -> None:
+        inside = {name: agent for name, agent in self._facts.agents.items() if agent.entered}
+        if agent := self._pick(inside) or self._anyone():
+            self.host.request(updates.Entered(not agent.entered), agent.id)
+
+    def _stop(self) -> None:
+        if agent := self._anyone():
+            self.host.request(updates.StopAsked(), agent.id)
+
+    def _forget(self) -> None:
+        agents = self._facts.agents.values()
+        for agent in [a for a in agents if a.state.ended and not a.parent][:-3]:
+            self.host.request(updates.ForgetAsked(), agent.id)
+
+    def _report_usage(self) -> None:
+        random, now, account = self._random, self.host.clock.now(), self._random.choice(ACCOUNTS)
+        reading = updates.UsageReported(account, any_reading(random, now))
+        limit = updates.LimitReported(account, any_reset(random, now))
+        reports: list[updates.Request] = [reading, reading, limit, updates.UsageCleared(account)]
+        self.host.request(random.choice(reports))
+
+    def _configure(self) -> None:
+        self.host.request(updates.Configured(other_settings(self._random, self._facts.settings)))
+
+    def _pause(self) -> None:
+        self.host.request(updates.Paused(not self._facts.paused and self._random.random() < 0.3))
+
+    def _break_a_cli(self) -> None:
+        is_mended = self.machine.broken_cli or self._random.random() < 0.5
+        self.machine.broken_cli = None if is_mended else self._random.choice(["claude", "codex"])
+
+    def _jump(self) -> None:
+        """A suspend, or a clock set either way: the wall clock moves, and awake time does not."""
+        self.host.clock.jump(self._random.choice([-_DAY, -3600, -45, 45, 3600, 8 * 3600, _DAY]))
+
+    def _close(self) -> None:
+        self.host.request(updates.Closed(cancel=self._random.random() < 0.2))
+        self._run_for(self._random.choice([1, 10, 100]))
+        self._crash()
+
+    def _crash(self) -> None:
+        self.machine.host_died()
+        self.host.restart(off_seconds=self._random.choice([0, 1, 60, 10 * 3600, -600]))
+        self._next_action = 0.0
