@@ -59,6 +59,7 @@ def measure(benchmark: Benchmark, options: argparse.Namespace) -> Figures:
 
 def report(chosen: dict[str, list[Benchmark]], options: argparse.Namespace) -> None:
     print(f"Python {platform.python_version()}, {platform.system()} on {platform.machine()}.")
+    print("Each cost is the least of several shuffled rounds, with the garbage collector off.")
     verdicts = []
     for group, members in chosen.items():
         print(f"\n## {group.capitalize()}\n\n{HEADER}")
