@@ -20,6 +20,8 @@ def main() -> None:
         seen.update(report.seen)
         if steps >= options.steps:
             break
+        if seed % 100 == 99:
+            print(f"{steps:,} steps, through seed {seed}", flush=True)
     print(", ".join(f"{name} {count:,}" for name, count in seen.most_common()))
     print(
         f"No violation in {steps:,} steps: seeds {options.first_seed} to {seed}, "
