@@ -34,7 +34,7 @@ class Family:
         world, limits = self._world, self._world.settings.helpers
         if not limits.enabled:
             raise Refused("Helpers are switched off. Do the work yourself.")
-        if parent.state.ended or parent.ending or world.closed:
+        if parent.state.ended or parent.ending or parent.releasing or world.closed:
             raise Refused(f"Agent {parent.id} has ended, so it can have no helpers.")
         if parent.queues and parent.spawned >= limits.lifetime:
             self._report_runaway(parent, job)

@@ -3,7 +3,8 @@
 import pytest
 
 from agentvera_core import Source, State
-from agentvera_core.effects import Interrupt, Start, Stop
+from agentvera_core.effects import Interrupt, Release, Start, Stop
+from agentvera_core.errors import Refused
 from agentvera_core.events import (
     Abilities,
     Exited,
@@ -13,6 +14,8 @@ from agentvera_core.events import (
     ToolStarted,
     TurnEnded,
     TurnStarted,
+    Worktree,
+    WorktreeReady,
 )
 from tests.support.scenario import NOON_UTC, Scenario, alerts, job, kinds, only, started
 
@@ -140,6 +143,17 @@ def test_limit_that_now_ends_earlier_brings_the_deadline_forward(world):
     agent = world.submit()
     world.engine.report_limit("claude", resets_at=NOON_UTC + 60)
     assert started(world.advance(minutes=1)) == [agent]
+
+
+def test_no_helper_starts_in_a_worktree_that_is_being_released(world):
+    helper = world.spawn(parent := world.start(worktree=True))
+    world.see(parent, WorktreeReady(Worktree("/w", "/w", "oto/job", "base", "/repo/.git")))
+    world.finish(helper)
+    world.do("stop", parent)
+    assert kinds(world.see(parent, Exited())) == [Release]
+    world.do("message", parent, "Carry on after all")
+    with pytest.raises(Refused):
+        world.do("message", helper, "You too")
 
 
 def test_repeated_end_of_a_turn_counts_one_error(world):

@@ -78,6 +78,10 @@ class Watching(Rules):
 
     on_PermissionAsked = on_Entered
 
+    def on_Restarted(self, _: None, __: object) -> None:
+        for agent in self.facts.agents.values():
+            agent.progress_at = None  # awake time starts again
+
     def on_Configured(self, _: None, __: updates.Configured) -> None:
         for agent in self.facts.live.values():
             self._doubt_evidence(agent)
