@@ -28,7 +28,8 @@ This assumes that:
   A loop that was cut short is only as long as was seen, so an alarm that goes might come later.
 - Jobs arrive, usage is read and the host restarts at the recorded times. More agents at once do
   not raise the readings.
-- An agent obeys at once where the recording has no answer. A refused helper's work is not done."""
+- An agent obeys at once where the recording has no answer.
+- A helper that is refused, then or now, does no work."""
 
 
 def overlaid(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

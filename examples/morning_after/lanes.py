@@ -18,7 +18,6 @@ from agentvera_core.updates import Update
 
 from .rerun import Rerun
 
-_CHANGES_NO_WAIT = (events.ToolStarted, events.Said, events.FilesChanged)
 Series = list[tuple[float, float]]  # each value holds until the next
 
 
@@ -100,7 +99,9 @@ class Chart:
         self.downtimes: list[tuple[float, float]] = []
         self._rerun = Rerun(history)
         self._open: dict[str, Lane] = {}
+        self._queues: defaultdict[tuple[str, str], dict[str, Lane]] = defaultdict(dict)
         self._resets: dict[str, float] = {}
+        self._ends: set[float] = set()  # of waits and readings
         for update in history:
             if isinstance(update.what, u.Request | events.Event):
                 self._take_input(update, update.what)
@@ -135,8 +136,7 @@ class Chart:
             self._read(what.account, what.reading)
         elif isinstance(what, events.UsageRead) and update.agent_id in self.lanes:
             self._read(self.lanes[update.agent_id].job.account, what)
-        if not isinstance(what, _CHANGES_NO_WAIT):
-            self._ask_why()
+        self._ask_why(everyone=isinstance(what, u.Request | events.Exited))
 
     def _reopen(self, at: float) -> None:
         if self.slots:
@@ -157,7 +157,12 @@ class Chart:
     def _note(self, lane: Lane, what: u.Happening) -> None:
         match what:
             case u.StateChanged(state, waits):
-                lane.state, lane.waits = state, waits
+                lane.state = state
+                self._hold(lane, waits)
+                queue = self._queues[lane.job.agent, lane.job.account]
+                queue[lane.id] = lane
+                if state is not State.QUEUED:
+                    del queue[lane.id]
                 self._open[lane.id] = lane
                 if state.ended:
                     del self._open[lane.id]
@@ -179,25 +184,32 @@ class Chart:
 
     def _pass_time(self, until: float) -> None:
         """Waits and readings also end by themselves, between two inputs."""
-        while True:
-            waits = (wait.until for lane in self._open.values() for wait in lane.waits)
-            ends = (end for end in (*waits, *self._resets.values()) if end and end > self.end)
-            if (end := min(ends, default=math.inf)) > until:
-                return
-            self.end = self._rerun.clock.at = end
-            for account in (account for account, at in self._resets.items() if at == end):
-                self.usage[account].append((end, 0))
-            self._ask_why()
+        while (end := min(self._ends, default=math.inf)) <= until:
+            self._ends.remove(end)
+            if end > self.end:
+                self.end = self._rerun.clock.at = end
+                for account in (account for account, at in self._resets.items() if at == end):
+                    self.usage[account].append((end, 0))
+                self._ask_why(everyone=True)
 
-    def _ask_why(self) -> None:
-        for lane in self._open.values():
-            if lane.state is State.QUEUED:
+    def _ask_why(self, *, everyone: bool) -> None:
+        """What an agent reports changes the waits of a whole account, or of none of its jobs."""
+        for queue in self._queues.values():
+            for lane in queue.values():
                 with contextlib.suppress(AgentveraError):
-                    if (status := self._rerun.engine.agent(lane.id)).state is State.QUEUED:
-                        lane.waits = status.waits
-                lane.draw(self.end)
+                    status = self._rerun.engine.agent(lane.id)
+                    if status.state is State.QUEUED and status.waits != lane.waits:
+                        self._hold(lane, status.waits)
+                    elif status.state is State.QUEUED and not everyone:
+                        break
+
+    def _hold(self, lane: Lane, waits: tuple[Wait, ...]) -> None:
+        lane.waits = waits
+        lane.draw(self.end)
+        self._ends.update(wait.until for wait in waits if wait.until)
 
     def _read(self, account: str, reading: events.UsageRead) -> None:
         if round(reading.window_minutes / 60) == 5 and reading.percent >= 0:
             self.usage[account].append((self.end, min(100, reading.percent)))
             self._resets[account] = reading.resets_at or self.end + 5 * 3600
+            self._ends.add(self._resets[account])

@@ -1,4 +1,5 @@
 import sys
+from typing import get_args
 
 import anyio
 import attrs
@@ -55,11 +56,14 @@ def assert_replays_exactly(history):
 # Under its own settings
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_random_night_replays_exactly(path, seed):
-    for history in random_night(path, seed):
-        real = decisions(history)
-        assert decisions(play(history))[: len(real)] == real
+def test_random_nights_with_every_kind_of_input_replay_exactly(tmp_path):
+    seen = set()
+    for seed in range(12):
+        for history in random_night(tmp_path / str(seed), seed):
+            real = decisions(history)
+            assert decisions(play(history))[: len(real)] == real, f"seed {seed}"
+            seen |= {type(update.what) for update in history}
+    assert seen >= set(get_args(u.Request))
 
 
 def test_sample_night_replays_update_for_update(sample):
