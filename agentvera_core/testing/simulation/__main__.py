@@ -3,9 +3,12 @@
 import argparse
 import itertools
 import time
+import traceback
 from collections import Counter
 
 from .simulator import simulate
+
+_MAX_FAILURES = 10
 
 
 def main() -> None:
@@ -14,14 +17,24 @@ def main() -> None:
     parser.add_argument("--first-seed", type=int, default=0)
     options = parser.parse_args()
     steps, days, seen, began = 0, 0.0, Counter[str](), time.process_time()
+    failed: list[int] = []
     for seed in itertools.count(options.first_seed):
-        report = simulate(seed)
+        try:
+            report = simulate(seed)
+        except Exception:
+            traceback.print_exc()
+            failed.append(seed)
+            if len(failed) == _MAX_FAILURES:
+                break
+            continue
         steps, days = steps + report.steps, days + report.days
         seen.update(report.seen)
         if steps >= options.steps:
             break
         if seed % 100 == 99:
             print(f"{steps:,} steps, through seed {seed}", flush=True)
+    if failed:
+        raise SystemExit(f"These seeds failed: {failed}. The others took {steps:,} steps.")
     print(", ".join(f"{name} {count:,}" for name, count in seen.most_common()))
     print(
         f"No violation in {steps:,} steps: seeds {options.first_seed} to {seed}, "

@@ -4,7 +4,6 @@ ladder in order."""
 from .... import effects, events, updates
 from ....decisions import Action, Rule, Step
 from ....events import Outcome
-from ....status import State
 from ....tiers import AUTOMATIC, Tier
 from .admission import Admission
 from .model import SLACK_SECONDS, Facts, Known, Rules, Run, require
@@ -83,8 +82,9 @@ class Watching(Rules):
             agent.progress_at = None  # awake time starts again
 
     def on_Configured(self, _: None, __: updates.Configured) -> None:
-        for agent in self.facts.live.values():
+        for agent in self.facts.agents.values():
             self._doubt_evidence(agent)
+            agent.owes_action = False  # it may be unwatched for a while
 
     # Steps
 
@@ -139,10 +139,6 @@ class Watching(Rules):
     def on_HandedIn(self, agent: Known, _: updates.HandedIn) -> None:
         is_excused = agent.is_users or not self.facts.is_watched(agent)
         require(is_excused or not agent.owes_action, "Words alone do not finish a job", agent)
-
-    def on_StateChanged(self, agent: Known, change: updates.StateChanged) -> None:
-        if change.state is State.INTERRUPTING or change.state is State.IDLE:
-            agent.owes_action &= self.facts.is_watched(agent)
 
     def exchange_ends(self) -> None:
         agent, self._looping = self._looping, None
