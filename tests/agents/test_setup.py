@@ -3,13 +3,14 @@
 import base64
 import json
 
+import anyio
 import attrs
 import pytest
 
 from agentvera_core import State
 from agentvera_core.adapters.agents import CATALOGUE
 from agentvera_core.effects import Start
-from agentvera_core.events import Exited, UsageRead
+from agentvera_core.events import Exited, Outcome, Started, TurnEnded, UsageRead
 from tests.agents.bench import EVERY_CLI, allow
 from tests.support.git import write
 
@@ -58,6 +59,27 @@ async def test_a_cli_runs_through_a_prefix(bench, cli):
     assert result.state is State.DONE
     assert (bench.repo / "app.txt").read_text() == "fixed\n"
     assert not any("spawn_agent" in name for name in bench.model.turns[-1].tools)
+
+
+@pytest.mark.parametrize("cli", EVERY_CLI)
+async def test_an_interrupt_right_behind_the_prompt_ends_the_turn(bench, cli):
+    job = bench.job(cli, {"say": "Too late.", "delay": 60})
+    start = Start(agent_id="a", run_id="r", job=job, prompt=job.prompt, folder=job.cwd)
+    async with bench.agents() as agents, agents.launch(start, None) as process:
+        with anyio.fail_after(45):
+            async for event in process.events():
+                if isinstance(event, Started):
+                    await process.send(job.prompt)
+                    await process.interrupt()
+                elif isinstance(event, TurnEnded):
+                    break
+    assert event == TurnEnded(Outcome.INTERRUPTED)
+
+
+async def test_claude_without_a_real_subscription_has_no_reading_and_spends_nothing(bench):
+    async with bench.agents() as agents:
+        assert await agents.read_usage("claude", "claude") == []
+    assert not bench.model.turns
 
 
 async def test_codex_tells_a_subscriptions_usage_without_a_turn(bench):

@@ -128,6 +128,8 @@ class Claude(Dialect):
                 self.model = text_at(message, "model") or self.model
                 if self.ready:
                     self.begin_turn()
+                if self.interrupted:  # it ignores one that overtakes its prompt
+                    self.write_interrupt()
             case "system", "api_retry":
                 reason = f"{message.get('error_status') or ''} {text_at(message, 'error')}"
                 self.events.append(Retrying(text_at(reason.strip())))

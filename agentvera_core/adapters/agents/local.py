@@ -91,7 +91,7 @@ class LocalAgents:
 
     async def check(self, job: Job) -> Abilities:
         cli = self._cli(job.agent, job.account)
-        if not cli.prefix and not Path(job.cwd).expanduser().is_dir():  # noqa: ASYNC240
+        if not cli.prefix and not _is_folder(job.cwd):
             raise JobError(f"The folder {job.cwd!r} does not exist.")
         in_argument = cli.protocol == "command" and "{prompt}" in "".join(cli.command)
         if in_argument and len(job.prompt.encode(errors="replace")) > MAX_ARGUMENT_BYTES:
@@ -223,6 +223,10 @@ class LocalAgents:
 
     def _program(self, cli: AgentCli, account: str) -> str | None:
         return shutil.which((cli.prefix or cli.command)[0], path=self._path(cli, account))
+
+
+def _is_folder(path: str) -> bool:
+    return os.path.isdir(os.path.expanduser(path))  # noqa: PTH111, PTH112 - these never raise
 
 
 def _present(variables: Mapping[str, str | None]) -> dict[str, str]:

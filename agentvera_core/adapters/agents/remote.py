@@ -24,7 +24,7 @@ exec 3<&0
     trap '' HUP
     cat <&3 >{scratch}/input
     rm -r {scratch}
-    kill $(marked) && sleep {grace} && kill -9 $(marked)
+    kill $(marked); sleep {grace}; kill -9 $(marked)
 ) >/dev/null 2>&1 &
 {variables}
 exec {command} <{scratch}/input 3<&-

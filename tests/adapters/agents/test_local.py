@@ -44,6 +44,11 @@ async def test_a_job_that_cannot_run_is_refused_with_the_way_out(tmp_path, field
         await install(tmp_path, goose="").check(job(**fields))
 
 
+async def test_a_folder_may_start_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert (await install(tmp_path, goose="").check(job("goose", cwd="~", access="full"))).local
+
+
 async def test_installed_clis_are_found(tmp_path):
     agents = install(tmp_path, claude="", **{"cursor-agent": ""})
     assert agents.installed() == ["claude", "cursor"]
