@@ -84,7 +84,16 @@ class Programs(ProcessPort):
 
     @asynccontextmanager
     async def launch(self, start: Start, tools: HelperTools | None) -> AsyncIterator[Program]:
-        with (self._runs / start.run_id).open("x") as file, anyio.CancelScope(shield=True):
+        process = await self._spawn(start)
+        try:
+            yield Program(process)
+        finally:
+            with anyio.move_on_after(10, shield=True):
+                await self.reap(start.run_id)
+                await process.aclose()
+
+    async def _spawn(self, start: Start) -> Process:
+        with (self._runs / start.run_id).open("x") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             process = await anyio.open_process(
                 self._command,
@@ -94,12 +103,7 @@ class Programs(ProcessPort):
                 pass_fds=[file.fileno()],
             )
             file.write(str(process.pid))
-        try:
-            yield Program(process)
-        finally:
-            with anyio.move_on_after(10, shield=True):
-                await self.reap(start.run_id)
-                await process.aclose()
+        return process
 
     async def reap(self, run_id: str) -> None:
         path = self._runs / run_id

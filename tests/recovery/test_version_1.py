@@ -1,0 +1,98 @@
+"""A store written in format 1, which every later release must open. Mend the code, not the file."""
+
+import json
+import shutil
+from pathlib import Path
+
+import anyio
+import pytest
+
+from agentvera_core import Action, Job, Orchestrator, Reason, Settings, State
+from agentvera_core.adapters import SqliteStore
+from agentvera_core.engine import records
+from agentvera_core.events import UsageRead
+from agentvera_core.testing import FakeNotifier, FakeProcesses, ManualClock
+from tests.adapters.notify.support import until
+from tests.recovery.saved_fields import RECORD_CLASSES, REQUIRED, saved_fields
+
+pytestmark = pytest.mark.anyio
+
+FILES = Path(__file__).with_name("version_1")
+BEGAN = 1_800_000_000.0
+CUT_OFF = BEGAN + 1801
+
+
+@pytest.fixture
+def store(tmp_path):
+    return SqliteStore(shutil.copy(FILES / "fleet.db", tmp_path))
+
+
+def open_fleet(store, process, clock=None, notifier=None):
+    clock = clock or ManualClock(CUT_OFF)
+    return Orchestrator(Settings(), process=process, store=store, clock=clock, notifier=notifier)
+
+
+def test_no_saved_field_has_changed_its_name_or_its_default():
+    then, now = json.loads((FILES / "fields.json").read_text()), saved_fields()
+    assert {path: now.get(path, "(gone)") for path in then} == then
+
+    old_classes = {path.rpartition(".")[0] for path in then}
+    added = [path for path in now.keys() - then if path.rpartition(".")[0] in old_classes]
+    assert [path for path in added if now[path] == REQUIRED] == []
+
+
+async def test_every_record_is_read_whole(store):
+    async with store:
+        saved = await store.load()
+    assert saved.pop("channel/FakeNotifier") == {"sent_through": 0, "not_before": BEGAN + 3600}
+    assert len(saved) == 11
+    converter = records._converter()
+    for key, record in saved.items():
+        read = converter.structure(record, RECORD_CLASSES[key.partition("/")[0]])
+        assert json.loads(json.dumps(converter.unstructure(read))) == record
+
+
+async def test_the_fleet_is_as_it_was_left(store):
+    async with open_fleet(store, processes := FakeProcesses()) as fleet:
+        await until(lambda: fleet.find("escalated").state is State.QUEUED)
+        status = fleet.status()
+        newcomer = await fleet.submit(Job("Next", source="automation", agent="claude"))
+    assert (status.paused, status.started_today, newcomer) == (True, 4, "a10")
+    assert status.usage["busy"] == (UsageRead(90, BEGAN + 7200),)
+    assert [run_id.partition("-")[2] for run_id in processes.reaped] == ["a6-1"]
+
+    finished, *waiting = status.agents
+    assert (finished.state, finished.text) == (State.DONE, "The cart is in.")
+    assert (finished.job.title, finished.job.data) == ("Café cart", {"pull": 41})
+    [helper] = finished.helpers
+    assert (helper.text, helper.worktree.changed_files) == ("Three tests.", ("test_cart.py",))
+
+    holds = {a.job.key: {w.reason: w.until for w in a.waits} for a in waiting}
+    assert holds["limited"][Reason.EXHAUSTED] == BEGAN + 9000
+    assert holds["queued"][Reason.USAGE] == BEGAN + 7200
+    assert Reason.ATTENTION in holds["stuck"]
+    assert CUT_OFF + 60 in [wait.until for wait in fleet.find("outage1").waits]
+    assert [step.action for step in fleet.find("stuck").steps] == list(Action)
+
+
+async def test_its_work_and_its_alerts_go_on(store):
+    processes = FakeProcesses(lambda agent, prompt: agent.finish())
+    clock, notifier = ManualClock(CUT_OFF), FakeNotifier()
+    async with open_fleet(store, processes, clock, notifier) as fleet:
+        await anyio.wait_all_tasks_blocked()
+        assert notifier.alerts == []  # the channel is still held
+        clock.advance(3 * 3600)
+        await until(lambda: notifier.alerts)
+        await fleet.resume()
+        for key in ("limited", "queued", "outage1", "outage2", "outage3"):
+            assert (await fleet.wait(fleet.find(key).id)).state is State.DONE
+        await until(lambda: "a6" in processes.agents)
+        assert fleet.status().started_today == 4 + 4  # resumes are free
+
+    assert notifier.alerts[0].title == "2 alerts"
+    starts = {agent.start.job.key: agent.start for agent in processes.agents.values()}
+    assert "stuck" not in starts
+    assert (starts["escalated"].resume, starts["escalated"].model) == ("talk-a6", "opus")
+    assert starts["escalated"].prompt.startswith("The supervisor stopped you")
+    assert starts["limited"].resume == "talk-a3"
+    assert starts["queued"].prompt == "Fix a typo\n\nAnd the one in the footer."
