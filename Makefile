@@ -89,7 +89,7 @@ soak-simulation: $(VENV)/.ready
 .PHONY: mutate
 mutate: $(VENV)/.ready
 	$(BIN)/pip install -q 'mutmut>=3.10'
-	copy=$$(mktemp -d) && cp -R agentvera_core benchmarks tests pyproject.toml $$copy && cd $$copy \
+	copy=$$(mktemp -d) && cp -R agentvera_core tests pyproject.toml $$copy && cd $$copy \
 		&& $(abspath $(BIN))/mutmut run --max-children 1 > log \
 		&& $(abspath $(BIN))/mutmut results --all true \
 		| awk -F'[.:] *' '{ all[$$2]++; killed[$$2] += $$NF == "killed" || $$NF == "timeout" } \

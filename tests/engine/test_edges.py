@@ -472,3 +472,49 @@ def test_listener_hears_every_effect_and_notice_under_its_agent(world):
     assert whys == ["it waits for an approval", "", steps[-1].finding.evidence, ""]
     assert only(updates.HandedIn, told) == [updates.HandedIn("42")]
     assert told[-2:] == [updates.ForgetAsked(), updates.Forgotten()]
+
+
+# Exits and deadlines
+
+
+def test_users_agent_that_exits_between_turns_is_done_and_a_job_that_owes_a_turn_is_not(world):
+    mine, agent = world.start(source=Source.USER), world.start()
+    for each in (mine, agent):
+        world.edit(each)
+        world.see(each, TurnEnded(Outcome.ERROR), Exited())
+    assert (world[mine].state, world[agent].state) == (State.DONE, State.QUEUED)
+
+
+def test_reading_from_a_working_agent_opens_the_gate_at_once(world):
+    running = world.start()
+    world.edit(running)
+    world.see(running, UsageRead(90))
+    waiting = world.submit()
+    assert started(world.see(running, UsageRead(10))) == [waiting]
+
+
+def test_closed_engine_asks_for_no_tick_on_behalf_of_its_queue():
+    world = Scenario(scheduler={"daily_limit": 1})
+    world.finish(world.start())
+    world.submit()
+    assert world.engine.next_deadline() == NOON_UTC + 12 * 3600
+    world.do("close")
+    assert world.engine.next_deadline() is None
+
+
+def test_id_of_a_forgotten_job_is_not_given_again_even_if_it_spent_nothing(world):
+    world.do("pause")
+    world.do("stop", agent := world.submit())
+    world.do("forget", agent)
+    world.restart()
+    assert world.submit() != agent
+
+
+def test_parent_past_its_ceiling_is_named_in_the_alert():
+    world = Scenario(helpers={"lifetime": 1})
+    world.spawn(parent := world.start())
+    with pytest.raises(Refused, match="ceiling"):
+        world.spawn(parent)
+    (alert,) = alerts(world.effects())
+    assert (alert.agent_id, alert.title.endswith("keeps opening helpers")) == (parent, True)
+    assert alert.body.startswith("It has opened 1")

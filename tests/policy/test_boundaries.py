@@ -128,3 +128,12 @@ def test_only_a_redirect_or_a_switch_can_fail(clock):
     assert [ladder.climb(LOOP), ladder.fail("one"), ladder.fail("two")] == list(Action)
     assert ladder.fail("three") is None
     assert [step.obstacle for step in ladder.steps] == ["one", "two", ""]
+
+
+@pytest.mark.parametrize("resets", [(2000, 9000), (9000, 2000)])
+def test_scheduler_opens_when_the_first_of_its_holds_ends(clock, resets):
+    scheduler = Scheduler(Settings().scheduler, clock=clock)
+    for account, resets_at in zip(("work", "home"), resets, strict=True):
+        scheduler.usage.report_limit(account, resets_at=resets_at)
+        scheduler.submit(account, Source.AUTOMATION, ("claude", account))
+    assert (scheduler.start_next(), scheduler.opens_at) == (None, 2000)
