@@ -19,7 +19,10 @@ def ungrouped() -> Iterator[None]:
         yield
         return
     except BaseExceptionGroup as group:
-        if len(group.exceptions) > 1:
+        # Trio raises Ctrl-C in any task, and what else fails then is only its echo.
+        lone: BaseException = group.subgroup(KeyboardInterrupt) or group
+        while isinstance(lone, BaseExceptionGroup) and len(lone.exceptions) == 1:
+            lone = lone.exceptions[0]
+        if lone is group:
             raise
-        lone = group.exceptions[0]
     raise lone

@@ -15,7 +15,6 @@ from typing import Concatenate, ParamSpec, Self
 
 import anyio
 import attrs
-from anyio.abc import TaskStatus
 
 from ..clock import SystemClock
 from ..engine import Engine
@@ -219,17 +218,19 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
     async def __asynccontextmanager__(self) -> AsyncIterator[Self]:
         if self._opened:
             raise AgentveraError("An Orchestrator opens once; make a new one.")
-        closing = anyio.Event()
+        opened, closing = anyio.Event(), anyio.Event()
         with ungrouped():
             async with anyio.create_task_group() as tasks:
-                await tasks.start(self._serve, closing)
+                # Not `tasks.start`: cancelled, it would wait for ever for the shielded task.
+                tasks.start_soon(self._serve, opened, closing)
                 try:
+                    await opened.wait()
                     yield self
                 finally:
                     self._is_closing = True
                     closing.set()
 
-    async def _serve(self, closing: anyio.Event, task_status: TaskStatus[None]) -> None:
+    async def _serve(self, opened: anyio.Event, closing: anyio.Event) -> None:
         ports = self._ports
         # The shield makes a cancelled host close in order, as one that leaves the block does.
         with anyio.CancelScope(shield=True), ungrouped():
@@ -243,7 +244,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
                 async with anyio.create_task_group() as tasks:
                     self._opened = Driver(engine, ports, self._stream, records, tasks)
                     del records
-                    task_status.started()
+                    opened.set()
                     await closing.wait()
                     await self._opened.close()
                     tasks.cancel_scope.cancel()

@@ -1,5 +1,6 @@
 """What a stop or a crash can leave half done."""
 
+import asyncio
 import time
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 
 from agentvera_core import Job, Orchestrator, Settings
 from agentvera_core.adapters import GitWorkspace, LocalAgents
+from agentvera_core.testing import FakeProcesses, MemoryStore
 from tests.recovery.host import COMMAND
 from tests.support.git import git, make_repo
 
@@ -45,3 +47,34 @@ async def test_a_worktree_that_a_crash_left_with_no_checkout_gets_one(tmp_path):
     Path(again.path, "README.md").unlink()  # noqa: ASYNC240
     await workspace.create_worktree(str(repo), "Job", previous=again)
     assert git(again.path, "status", "--short") == "D README.md"
+
+
+def test_ctrl_c_deep_inside_a_port_reaches_a_trio_host_as_itself():
+    def press_ctrl_c(agent, prompt):
+        raise KeyboardInterrupt  # trio raises it in whichever task is running
+
+    async def host():
+        async with Orchestrator(Settings(), process=FakeProcesses(press_ctrl_c)) as fleet:
+            await fleet.wait(await fleet.submit(Job("Work", source="automation", agent="fake")))
+
+    with pytest.raises((KeyboardInterrupt, BaseExceptionGroup)) as caught:
+        anyio.run(host, backend="trio")
+    assert caught.type is KeyboardInterrupt
+
+
+def test_ctrl_c_while_an_asyncio_host_opens_closes_it():
+    class SlowStore(MemoryStore):
+        async def load(self):
+            opening.cancel()  # as asyncio's handler for Ctrl-C does
+            await anyio.sleep(0.05)
+            return {}
+
+    async def host():
+        async with Orchestrator(Settings(), process=FakeProcesses(), store=SlowStore()):
+            await anyio.sleep_forever()
+
+    loop = asyncio.new_event_loop()
+    opening = loop.create_task(host())
+    loop.run_until_complete(asyncio.wait([opening], timeout=10))
+    loop.close()
+    assert opening.cancelled()
