@@ -518,3 +518,49 @@ def test_parent_past_its_ceiling_is_named_in_the_alert():
     (alert,) = alerts(world.effects())
     assert (alert.agent_id, alert.title.endswith("keeps opening helpers")) == (parent, True)
     assert alert.body.startswith("It has opened 1")
+
+
+# Starts and ends
+
+
+def test_start_says_who_gets_helper_tools_and_who_is_supervised(world):
+    world.engine.spawn(parent := world.submit(), job())
+    world.submit(source=Source.USER)
+    world.configure("supervisor", watch="all")
+    world.configure("helpers", enabled=False)
+    world.submit(source=Source.USER)
+    world.effects()
+    assert [(s.parent_id, s.helper_tools, s.supervised) for s in only(Start, world.history)] == [
+        (None, True, True),
+        (parent, False, True),
+        (None, True, False),
+        (None, False, True),
+    ]
+
+
+def test_resumed_job_goes_back_to_its_worktree(world):
+    agent = world.start(source=Source.PARALLEL_TEAM)
+    world.see(agent, WorktreeReady(WORKTREE))
+    world.edit(agent)
+    (start,) = only(Start, world.restart())
+    assert (start.wants_worktree, start.worktree, start.folder) == (True, WORKTREE, "/w")
+
+
+def test_launch_that_must_not_be_tried_again_fails_the_job_with_its_error(world):
+    world.see(agent := world.submit(), Exited(1, "no worktree", launched=False, fatal=True))
+    assert (world[agent].state, world[agent].error) == (State.FAILED, "no worktree")
+    world.restart()
+    assert world.engine.status().started_today == 0
+
+
+def test_look_at_the_folder_does_not_make_a_starting_agent_ready(world):
+    world.see(agent := world.submit(), FilesChanged("first"))
+    assert world[agent].state is State.STARTING
+    world.see(agent, Said("Hello."))
+    assert world[agent].state is State.WORKING
+
+
+def test_parent_is_not_told_of_a_helper_that_has_no_news(world):
+    world.spawn(parent := world.start())
+    world.do("message", parent, "Use tabs")
+    assert world.see(parent, TurnEnded()) == [Send(parent, "Use tabs")]
