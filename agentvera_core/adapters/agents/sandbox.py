@@ -2,7 +2,6 @@
 
 import shutil
 import stat
-import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -10,8 +9,9 @@ from pathlib import Path
 import anyio
 
 from ...events import Worktree
+from ..programs import run_program
 
-_PROBE_SECONDS = 5
+_PROBE_SECONDS = 30  # a busy machine must not pass for one with no sandbox
 
 
 class SandboxProbe:
@@ -36,9 +36,8 @@ class SandboxProbe:
     async def _runs(self, program: str, *options: str) -> bool:
         if program not in self._works:
             with anyio.move_on_after(_PROBE_SECONDS):
-                command = [program, *options, "/bin/sh", "-c", ":"]
-                done = await anyio.run_process(command, stdin=subprocess.DEVNULL, check=False)
-                self._works[program] = done.returncode == 0
+                code, _, _ = await run_program([program, *options, "/bin/sh", "-c", ":"])
+                self._works[program] = code == 0
         return self._works.get(program, False)
 
 

@@ -1,20 +1,16 @@
 """Running git, and reading what it says."""
 
 import os
-import signal
-import subprocess
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import anyio
-import anyio.lowlevel
 import anyio.to_thread
-from anyio.abc import ByteReceiveStream
 
 from ...errors import WorkspaceError
 from ...text import excerpt
+from ..programs import run_program
 
 # Any other GIT_* variable may aim git at another repository, as those of a hook's caller do.
 _INHERITED = ("GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM", "GIT_CONFIG_NOSYSTEM", "GIT_EXEC_PATH")
@@ -28,7 +24,6 @@ _CONFIG = {
 }
 
 TIMEOUT = 120
-_KILL_SECONDS = 5
 
 STATUS = (
     "status",
@@ -56,7 +51,7 @@ async def git(
         env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
     try:
         with anyio.fail_after(timeout):
-            code, output, complaint = await _run(["git", "-C", str(folder), *args], env)
+            code, output, complaint = await run_program(["git", "-C", str(folder), *args], env)
     except TimeoutError:
         raise WorkspaceError(f"git did not finish within {timeout:g} s in {folder}") from None
     except OSError as error:
@@ -65,35 +60,6 @@ async def git(
         said = excerpt(readable(complaint), 400) or f"exit code {code}"
         raise WorkspaceError(f"git failed in {folder}: {said}")
     return output
-
-
-async def _run(command: list[str], env: Mapping[str, str]) -> tuple[int, bytes, bytes]:
-    """Unlike `anyio.run_process`, when cancelled it ends git's children too, and does not race
-    asyncio to reap it, which would put a warning in the host's log."""
-    output, complaint = bytearray(), bytearray()
-
-    async def read(pipe: ByteReceiveStream | None, into: bytearray) -> None:
-        assert pipe
-        async for chunk in pipe:
-            into += chunk
-
-    await anyio.lowlevel.checkpoint()
-    with anyio.CancelScope(shield=True):
-        # In its own session, Ctrl-C in the host's terminal cannot cut a step short.
-        process = await anyio.open_process(
-            command, env=env, stdin=subprocess.DEVNULL, start_new_session=True
-        )
-    try:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(read, process.stdout, output)
-            tasks.start_soon(read, process.stderr, complaint)
-        return await process.wait(), bytes(output), bytes(complaint)
-    finally:
-        with anyio.move_on_after(_KILL_SECONDS, shield=True):
-            if process.returncode is None:
-                with suppress(OSError):
-                    os.killpg(process.pid, signal.SIGKILL)
-            await process.aclose()
 
 
 async def git_at(

@@ -5,13 +5,11 @@ The text travels in arguments or in the environment. It is never part of a scrip
 
 import html
 import os
-import subprocess
 import sys
-
-import anyio
 
 from ...errors import DeliveryError
 from ...text import clip, excerpt
+from ..programs import run_program
 from .channel import Channel
 
 MAX_TITLE_CHARS = 200
@@ -53,24 +51,17 @@ class DesktopNotifier(Channel):
         title, body = clip(title, MAX_TITLE_CHARS) or "Alert", clip(body, MAX_BODY_CHARS)
         command, environment = _command(sys.platform, title, body)
         try:
-            done = await anyio.run_process(
-                command,
-                env=os.environ | environment,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                check=False,
-                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-            )
+            code, _, complaint = await run_program(command, os.environ | environment)
         except FileNotFoundError:
             missing = f"No desktop to notify: {command[0]} is not installed."
             raise DeliveryError(missing, permanent=True) from None
         except OSError as error:
             raise DeliveryError(f"{command[0]} could not be run: {error}") from error
-        if done.returncode:
-            said = done.stderr.decode(errors="replace")
+        if code:
+            said = complaint.decode(errors="replace")
             if any(sign in said for sign in _NO_DESKTOP):
                 raise DeliveryError(f"No desktop to notify: {excerpt(said)}", permanent=True)
-            raise DeliveryError(f"{command[0]} exited with {done.returncode}: {excerpt(said)}")
+            raise DeliveryError(f"{command[0]} exited with {code}: {excerpt(said)}")
 
 
 def _command(platform: str, title: str, body: str) -> tuple[list[str], dict[str, str]]:
