@@ -1,14 +1,20 @@
 """One agent's right to the tools: what it is given, and what the server keeps."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 import anyio
 import attrs
 
 from ..helpers import HelperTools
-from .launcher import command_line
+from .tools import SERVER_NAME
 from .wire import TOKEN_VARIABLE, URL_VARIABLE
+
+# Its folder leads every agent's PATH, so it cannot be a temporary one: sandboxes may write there.
+COMMAND = Path(__file__).with_name("bin") / SERVER_NAME
+PYTHON_VARIABLE = "AGENTVERA_PYTHON"
 
 
 @attrs.frozen
@@ -20,13 +26,13 @@ class Grant:
 
     @property
     def variables(self) -> dict[str, str]:
-        """The environment entries that identify the agent to the command and to the bridge."""
-        return {URL_VARIABLE: self.url, TOKEN_VARIABLE: self.token}
+        """The environment entries that the command and the bridge need to act for the agent."""
+        return {URL_VARIABLE: self.url, TOKEN_VARIABLE: self.token, PYTHON_VARIABLE: sys.executable}
 
     @property
     def bridge(self) -> tuple[str, ...]:
         """The argv of an MCP server on stdio, for a client without HTTP. It needs `variables`."""
-        return (*command_line(), "mcp")
+        return (str(COMMAND), "mcp")
 
 
 @attrs.define(eq=False)

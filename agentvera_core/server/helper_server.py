@@ -2,11 +2,10 @@
 
 import os
 import secrets
+import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from importlib import import_module
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Self
 
 import anyio
@@ -14,8 +13,7 @@ from anyio.abc import TaskGroup
 
 from ..errors import AgentError
 from ..helpers import HelperTools
-from .grants import Caller, Grant
-from .launcher import write_launcher
+from .grants import COMMAND, PYTHON_VARIABLE, Caller, Grant
 from .wire import LOOPBACK, TOKEN_VARIABLE, URL_VARIABLE
 
 
@@ -31,7 +29,6 @@ class HelperServer:
         self._starting = anyio.Lock()
         self._tasks: TaskGroup | None = None
         self._url: str | None = None
-        self._launcher: Path | None = None
 
     async def __aenter__(self) -> Self:
         if self._tasks is not None:
@@ -41,7 +38,7 @@ class HelperServer:
 
     async def __aexit__(self, *_: object) -> None:
         self._require_open().cancel_scope.cancel()
-        self._tasks = self._url = self._launcher = None
+        self._tasks = self._url = None
         # The task group never sees the body's exception, so it cannot wrap it in a group.
         await self._resources.aclose()
 
@@ -61,7 +58,8 @@ class HelperServer:
         An agent that may open no helpers gets no grant, and the command then tells it so.
         """
         env = {key: base[key] for key in base if key not in (URL_VARIABLE, TOKEN_VARIABLE)}
-        env["PATH"] = f"{self._command_folder()}{os.pathsep}{env.get('PATH') or os.defpath}"
+        env["PATH"] = f"{COMMAND.parent}{os.pathsep}{env.get('PATH') or os.defpath}"
+        env[PYTHON_VARIABLE] = sys.executable
         # A client would otherwise send its token to the proxy. Each reads one spelling and falls
         # back on the other, so a spelling that was unset must keep the other's hosts.
         for name in ("NO_PROXY", "no_proxy"):
@@ -82,14 +80,6 @@ class HelperServer:
                     ) from error
                 self._url = await self._require_open().start(endpoint.serve, self._callers)
             return self._url
-
-    def _command_folder(self) -> Path:
-        self._require_open()
-        # Systems sweep their temporary folder, and a host may run for weeks.
-        if self._launcher is None or not self._launcher.exists():
-            folder = self._resources.enter_context(TemporaryDirectory(prefix="agentvera-"))
-            self._launcher = write_launcher(Path(folder))
-        return self._launcher.parent
 
     def _require_open(self) -> TaskGroup:
         if self._tasks is None:

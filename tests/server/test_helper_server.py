@@ -1,7 +1,6 @@
 """The server as a guest in its host's process."""
 
 import os
-import shutil
 import sys
 from contextlib import AsyncExitStack, suppress
 from urllib.parse import urlsplit
@@ -11,10 +10,11 @@ import httpx2
 import psutil
 import pytest
 
+import agentvera_core
 from agentvera_core.errors import AgentError
 from agentvera_core.helpers import HelperReply
 from agentvera_core.server import TOKEN_VARIABLE, URL_VARIABLE, HelperServer
-from tests.server.support import RecordingTools, command, http_client, post, served, tool_call
+from tests.server.support import RecordingTools, http_client, post, served, tool_call
 
 pytestmark = pytest.mark.anyio
 
@@ -195,18 +195,11 @@ async def test_an_agent_gets_its_own_identity_or_none_but_never_the_inherited_on
     assert base[TOKEN_VARIABLE] == "inherited"
 
 
-async def test_the_path_gains_one_command_until_the_server_closes():
-    async with HelperServer() as server:
-        added, rest = server.environment({"PATH": "/a:/b"}, None)["PATH"].split(":", 1)
-        assert rest == "/a:/b"
-        assert os.listdir(added) == ["agentvera-agents"]  # noqa: PTH208
-    assert not await anyio.Path(added).exists()
-
-
-async def test_the_command_comes_back_after_the_temporary_folder_is_swept():
-    async with served() as it:
-        shutil.rmtree(it.env["PATH"].split(":")[0])
-        assert (await command(it.env, "status")).returncode == 0
+async def test_the_path_gains_one_command_that_is_part_of_the_package():
+    added, rest = HelperServer().environment({"PATH": "/a:/b"}, None)["PATH"].split(":", 1)
+    assert rest == "/a:/b"
+    assert os.listdir(added) == ["agentvera-agents"]  # noqa: PTH208
+    assert added.startswith(agentvera_core.__path__[0])
 
 
 @pytest.mark.parametrize(
