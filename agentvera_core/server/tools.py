@@ -21,6 +21,12 @@ class Kind(NamedTuple):
 
 
 TEXT = Kind("text", {"type": "string"}, lambda value: isinstance(value, str))
+_MAX_NAME_CHARS = 200
+NAME = Kind(
+    f"text of at most {_MAX_NAME_CHARS} characters, with no NUL",
+    TEXT.schema,
+    lambda value: isinstance(value, str) and len(value) <= _MAX_NAME_CHARS and "\0" not in value,
+)
 FLAG = Kind("true or false", {"type": "boolean"}, lambda value: isinstance(value, bool))
 SECONDS = Kind(
     "a number of seconds, 0 or more",
@@ -122,7 +128,7 @@ SPAWN = Tool(
             "files, how to check the work and what to report.",
             required=True,
         ),
-        Parameter("name", TEXT, "A few words that name the helper, and its branch."),
+        Parameter("name", NAME, "A few words that name the helper, and its branch."),
         Parameter(
             "agent",
             TEXT,

@@ -37,6 +37,8 @@ def test_what_the_definition_spells_out_matches_the_library():
         ("spawn_agent", {"prompt": ["x"]}, "prompt must be text; got ['x']"),
         ("spawn_agent", {"prompt": "x", "worktree": "false"}, "worktree must be true or false"),
         ("spawn_agent", {"prompt": "x", "access": "root"}, "one of read-only, edit, workspace"),
+        ("spawn_agent", {"prompt": "x", "name": "a\0b"}, "name must be text of at most 200"),
+        ("spawn_agent", {"prompt": "x", "name": "n" * 201}, "name must be text of at most 200"),
         ("wait_agent", {"ids": [1]}, "ids must be a list of helper ids"),
         ("wait_agent", {"timeout": -0.1}, "timeout must be a number of seconds, 0 or more"),
         ("wait_agent", {"timeout": True}, "timeout must be"),
@@ -86,3 +88,8 @@ def test_one_result_is_given_whole_and_many_share_its_room():
     assert len(listing.text) < 1.1 * MAX_OUTPUT_CHARS
     assert listing.text.count("call agent_status with only this id") == 29
     assert listing.report["helpers"][-1]["text"] == long.text
+
+
+def test_a_name_may_be_as_long_as_its_limit():
+    arguments = {"prompt": "x", "name": "n" * 200}
+    assert TOOLS["spawn_agent"].check(arguments) == arguments
