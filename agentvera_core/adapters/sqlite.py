@@ -89,7 +89,7 @@ class SqliteStore:
 
         try:
             return await anyio.to_thread.run_sync(run, limiter=self._limiter)
-        except (sqlite3.Error, OSError, TypeError, ValueError) as error:
+        except (sqlite3.Error, OSError, RuntimeError, TypeError, ValueError) as error:
             raise StoreError(f"The store {self.path} could not be {done}: {error}.") from error
 
     def _opened(self) -> sqlite3.Connection:

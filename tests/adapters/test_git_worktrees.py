@@ -169,7 +169,8 @@ async def test_missing_git_is_explained(workspace, repo, monkeypatch):
         await workspace.create_worktree(str(repo), "fix")
 
 
-@pytest.mark.parametrize(("anyio_backend", "rounds"), [("asyncio", 40), ("trio", 2)])
+# Forty rounds, in parts, so that a busy machine takes none of them near the time limit.
+@pytest.mark.parametrize(("anyio_backend", "rounds"), [*[("asyncio", 8)] * 5, ("trio", 2)])
 async def test_twelve_at_once_all_succeed(anyio_backend, rounds, tmp_path):
     for turn in range(rounds):
         repo, root = make_repo(tmp_path / f"repo{turn}"), tmp_path / f"root{turn}"
@@ -192,6 +193,11 @@ async def test_a_lasting_failure_leaves_nothing(workspace, repo, root, on_worktr
     with pytest.raises(WorkspaceError, match="out of luck"):
         await workspace.create_worktree(str(repo), "fix")
     assert traces(repo, root) == (0, 0, 0)
+
+
+async def test_a_root_in_a_home_that_does_not_exist_is_refused(repo):
+    with pytest.raises(WorkspaceError, match="~no-such-user"):
+        await GitWorkspace("~no-such-user/trees").create_worktree(str(repo), "fix")
 
 
 async def test_a_failed_checkout_leaves_nothing(workspace, repo, root):

@@ -140,6 +140,11 @@ async def test_an_empty_file_becomes_a_store(tmp_path):
     assert await load(tmp_path / "empty") == {}
 
 
+async def test_a_home_that_does_not_exist_is_refused():
+    with pytest.raises(StoreError, match="~no-such-user"):
+        await load("~no-such-user/fleet.db")
+
+
 async def test_a_folder_is_refused(tmp_path):
     with pytest.raises(StoreError, match="not a file"):
         await load(tmp_path)

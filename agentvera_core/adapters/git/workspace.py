@@ -211,7 +211,10 @@ async def _remove_branch(worktree: Worktree) -> None:
 
 
 async def _resolved(path: str | os.PathLike[str]) -> Path:
-    return await anyio.to_thread.run_sync(lambda: Path(path).expanduser().resolve())
+    try:
+        return await anyio.to_thread.run_sync(lambda: Path(path).expanduser().resolve())
+    except RuntimeError as error:  # the home of an unknown user, or a loop of links
+        raise WorkspaceError(f"{path} cannot be found: {error}") from error
 
 
 def _slug(name: str) -> str:
