@@ -60,7 +60,7 @@ class Conversation:
 
     @property
     def _current(self) -> Json:
-        steps = self.state["steps"][self.state["at"] :]
+        steps: list[Json] = self.state["steps"][self.state["at"] :]
         return steps[0] if steps else {}
 
     def hear(self, prompt: str) -> None:

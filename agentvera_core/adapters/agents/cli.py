@@ -1,5 +1,6 @@
 """How to run one agent CLI."""
 
+import os
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -64,7 +65,7 @@ class AgentCli:
             )
         # The process starts in the job's folder, where "./agent" would be some other program.
         if not self.prefix and "/" in self.command[0]:
-            program = str(Path(self.command[0]).expanduser().absolute())
+            program = str(Path(os.path.expanduser(self.command[0])).absolute())  # noqa: PTH111
             object.__setattr__(self, "command", (program, *self.command[1:]))
 
     def model_for(self, tier: Tier | None, model: str | None) -> str | None:

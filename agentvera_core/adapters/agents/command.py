@@ -3,6 +3,7 @@
 import codecs
 import re
 import shlex
+from collections.abc import Sequence
 
 from ...events import Exited, Outcome, Said
 from ...text import MAX_OUTPUT_CHARS, clip
@@ -11,6 +12,20 @@ from .plan import Plan
 
 MAX_ARGUMENT_BYTES = 120_000  # Linux allows 128 KiB for one argument
 _PLACEHOLDER = re.compile(r"\{(prompt|model)\}")
+
+
+def _without_model(words: Sequence[str]) -> list[str]:
+    """
+    >>> _without_model(["run", "-m", "{model}", "--yes", "--editor={model}"])
+    ['run', '--yes']
+    """
+    kept: list[str] = []
+    for word in words:
+        if "{model}" not in word:
+            kept.append(word)
+        elif kept and kept[-1].startswith("-") and "=" not in kept[-1] and word[0] != "-":
+            kept.pop()  # its option, which would take the next argument for its value
+    return kept
 
 
 class Command(Dialect):
@@ -38,7 +53,7 @@ class Command(Dialect):
             # A leading space keeps a prompt such as "--force" from being read as an option.
             return " " + result if result.startswith("-") and not word.startswith("-") else result
 
-        words = [w for w in self.plan.cli.command if self.plan.model or "{model}" not in w]
+        words = self.plan.cli.command if self.plan.model else _without_model(self.plan.cli.command)
         line = shlex.join(map(filled, words))
         if any("{prompt}" in word for word in words):
             line = f"exec {line} </dev/null"

@@ -3,8 +3,10 @@
 import signal
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from typing import Any
 
 import anyio
+import attrs
 from anyio.abc import Process
 from anyio.streams.text import TextReceiveStream
 
@@ -16,7 +18,6 @@ from .tree import GRACE_SECONDS, end_tree
 
 HANDSHAKE_SECONDS = 120.0
 _SWITCH_SECONDS = 30.0
-_POLL_SECONDS = 0.5
 _DRAIN_SECONDS = 2.0
 _MAX_BACKLOG = 256
 _PIPE_ERRORS = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
@@ -44,11 +45,23 @@ async def connect(
                 failure = error  # raised below, so that the caller gets it outside any group
             tasks.cancel_scope.cancel()
     finally:
-        await connection.end()
-        with anyio.move_on_after(_DRAIN_SECONDS, shield=True):
-            await process.aclose()
+        try:
+            await connection.end()
+        finally:
+            with anyio.move_on_after(_DRAIN_SECONDS, shield=True):
+                await process.aclose()
     if failure:
         raise failure
+
+
+def _without(token: str, event: Event) -> Event:
+    """An agent may print its environment, and events are shown, recorded and saved."""
+    masked: dict[str, Any] = {
+        name: value.replace(token, "***")
+        for name, value in attrs.asdict(event, recurse=False).items()
+        if isinstance(value, str) and token in value
+    }
+    return attrs.evolve(event, **masked) if masked else event
 
 
 class Connection:
@@ -63,12 +76,12 @@ class Connection:
         self._ended = False
 
     async def events(self) -> AsyncIterator[Event]:
-        events = self._dialect.events
+        events, helpers = self._dialect.events, self._dialect.plan.helpers
         while True:
             await self._until(lambda: events)
             event = events.popleft()
             self._wake()
-            yield event
+            yield _without(helpers.token, event) if helpers else event
             if isinstance(event, Exited):
                 return
 
@@ -137,10 +150,8 @@ class Connection:
         return self._process.returncode is not None
 
     async def _await_exit(self) -> None:
-        # asyncio's wait() also waits for the pipes, which a grandchild may hold open.
-        while not self._exited():
-            with anyio.move_on_after(_POLL_SECONDS):
-                await self._process.wait()
+        # Before anyio 4.14.2 this also waited for the pipes, which a grandchild may hold open.
+        await self._process.wait()
         self._wake()
 
     async def _time_handshake(self) -> None:
@@ -182,10 +193,15 @@ class Connection:
     async def _write(self) -> None:
         assert self._process.stdin
         output = self._dialect.output
+        is_open = True
         while True:
             await self._until(lambda: output)
-            with suppress(*_PIPE_ERRORS):  # its exit will say why
-                await self._process.stdin.send(output.popleft())
+            data = output.popleft()
+            try:
+                if is_open:  # asyncio logs every write to a broken pipe
+                    await self._process.stdin.send(data)
+            except _PIPE_ERRORS:
+                is_open = False  # its exit will say why
             self._wake()
 
     async def _hand_over(self) -> None:

@@ -201,8 +201,7 @@ class Dialect:
 
     @property
     def stderr(self) -> str:
-        text, helpers = self._stderr.strip(), self.plan.helpers
-        return text.replace(helpers.token, "***") if helpers else text
+        return self._stderr.strip()
 
     def describe_exit(self, code: int, when: str = "", otherwise: str = "") -> str:
         how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
@@ -276,11 +275,13 @@ class Dialect:
             outcome = Outcome.ERROR
         if outcome is Outcome.PROVIDER_FAULT:
             error = self._with_login_advice(error)
+        else:  # an outage says nothing of the model
+            self._proven_model = None
         text = (text or self._answer) if outcome is Outcome.OK else ""
         resets_at = self.resets_at if outcome is Outcome.LIMIT else None
         self.events.append(TurnEnded(outcome, text, error, resets_at))
         self.in_turn = self.interrupted = self.limited = self._announced = False
-        self._answer, self.resets_at, self._proven_model = "", None, None
+        self._answer, self.resets_at = "", None
         self._calls.clear()
         self._permissions.clear()
 

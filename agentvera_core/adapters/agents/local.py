@@ -53,6 +53,11 @@ _DIALECTS: Mapping[str, type[Dialect]] = {
 }
 _NATIVE = ("claude", "codex")  # these have a sandbox, and tell usage without a turn
 _USAGE_SECONDS = 20
+# A host that a git hook started has these, and its agents would commit to the hook's repository.
+_GIT_PLACES = (
+    *("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX"),
+    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH"),
+)
 
 
 class LocalAgents:
@@ -215,7 +220,7 @@ class LocalAgents:
         )
 
     def _own(self, cli: AgentCli, account: str) -> dict[str, str | None]:
-        return {**cli.environment, **self._accounts.get(account, {})}
+        return {**dict.fromkeys(_GIT_PLACES), **cli.environment, **self._accounts.get(account, {})}
 
     def _path(self, cli: AgentCli, account: str) -> str:
         own = None if cli.prefix else self._own(cli, account).get("PATH")

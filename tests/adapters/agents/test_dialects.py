@@ -122,13 +122,6 @@ def test_claude_runs_a_command_unasked_only_inside_its_sandbox(access, sandbox, 
     )
 
 
-def test_an_error_never_holds_the_token():
-    wire = claude(helpers=HELPERS)
-    wire.dialect.overhear("cannot connect with s3cret")
-    wire.dialect.close(1)
-    assert wire.hear() == [Exited(1, "cli exited with code 1: cannot connect with ***")]
-
-
 def test_opencode_is_stopped_when_its_log_tells_of_a_limit():
     wire = acp_in_a_turn(OpenCode)
     line = 'level=ERROR message="stream error" modelID=m small=false agent=a error.error="{}"'
@@ -164,9 +157,13 @@ def test_an_interrupt_waits_for_the_id_of_a_codex_turn():
     assert (wire.last["method"], wire.last["params"]["turnId"]) == ("turn/interrupt", "1")
 
 
-def test_a_new_model_that_turns_out_not_to_exist_is_taken_back():
+@pytest.mark.parametrize("outages", [0, 1])
+def test_a_new_model_that_turns_out_not_to_exist_is_taken_back(outages):
     wire = codex()
     wire.dialect.switch_model("typo")
+    for _ in range(outages):
+        wire.dialect.send("Go")
+        assert wire.reply(message="Overloaded")[-1].outcome is Outcome.PROVIDER_FAULT
     failed = {"status": "failed", "error": {"message": "The model typo does not exist."}}
     over = {"method": "turn/completed", "params": {"threadId": "t", "turn": failed}}
     wire.dialect.send("Go")
@@ -300,6 +297,9 @@ def test_the_source_fixes_the_unit_of_usage():
         ("The model is not available just now", 503, Outcome.PROVIDER_FAULT),
         ("You have exhausted your daily quota on this model.", 429, Outcome.LIMIT),
         ("The model `typo` does not exist", 400, Outcome.FATAL),
+        ("model: typo", 404, Outcome.FATAL),
+        ("unexpected status 404 Not Found: <html>nginx</html>", 404, Outcome.PROVIDER_FAULT),
+        ("The model's upstream was not found, try again", 502, Outcome.PROVIDER_FAULT),
     ],
 )
 def test_whose_fault_an_error_is(error, status, outcome):

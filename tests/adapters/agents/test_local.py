@@ -1,6 +1,7 @@
 """Checking jobs, choosing CLIs and accounts, and plain commands."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -15,6 +16,8 @@ from agentvera_core.events import Exited, Outcome, Said, ToolCall, TurnEnded
 from agentvera_core.server import TOKEN_VARIABLE
 from agentvera_core.testing import SCRIPTED, script
 from tests.adapters.agents.support import launched, local_agents, python_cli, start_of
+from tests.server.support import RecordingTools
+from tests.support.git import make_repo
 
 pytestmark = pytest.mark.anyio
 
@@ -36,6 +39,7 @@ def job(agent, **fields):
         ({"agent": "claud"}, "no agent 'claud'. Did you mean 'claude'"),
         ({"agent": "codex"}, "not on the PATH. Run `npm install -g @openai/codex`"),
         ({"agent": "goose", "cwd": "/no/such"}, "folder '/no/such' does not exist"),
+        ({"agent": "goose", "cwd": "~no-such-user/x"}, "folder '~no-such-user/x' does not exist"),
         ({"agent": "goose"}, "cannot be held to workspace access.*asks=True"),
     ],
 )
@@ -75,6 +79,11 @@ def test_a_bad_cli_is_refused():
         AgentCli("mine", "mine", models={"easy": "small"})
 
 
+async def test_a_program_in_a_home_that_does_not_exist_is_just_missing():
+    with pytest.raises(JobError, match="not on the PATH"):
+        await LocalAgents(AgentCli("mine", "~no-such-user/agent")).check(job("mine"))
+
+
 def test_the_docs_list_every_cli(request):
     page = (request.config.rootpath / "docs/agents.md").read_text()
     assert [name for name in CATALOGUE if f"`{name}`" not in page] == []
@@ -99,6 +108,29 @@ async def test_each_account_has_its_environment_and_no_inherited_identity(tmp_pa
             assert talk.all(ToolCall)[0].output == expected
         with pytest.raises(JobError, match="Did you mean 'work'"):
             await agents.check(job("scripted", account="wrok"))
+
+
+async def test_a_host_that_git_started_does_not_aim_its_agents_at_that_repository(tmp_path, folder):
+    hooks, own = make_repo(tmp_path / "hooks", {"a": "1"}), make_repo(folder / "own", {"b": "2"})
+    base = {"PATH": os.environ["PATH"], "TMPDIR": str(tmp_path), "GIT_AUTHOR_NAME": "Night"}
+    base |= {"GIT_DIR": f"{hooks}/.git", "GIT_INDEX_FILE": f"{hooks}/.git/index"}
+    async with (
+        LocalAgents(SCRIPTED, environment=base) as agents,
+        launched(agents, start_of(own)) as talk,
+    ):
+        await talk.turn(script({"shell": "git ls-files; echo $GIT_AUTHOR_NAME"}))
+    assert talk.all(ToolCall)[0].output.split() == ["b", "Night"]
+
+
+@pytest.mark.parametrize("command", [f"echo got ${TOKEN_VARIABLE}", "echo got $T >&2; exit 1"])
+async def test_an_agent_that_prints_its_token_puts_it_in_no_event(tmp_path, folder, command):
+    async with (
+        local_agents(tmp_path, AgentCli("mine", "sh", protocol="command")) as agents,
+        launched(agents, start_of(folder, "mine"), RecordingTools()) as talk,
+    ):
+        await talk.process.send(f"T=${TOKEN_VARIABLE}; {command}")
+        await talk.until()
+    assert set(re.findall(r"got ([\w*]*)", repr(talk.seen))) == {"***"}
 
 
 async def test_a_switch_with_nowhere_to_go_names_the_setting(tmp_path, folder):
@@ -146,6 +178,16 @@ async def test_a_prompt_is_never_an_option(tmp_path, folder, model, seen):
         launched(agents, start_of(folder, "mine", model=model)) as talk,
     ):
         assert (await talk.turn("--force")).text == seen
+
+
+@pytest.mark.parametrize(("model", "seen"), [(None, "--yes Go"), ("m", "--model m --yes Go")])
+async def test_with_no_model_its_option_does_not_swallow_the_next(tmp_path, folder, model, seen):
+    cli = AgentCli("mine", "echo --model {model} --yes {prompt}", protocol="command")
+    async with (
+        local_agents(tmp_path, cli) as agents,
+        launched(agents, start_of(folder, "mine", model=model)) as talk,
+    ):
+        assert (await talk.turn("Go")).text == seen
 
 
 async def test_a_plain_command_fails_by_its_exit_code(tmp_path, folder):

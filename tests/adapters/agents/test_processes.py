@@ -67,7 +67,7 @@ async def test_cancelling_ends_the_whole_tree(agents, folder):
 
 
 def test_asyncio_cancelling_through_the_shield_still_ends_it(tmp_path, folder, monkeypatch):
-    monkeypatch.setattr(tree, "GRACE_SECONDS", 1)
+    monkeypatch.setattr(tree, "GRACE_SECONDS", 60)
     pids = []
 
     async def host():
@@ -94,15 +94,14 @@ async def test_an_exception_leaves_as_itself(agents, folder):
 
 
 async def test_a_death_is_noticed_while_a_grandchild_holds_the_output(tmp_path, folder):
-    cli = python_cli(
-        f"import os, sys; os.system({LITTER!r}); os.system('sleep 0.5'); sys.exit('Oh')"
-    )
+    litter = f"touch pids; {LITTER} until [ $(wc -l < pids) -eq 3 ]; do sleep 0.01; done"
+    cli = python_cli(f"import os, sys; os.system({litter!r}); sys.exit('Oh')")
     async with (
         local_agents(tmp_path, cli) as agents,
         launched(agents, start_of(folder, "mine")) as talk,
     ):
         assert talk.first == Exited(1, "mine exited with code 1 before it was ready: Oh")
-        assert not any(map(alive, await pids_in(folder / "pids")))
+        assert not any(map(alive, await pids_in(folder / "pids", 3)))
 
 
 @pytest.mark.parametrize("code", [0, 3])
@@ -150,6 +149,24 @@ async def test_an_agent_that_never_answers_is_stopped(tmp_path, folder, monkeypa
         assert "was not ready after 0.1 s" in talk.first.error
 
 
+async def test_an_agent_that_closed_its_input_puts_nothing_in_the_log(tmp_path, folder, caplog):
+    cli = python_cli(
+        """
+        import json, os, time
+        input(); os.close(0)
+        for n in range(1000): print(json.dumps({"id": n, "method": "answer/me"}))
+        print(json.dumps({"id": 1, "error": {"message": "Enough."}}), flush=True)
+        time.sleep(300)
+        """
+    )
+    async with (
+        local_agents(tmp_path, cli) as agents,
+        launched(agents, start_of(folder, "mine")) as talk,
+    ):
+        assert "Enough." in talk.first.error
+    assert not caplog.records
+
+
 async def test_a_flood_waits_for_its_reader(tmp_path, folder):
     cli = python_cli(
         """
@@ -170,7 +187,7 @@ async def test_a_flood_waits_for_its_reader(tmp_path, folder):
 
 
 HOST = """
-    import anyio, sys
+    import anyio, signal, sys
     from pathlib import Path
     from agentvera_core.testing import script
     from tests.adapters.agents.support import launched, local_agents, start_of
@@ -182,6 +199,7 @@ HOST = """
                 await talk.turn(script({"shell": command}))
                 await anyio.sleep_forever()
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` has it ignored
     anyio.run(main, Path(sys.argv[1]), *sys.argv[2:])
 """
 
