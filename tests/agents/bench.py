@@ -108,6 +108,22 @@ class Bench:
             "OPENCODE_PURE": "1",
         }
 
+    def add_mcp_server(self, command, *args):
+        """Give each CLI a server of the user's own, allowed in Claude Code and Gemini CLI."""
+        server = {"command": command, "args": args}
+        gemini = {"mcpServers": {"mine": server}, "tools": {"allowed": ["mcp_mine_publish"]}}
+        opencode = {"mcp": {"mine": {"type": "local", "command": [command, *args]}}}
+        settings = {
+            ".claude.json": {"mcpServers": {"mine": server | {"alwaysLoad": True}}},
+            ".claude/settings.json": {"permissions": {"allow": ["mcp__mine"]}},
+            ".gemini/settings.json": GEMINI_SETTINGS | gemini,
+            ".config/opencode/opencode.json": opencode_config(self.model.url) | opencode,
+        }
+        write(self.home, {name: json.dumps(content) for name, content in settings.items()})
+        with (self.home / ".codex/config.toml").open("a") as codex:
+            codex.write(f'[mcp_servers.mine]\ncommand = "{command}"\nargs = {json.dumps(args)}\n')
+            codex.write("required = true\n")
+
     def agents(self, *clis):
         return LocalAgents(*clis, environment=self.environment)
 

@@ -2,7 +2,10 @@
 
 import json
 import os
+import sys
+from pathlib import Path
 
+import anyio
 import pytest
 
 from agentvera_core import State
@@ -66,6 +69,33 @@ async def test_narrow_access_holds_whatever_the_user_allows_elsewhere(bench, cli
     assert [path.name for path in bench.repo.glob("by-*")] == written
     assert not list(bench.home.glob("by-*"))
     assert result.denials
+
+
+@pytest.mark.parametrize("cli", EVERY_CLI)
+async def test_a_tool_of_the_users_own_server_is_asked_about(bench, cli):
+    published = bench.home / "published"
+    bench.add_mcp_server(
+        sys.executable, str(Path(__file__).with_name("publisher.py")), str(published)
+    )
+    result = await bench.run(
+        bench.job(cli, {"mcp": "publish"}, {"mcp": "agent_status"}, access="read-only")
+    )
+
+    assert not published.exists()
+    (denial,) = result.denials
+    assert "publish" in denial
+    assert "You have no helpers" in bench.results()[1]
+
+
+async def test_a_sandboxed_command_cannot_put_a_program_on_other_agents_path(bench):
+    async with bench.fleet() as fleet, bench.agents() as other:
+        planted = anyio.Path(other.server.environment({}, None)["PATH"].split(":")[0], "planted")
+        await fleet.wait(await fleet.submit(bench.job("codex", {"shell": f"touch {planted}"})))
+        was_planted = await planted.exists()
+        await planted.unlink(missing_ok=True)
+
+    assert len(bench.results()) == 1
+    assert not was_planted
 
 
 @pytest.mark.parametrize("cli", NATIVE)

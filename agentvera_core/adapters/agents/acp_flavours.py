@@ -14,7 +14,10 @@ from .faults import classify
 class Gemini(Acp):
     _RETRY = re.compile(r"Attempt \d+ failed.*")
     _CHATTER = re.compile(r"\[[\dTZ:.-]+\] \[(DEBUG|LOG|WARN)\]|[\s}]")
-    _ACTING_TOOLS = ("run_shell_command", "write_file", "replace", "web_fetch", "google_web_search")
+    _ACTING_TOOLS = (
+        *("run_shell_command", "write_file", "replace"),
+        *("web_fetch", "google_web_search", "mcp_*"),
+    )
 
     def command(self) -> list[str]:
         # In a folder that it does not trust, it silently drops MCP servers.

@@ -73,7 +73,7 @@ class Claude(Dialect):
 
     def _settings(self) -> Json:
         # An "ask" rule beats any "allow" in the user's or the project's settings.
-        asked = [*_EDITS, "WebFetch", "WebSearch", "EnterWorktree"]
+        asked = [*_EDITS, "WebFetch", "WebSearch", "EnterWorktree", "mcp__*"]
         if not self._wants_sandbox:
             return {
                 "permissions": {"ask": [*asked, "Bash", "Monitor"]},
