@@ -87,7 +87,10 @@ async def test_a_killed_agent_resumes_its_conversation(bench, cli):
     async with bench.fleet(approve=allow) as fleet:
         agent = await fleet.submit(job)
         (sleeper,) = await until(lambda: bench.processes("sleep 317"))
-        await anyio.sleep(1)  # Claude Code saves its conversation a moment after the fact
+        await anyio.sleep(1)  # a CLI saves its conversation a moment after the fact
+        if cli == "claude":  # and this one can take longer on a busy machine
+            saved = bench.home / ".claude/projects"
+            await until(lambda: any(b"step-42" in f.read_bytes() for f in saved.glob("*/*.jsonl")))
         bench.model.outage = {"say": "Resumed."}
         for process in set(sleeper.parents()) & set(bench.processes()):
             with suppress(psutil.NoSuchProcess):

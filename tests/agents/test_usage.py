@@ -40,11 +40,13 @@ async def test_a_reading_of_90_percent_holds_the_next_job(bench, cli):
 @pytest.mark.parametrize("cli", NATIVE)
 async def test_a_limit_parks_the_job_until_the_reset(bench, cli):
     model = bench.model
-    job = bench.job(cli, {"shell": "echo step-$((6*7)); sleep 2"}, {"limit": True}, task="Go far.")
+    step = "echo step-$((6*7)); touch began; until [ -e go ]; do sleep 0.1; done"
+    job = bench.job(cli, {"shell": step}, {"limit": True}, task="Go far.")
     async with bench.fleet() as fleet:
         agent = await fleet.submit(job)
-        await until(lambda: bench.processes("sleep 2"))
-        model.resets_at = int(time.time()) + 12
+        await until((bench.repo / "began").exists)
+        model.resets_at = int(time.time()) + 15
+        (bench.repo / "go").touch()
         await until(lambda: fleet.agent(agent).state is State.QUEUED)
         assert fleet.status().running == 0
         assert (Reason.EXHAUSTED, model.resets_at) in [
