@@ -4,8 +4,8 @@ import re
 
 from ...events import Outcome
 
-_SERVER_ERRORS = range(500, 600)
-_PROVIDER_STATUSES = (401, 403, 404, 408, 429, *_SERVER_ERRORS)
+_PROVIDER_STATUSES = (401, 403, 404, 408, 429, *range(500, 600))
+_OUTAGES = range(502, 600)  # 500 is also what Gemini CLI says when it does not know the status
 _LOGIN = re.compile(
     r"not logged in|/login|unauthori[sz]ed|authenticat|api[ _-]?key|token (has )?expired", re.I
 )
@@ -41,7 +41,7 @@ def classify(error: str, status: float | None = None) -> Outcome:
         return Outcome.LIMIT
     # This ends the job, so it takes more than the 404 or the 502 of a gateway having a bad night.
     no_such_model = _NO_SUCH_MODEL.search(error) or (status == 404 and "model" in error.lower())
-    if no_such_model and status not in _SERVER_ERRORS:
+    if no_such_model and status not in _OUTAGES:
         return Outcome.FATAL
     if status in _PROVIDER_STATUSES or needs_login(error) or _PROVIDER.search(error):
         return Outcome.PROVIDER_FAULT

@@ -297,6 +297,7 @@ def test_the_source_fixes_the_unit_of_usage():
         ("The model is not available just now", 503, Outcome.PROVIDER_FAULT),
         ("You have exhausted your daily quota on this model.", 429, Outcome.LIMIT),
         ("The model `typo` does not exist", 400, Outcome.FATAL),
+        ("The model does not exist.", 500, Outcome.FATAL),
         ("model: typo", 404, Outcome.FATAL),
         ("unexpected status 404 Not Found: <html>nginx</html>", 404, Outcome.PROVIDER_FAULT),
         ("The model's upstream was not found, try again", 502, Outcome.PROVIDER_FAULT),
