@@ -45,7 +45,7 @@ class AgentStatus:
     last_output: str = ""  # a short excerpt of what it last said or saw
     error: str = ""
     handed_in: bool = False  # its last turn ended well, with nothing pending
-    tier: Tier | None = None
+    tier: Tier | None = None  # these three are known from its first start
     model: str | None = None
     rating: Rating | None = None
     conversation: str | None = None

@@ -1,6 +1,6 @@
 """Everything the engine knows about one agent."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -18,6 +18,12 @@ _USER = Source.USER
 
 def _unsaved(default: Any) -> Any:
     return attrs.field(default=default, init=False)
+
+
+class OldModel(NamedTuple):
+    tier: Tier | None
+    model: str | None
+    reported: str | None
 
 
 @attrs.define(eq=False)
@@ -85,7 +91,7 @@ class Agent:
     probing: bool = _unsaved(False)
     turn_model: str | None = _unsaved(None)  # as the CLI reported it
     switch_due: bool = _unsaved(False)
-    switched_from: tuple[Tier | None, str | None] | None = _unsaved(None)  # until a turn shows it
+    switched_from: OldModel | None = _unsaved(None)  # for a turn: some CLIs fail only on first use
 
     @property
     def lane(self) -> Lane:

@@ -21,7 +21,7 @@ from ..status import State
 from ..text import excerpt
 from ..tiers import Tier
 from ..updates import HandedIn, Rated, StateChanged
-from .agent import Agent
+from .agent import Agent, OldModel
 from .approvals import Approvals
 from .models import Rater, choose_model
 from .status import agent_status, waits_of
@@ -70,7 +70,6 @@ class Lifecycle:
     def enqueue(self, agent: Agent) -> None:
         """Queue a background job. Any other agent starts at once."""
         world = self._world
-        self._choose_model(agent)
         agent.ticket = world.last_ticket = world.last_ticket + 1
         self.move(agent, State.QUEUED)
         self.join_queue(agent)
@@ -199,7 +198,8 @@ class Lifecycle:
 
     def _send(self, agent: Agent) -> None:
         if agent.switch_due:
-            agent.switch_due, agent.switched_from = False, (agent.tier, agent.model)
+            agent.switch_due = False
+            agent.switched_from = OldModel(agent.tier, agent.model, agent.turn_model)
             self._choose_model(agent)
             self._world.emit(SwitchModel(agent.id, Tier.HARD, agent.model), agent)
         text = self._empty_inbox(agent)

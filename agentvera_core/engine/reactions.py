@@ -145,24 +145,27 @@ class Reactions:
     def _turn_started(self, agent: Agent, event: events.TurnStarted) -> None:
         if agent.state is State.IDLE:
             self._lifecycle.begin_turn(agent)
-        if agent.switched_from and event.model:
-            old_names = (agent.turn_model, agent.switched_from[1])
-            if event.model in old_names and event.model != agent.model:
-                why = f"the next turn still ran on {event.model}"
-                self._switch_failed(agent, events.SwitchFailed(why))
-            agent.switched_from = None
+        old = agent.switched_from
+        if (
+            old
+            and event.model not in (None, agent.model)
+            and event.model in (old.model, old.reported)
+        ):
+            why = f"the next turn still ran on {event.model}"
+            self._switch_failed(agent, events.SwitchFailed(why))
         agent.turn_model = event.model or agent.turn_model
         self._watch(agent, event)
 
     def _switch_failed(self, agent: Agent, event: events.SwitchFailed) -> None:
-        if agent.switched_from:
-            (agent.tier, agent.model), agent.switched_from = agent.switched_from, None
+        if old := agent.switched_from:
+            agent.tier, agent.model, agent.switched_from = old.tier, old.model, None
             agent.escalated = False
             self._supervision.step_failed(agent, f"the switch failed: {excerpt(event.error)}")
 
     def _turn_ended(self, agent: Agent, event: events.TurnEnded) -> None:
         if agent.state is State.IDLE and event.outcome is not Outcome.LIMIT:
             return
+        agent.switched_from = None
         was_asked = agent.state is State.INTERRUPTING
         if was_asked and event.outcome in (Outcome.OK, Outcome.ERROR):
             event = attrs.evolve(event, outcome=Outcome.INTERRUPTED)

@@ -1,11 +1,12 @@
 import pytest
 
 from agentvera_core import Action, Reason, Source, State, Tier
-from agentvera_core.effects import Answer, Interrupt, Notify, Probe, Send, Stop, SwitchModel
+from agentvera_core.effects import Answer, Interrupt, Notify, Probe, Send, Start, Stop, SwitchModel
 from agentvera_core.events import (
     Abilities,
     Exited,
     FilesChanged,
+    Outcome,
     PermissionAsked,
     Said,
     SwitchFailed,
@@ -329,6 +330,17 @@ def test_failed_switch_is_recorded_and_reported(world, event, failed):
         world.turn_stops(agent)
     assert ["switch failed" in a.body for a in alerts(world.see(agent, event))] == [True] * failed
     assert world[agent].tier is (Tier.NORMAL if failed else Tier.HARD)
+
+
+@pytest.mark.parametrize(("turn_ends", "model"), [(False, "sonnet"), (True, "opus")])
+def test_switch_can_still_fail_during_its_first_turn(world, turn_ends, model):
+    agent = world.start()
+    for _ in range(2):
+        world.loop(agent)
+        world.turn_stops(agent)
+    world.see(agent, TurnStarted("opus"), *[TurnEnded(Outcome.ERROR)] * turn_ends)
+    world.see(agent, SwitchFailed("no such model"))
+    assert only(Start, world.restart() + world.advance(seconds=5))[0].model == model
 
 
 def recover(world, agent, minutes):
