@@ -60,7 +60,7 @@ class Conversation:
 
     @property
     def _current(self) -> Json:
-        steps: list[Json] = self.state["steps"][self.state["at"] :]
+        steps = self.state["steps"][self.state["at"] :]
         return steps[0] if steps else {}
 
     def hear(self, prompt: str) -> None:
@@ -76,7 +76,7 @@ class Conversation:
             self.update(at=self.state["at"] + 1, played=0)
 
     def next_step(self) -> Json:
-        step, played = self._current, self.state["played"]
+        step, played = self._current, int(self.state["played"])
         body: list[Json] = step.get("loop", [step])
         if "loop" in step and played + 1 < step.get("times", sys.maxsize) * len(body):
             self.update(played=played + 1)
