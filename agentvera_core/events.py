@@ -170,11 +170,12 @@ class Worktree:
     changed_files: tuple[str, ...] = ()
     kept: str = ""  # why releasing it did not remove it
     removed: bool = False
+    planned: bool = False  # about to be made: whatever is there, no agent has been given it
 
 
 @attrs.frozen
 class WorktreeReady:
-    """The run's worktree exists. Comes before `Started`."""
+    """The run's worktree exists, or is `planned`. Comes before `Started`."""
 
     worktree: Worktree
 

@@ -4,7 +4,7 @@ A process port, store or notifier that is an async context manager is entered wh
 orchestrator opens, and left when it closes.
 """
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol
 
@@ -66,12 +66,20 @@ class Workspace(Protocol):
         ...
 
     async def create_worktree(
-        self, folder: str, name: str, *, previous: Worktree | None = None
+        self,
+        folder: str,
+        name: str,
+        *,
+        previous: Worktree | None = None,
+        on_planned: Callable[[Worktree], Awaitable[None]] | None = None,
     ) -> Worktree | None:
         """A worktree from the folder's commit, on a new branch ``oto/…`` made from any `name`.
 
         With `previous`, that one again at the same path, remade if it was removed. None if the
         folder is in no repository or has no commit; `WorkspaceError` leaves nothing behind.
+
+        A workspace that awaits `on_planned` before it makes a new one gets that `planned` worktree
+        back after a crash, here or in `release`, and can clear up what it had begun.
         """
         ...
 

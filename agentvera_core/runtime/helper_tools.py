@@ -56,7 +56,7 @@ class BoundTools:
         helper_id = await self._when_room(lambda: self._engine.spawn(self._parent_id, job))
         if worktree:
             left = began + MAX_WAIT_SECONDS - anyio.current_time()
-            await self._until(helper_id, lambda helper: bool(helper.worktree), left)
+            await self._until(helper_id, _has_worktree, left)
         reply = await self._reply("", [helper_id])
         if (helper := reply.helpers[0]).state is State.FAILED:
             raise Refused(f"The helper could not be started. {helper.error}")
@@ -150,3 +150,7 @@ class BoundTools:
             with contextlib.suppress(Exception):  # the branch and path still say where to look
                 return attrs.evolve(helper, worktree=await workspace.inspect(helper.worktree))
         return helper
+
+
+def _has_worktree(helper: AgentStatus) -> bool:
+    return helper.worktree is not None and not helper.worktree.planned

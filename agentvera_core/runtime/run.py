@@ -7,7 +7,7 @@ import attrs
 
 from ..effects import Send, Start
 from ..errors import AgentError, WorkspaceError
-from ..events import Exited, Started, WorktreeReady
+from ..events import Exited, Started, Worktree, WorktreeReady
 from ..ports import AgentProcess
 from .faults import describe
 from .helper_tools import BoundTools
@@ -75,11 +75,10 @@ class Run:
         worktree = None
         if driver.workspace and is_local:
             worktree = await driver.workspace.create_worktree(
-                start.job.cwd, start.job.name, previous=start.worktree
+                start.job.cwd, start.job.name, previous=start.worktree, on_planned=self._record
             )
         if worktree:
-            driver.observe(start.agent_id, WorktreeReady(worktree))
-            await driver.journal.save_however_long()
+            await self._record(worktree)
             return attrs.evolve(start, worktree=worktree, folder=worktree.folder)
         if start.wants_worktree:
             raise WorkspaceError(
@@ -87,6 +86,10 @@ class Run:
                 "with a commit, on this computer."
             )
         return start
+
+    async def _record(self, worktree: Worktree) -> None:
+        self._driver.observe(self._start.agent_id, WorktreeReady(worktree))
+        await self._driver.journal.save_however_long()
 
     async def _listen(self, link: Link, process: AgentProcess) -> None:
         async for event in process.events():

@@ -85,6 +85,8 @@ def violations(site, jobs, report):
             yield f"work lost: {name} worked in {folders}"
     for process in site.processes():
         yield f"orphan: {process.cmdline()}"
+    for path in set(map(str, site.folder.glob("worktrees/*"))) - worktrees_on_record(report):
+        yield f"worktree on no record: {path}"
     if "spare" in marks or report["started_today"] != len(jobs):
         ran = "ran" if "spare" in marks else "did not run"
         yield f"miscounted: {report['started_today']} for {len(jobs)} jobs, and the spare {ran}"
@@ -100,20 +102,22 @@ def has_gaps(marks, last_life):
     return False
 
 
+def worktrees_on_record(report):
+    everyone = (each for agent in report["agents"] for each in (agent, *agent["helpers"]))
+    return {each["worktree"]["path"] for each in everyone if each["worktree"]}
+
+
 def tally(site, jobs, report):
     lives = defaultdict(set)
     for mark in site.marks:
         lives[mark["job"]].add(mark["life"])
-    helpers = [helper for agent in report["agents"] for helper in agent["helpers"]]
-    known = {a["worktree"]["path"] for a in (*report["agents"], *helpers) if a["worktree"]}
     return Counter(
         {
             "jobs": len(jobs),
             "resumed in mid-work": sum(len(each) > 1 for each in lives.values()),
             "commands interrupted": sum(a["state"] == "interrupted" for a in report["agents"]),
-            "helpers": len(helpers),
-            "worktrees": len(known),
-            "worktrees on no record": len(set(map(str, site.folder.glob("worktrees/*"))) - known),
+            "helpers": sum(len(agent["helpers"]) for agent in report["agents"]),
+            "worktrees": len(worktrees_on_record(report)),
         }
     )
 

@@ -78,3 +78,34 @@ def test_ctrl_c_while_an_asyncio_host_opens_closes_it():
     loop.run_until_complete(asyncio.wait([opening], timeout=10))
     loop.close()
     assert opening.cancelled()
+
+
+@pytest.mark.parametrize("cancelled", [False, True])
+async def test_a_worktree_that_was_being_made_at_a_crash_is_cleared_up(tmp_path, cancelled):
+    repo, trees = make_repo(tmp_path / "repo"), tmp_path / "worktrees"
+    store, at_the_crash, made = MemoryStore(), MemoryStore(), anyio.Event()
+
+    class Dying(GitWorkspace):
+        async def create_worktree(self, *args, **kwargs):
+            await super().create_worktree(*args, **kwargs)
+            await at_the_crash.commit(await store.load())
+            made.set()
+            await anyio.sleep_forever()
+
+    def host(workspace, store, paused=False):
+        agents = FakeProcesses(lambda agent, prompt: agent.finish())
+        return Orchestrator(
+            Settings(), process=agents, workspace=workspace, store=store, paused=paused
+        )
+
+    async with host(Dying(trees), store) as fleet:
+        agent_id = await fleet.submit(
+            Job("Tidy", source="automation", agent="fake", cwd=repo, worktree=True)
+        )
+        await made.wait()
+    assert len(list(trees.iterdir())) == 1
+    async with host(GitWorkspace(trees), at_the_crash, paused=cancelled) as fleet:
+        if cancelled:
+            await fleet.stop(agent_id)
+        assert (await fleet.wait(agent_id)).state == ("stopped" if cancelled else "done")
+    assert (list(trees.iterdir()), git(repo, "branch", "--list", "oto/*")) == ([], "")

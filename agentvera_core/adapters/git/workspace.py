@@ -52,7 +52,12 @@ class GitWorkspace:
         return await Probe(self._digests).fingerprint(await _resolved(folder))
 
     async def create_worktree(
-        self, folder: str, name: str, *, previous: Worktree | None = None
+        self,
+        folder: str,
+        name: str,
+        *,
+        previous: Worktree | None = None,
+        on_planned: Callable[[Worktree], Awaitable[None]] | None = None,
     ) -> Worktree | None:
         """A worktree from the folder's commit, on a new branch ``oto/…`` made from any `name`.
 
@@ -60,10 +65,14 @@ class GitWorkspace:
         folder is in no repository or has no commit. An error or a cancellation leaves nothing.
         """
         try:
-            if previous:
+            if previous and previous.planned:
+                await self.release(previous)
+            if previous and not previous.planned:
                 worktree = attrs.evolve(previous, kept="", removed=False)
-            elif planned := await self._plan(await _resolved(folder), name):
-                worktree = planned
+            elif plan := await self._plan(await _resolved(folder), name):
+                if on_planned:
+                    await on_planned(attrs.evolve(plan, planned=True))
+                worktree = plan
             else:
                 return None
             async with self._locked(worktree.path):
@@ -93,7 +102,7 @@ class GitWorkspace:
             kept = f"it could not be shown to hold no work ({error})"
         if kept:
             return attrs.evolve(await self.inspect(worktree), kept=kept, removed=False)
-        return attrs.evolve(worktree, changed_files=(), kept="", removed=True)
+        return attrs.evolve(worktree, changed_files=(), kept="", removed=True, planned=False)
 
     async def _plan(self, folder: Path, name: str) -> Worktree | None:
         top = await top_of(folder)
@@ -188,6 +197,9 @@ async def _undo(worktree: Worktree, with_branch: bool) -> None:
 
 
 async def _remove_if_unused(worktree: Worktree) -> str:
+    if worktree.planned:
+        await _undo(worktree, with_branch=True)
+        return ""
     if reason := await work.reason_to_keep(worktree):
         return reason
     if await anyio.Path(work.records_of(worktree)).exists():

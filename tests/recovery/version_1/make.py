@@ -42,7 +42,7 @@ class Workspace:
     async def fingerprint(self, folder):
         return "unchanged"
 
-    async def create_worktree(self, folder, name, *, previous=None):
+    async def create_worktree(self, folder, name, *, previous=None, on_planned=None):
         path = "/worktrees/shop-tests"
         return Worktree(path, path, "oto/tests", "0" * 40, "/shop/.git", lacks=("draft.py",))
 
