@@ -49,9 +49,10 @@ def assignment(text: str) -> dict[str, Any]:
         value = tomllib.loads(f"value = {raw}")["value"]
     except tomllib.TOMLDecodeError:
         value = raw
-    for key in reversed(path.strip().split(".")):
+    section, *keys = path.strip().split(".")
+    for key in reversed(keys):
         value = {key: value}
-    return dict(value)
+    return {section: value}
 
 
 def spelled(changes: Mapping[str, Any], prefix: str = "") -> Iterator[str]:

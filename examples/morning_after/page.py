@@ -136,7 +136,7 @@ class _Section:
             label = "".join(spans[0].look.details) if works else _WAITS[kind]
             yield self._label(label, kind, spans[0].start, spans[-1].end, lane)
 
-    def _label(self, text: str, kind: str, start: float, end: float, lane: Lane) -> str:
+    def _label(self, text: str, kind: str, start: float, end: float, lane: Lane) -> Html:
         """In the first stretch of a bar that no step's mark crowds, if there is one."""
         char = self.length / _TRACK_CHARS
         marks = (step.at for step in lane.steps if start - char < step.at < end)
@@ -144,7 +144,7 @@ class _Section:
         for left, right in pairwise(edges):
             if right - left > (len(text) + 4) * char:
                 return tag("span", f"label {kind}", text, style=self._place(left + char))
-        return ""
+        return Html()
 
     def _gauge(self, name: str, values: Series, limits: Series, most: float, unit: str) -> Html:
         def line(series: Series) -> str:

@@ -8,6 +8,7 @@ import attrs
 
 from agentvera_core import AgentveraError, Engine, Rating
 from agentvera_core import updates as u
+from agentvera_core.engine import apply
 from agentvera_core.events import Event
 from agentvera_core.policy import rate_difficulty
 from agentvera_core.updates import Update
@@ -63,7 +64,7 @@ class Rerun:
         added = None
         # What this engine refuses, such as a helper past a lower limit, does not happen.
         with contextlib.suppress(AgentveraError):
-            added = _call(self.engine, what, agent, parent)
+            added = apply(self.engine, what, agent, parent)
         self.engine.take_effects()
         for key, record in self.engine.take_changes().items():
             self.records[key] = record
@@ -73,46 +74,3 @@ class Rerun:
 
     def _rate(self, prompt: str) -> Rating:
         return self._ratings.get(prompt) or rate_difficulty(prompt)
-
-
-def _call(engine: Engine, what: u.Request | Event, agent: str, parent: str | None) -> str | None:
-    match what:
-        case u.Submitted(job, attached):
-            if attached:
-                return engine.attach(job, attached)
-            return engine.spawn(parent, job) if parent else engine.submit(job)
-        case u.CeilingMet(job):
-            engine.stop(engine.spawn(agent, job))  # if it is let in now, it has nothing to play
-        case u.Ticked():
-            engine.tick()
-        case u.Messaged(text, interrupt, by_parent):
-            engine.message(agent, text, interrupt=interrupt, by_parent=by_parent)
-        case u.StopAsked():
-            engine.stop(agent)
-        case u.ForgetAsked():
-            engine.forget(agent)
-        case u.Entered(inside):
-            engine.enter(agent, inside)
-        case u.Answered(request, allow):
-            engine.answer(agent, request, allow=allow)
-        case u.Collected():
-            engine.collect(agent)
-        case u.Paused(paused):
-            (engine.pause if paused else engine.resume)()
-        case u.Configured(settings):
-            engine.configure(settings)
-        case u.UsageReported(account, reading):
-            engine.report_usage(account, **attrs.asdict(reading))
-        case u.LimitReported(account, resets_at):
-            engine.report_limit(account, resets_at=resets_at)
-        case u.UsageCleared(account):
-            engine.clear_usage(account)
-        case u.AlertsSent(through_id):
-            engine.alerts_sent(through_id)
-        case u.Closed(cancel):
-            engine.close(cancel=cancel)
-        case u.Opened():
-            pass  # it has made this engine
-        case _:
-            engine.observe(agent, what)
-    return None

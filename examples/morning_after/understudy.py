@@ -66,7 +66,7 @@ class Understudy:
         """What it does when it is due, if anything."""
         if self._must_improvise_reply():
             reply, self._reply = self._reply, None
-            return reply and Update(now, time, reply, self.name)
+            return None if reply is None else Update(now, time, reply, self.name)
         if not self.tape:
             self._edited_at = time
             is_done = time >= self.watch.rest + self.work

@@ -8,13 +8,13 @@ from typing import Any, get_args
 
 from ... import updates
 from ...effects import Effect
-from ...engine import Engine
+from ...engine import Engine, apply
 from ...errors import JobError, Refused
-from ...events import Abilities, Event, UsageRead
+from ...events import Abilities, Event
 from ...jobs import Job
 from ...ports import Record
 from ...settings import Settings
-from ...updates import AlertsSent, ForgetAsked, Ticked, Update
+from ...updates import Ticked, Update
 from ..clock import ManualClock
 from .oracle import Exchange, Oracle, Violation
 from .oracle.model import Input, Restarted, Spawned, require
@@ -99,9 +99,9 @@ class CheckedHost:
     def spawn(self, parent_id: str, job: Job) -> str | None:
         return self._call(Spawned(parent_id, job), None, self.engine.spawn, parent_id, job).agent_id
 
-    def request(self, what: Input, agent_id: str = "") -> None:
+    def request(self, what: updates.Request, agent_id: str = "") -> None:
         """Make the call to the engine that this input stands for."""
-        self._call(what, agent_id or None, _apply, self.engine, what, agent_id)
+        self._call(what, agent_id or None, apply, self.engine, what, agent_id)
 
     @contextmanager
     def explaining(self, heading: str) -> Iterator[None]:
@@ -134,38 +134,6 @@ class CheckedHost:
             exchange.refusal = refusal.with_traceback(None)
         exchange.is_tick_due = self.is_tick_due()
         return exchange
-
-
-def _apply(engine: Engine, what: Input, agent_id: str) -> None:
-    match what:
-        case updates.Messaged(text, interrupt, by_parent):
-            engine.message(agent_id, text, interrupt=interrupt, by_parent=by_parent)
-        case updates.StopAsked():
-            engine.stop(agent_id)
-        case updates.Entered(inside):
-            engine.enter(agent_id, inside)
-        case updates.Answered(request, allow):
-            engine.answer(agent_id, request, allow=allow)
-        case updates.Collected():
-            engine.collect(agent_id)
-        case ForgetAsked():
-            engine.forget(agent_id)
-        case updates.Paused(paused):
-            (engine.pause if paused else engine.resume)()
-        case updates.Configured(settings):
-            engine.configure(settings)
-        case updates.UsageReported(account, UsageRead(percent, resets_at, minutes)):
-            engine.report_usage(account, percent, resets_at=resets_at, window_minutes=minutes)
-        case updates.LimitReported(account, resets_at):
-            engine.report_limit(account, resets_at=resets_at)
-        case updates.UsageCleared(account):
-            engine.clear_usage(account)
-        case updates.Closed(cancel):
-            engine.close(cancel=cancel)
-        case AlertsSent(through_id):
-            engine.alerts_sent(through_id)
-        case _:
-            raise TypeError(f"Expected a request; got {what!r}.")
 
 
 def _describe(exchange: Exchange, agent_id: str | None) -> list[str]:
