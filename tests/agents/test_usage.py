@@ -15,6 +15,7 @@ from agentvera_core.events import (
     UsageRead,
 )
 from tests.agents.bench import EVERY_CLI, NATIVE, allow, until
+from tests.support.scripted_model import script
 
 pytestmark = [pytest.mark.agents, pytest.mark.anyio]
 
@@ -103,8 +104,12 @@ async def test_a_bad_request_is_an_error_and_a_bad_model_is_fatal(
 async def test_a_hard_model_that_does_not_exist_does_not_end_the_job(bench, cli):
     bench.model.missing_models.add("typo")
     job = bench.job(cli, {"shell": "sh test.sh", "loop": True, "delay": 0.1})
-    result = await bench.run(job, settings={"models": {cli: {"hard": "typo"}}})
+    async with bench.fleet(settings={"models": {cli: {"hard": "typo"}}}) as fleet:
+        agent = await fleet.submit(job)
+        assert "the switch failed" in (await fleet.wait(agent)).attention
+        await fleet.message(agent, script({"say": "Went on."}))
+        await until(lambda: fleet.agent(agent).state is State.DONE)
 
-    assert result.attention
     assert bench.seen(SwitchFailed)
+    assert bench.seen(Said) == [Said("Went on.")]
     assert bench.model.turns[-1].model == bench.model.turns[0].model
