@@ -44,7 +44,7 @@ def execute(path, sql):
 def host(path, body):
     """Another process, running `body` with the store open. It and its children die at the end."""
     script = f"""
-import anyio, itertools, os, resource, subprocess, sys, time
+import anyio, itertools, os, resource, subprocess, sys, time, warnings
 from agentvera_core.adapters import SqliteStore
 from agentvera_core.errors import StoreError
 async def main():
@@ -214,6 +214,7 @@ async def test_a_second_opener_is_refused_here_and_elsewhere(path, tmp_path):
 async def test_a_killed_host_loses_no_commit_and_its_children_hold_no_lock(path):
     body = """
         subprocess.Popen("exec sleep 60 >&- 2>&-", shell=True, close_fds=False)
+        warnings.simplefilter("ignore")  # about forking with threads
         if not os.fork():
             os.close(1), os.close(2), time.sleep(60), os._exit(0)
         for n in itertools.count():

@@ -37,7 +37,7 @@ def wheel(tmp_path_factory):
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_readme_host_runs(source, wheel, tmp_path):
-    url = wheel.as_uri() if source == "wheel" else f"git+{ROOT.as_uri()}"
+    url = wheel.as_uri() if source == "wheel" else f"git+file://localhost{ROOT}"
     install(f"agentvera_core[agents] @ {url}", tmp_path)
     assert run("env/bin/python", "host.py", cwd=tmp_path).stdout == "Fixed.\n"
     assert "spawn" in run("env/bin/agentvera-agents", "--help", cwd=tmp_path).stdout
