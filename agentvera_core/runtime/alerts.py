@@ -13,7 +13,7 @@ from ..ports import AsyncClock, Notifier, Record
 from ..text import excerpt
 from ..updates import DeliveryFailed
 from .bell import Bell
-from .faults import describe
+from .faults import calling_port, describe
 from .journal import Journal
 from .stream import Stream
 
@@ -90,7 +90,7 @@ class Alerts:
     async def _send(self, channel: _Channel, alert: Alert) -> None:
         delay = None
         try:
-            with anyio.fail_after(_ATTEMPT_SECONDS):
+            with calling_port(_ATTEMPT_SECONDS):
                 await channel.notifier.notify(alert)
         except Exception as error:
             known = error if isinstance(error, DeliveryError) else DeliveryError(describe(error))

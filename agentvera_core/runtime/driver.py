@@ -1,6 +1,7 @@
 """The engine's host: it hands each effect to the task that carries it out."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from functools import partial
 
 import anyio
@@ -15,7 +16,7 @@ from ..ports import AsyncClock, Notifier, ProcessPort, Record, Store, Workspace
 from ..status import AgentStatus
 from .alerts import Alerts
 from .bell import Bell
-from .faults import describe
+from .faults import calling_port, describe
 from .journal import Journal
 from .link import Link
 from .run import Run
@@ -36,6 +37,13 @@ class Ports:
     store: Store | None
     notifiers: Sequence[Notifier]
     approve: Approver | None
+
+    async def open(self, stack: AsyncExitStack) -> Mapping[str, Record]:
+        """Enter those that are context managers, and return the saved records."""
+        for port in (self.store, self.process, *self.notifiers):
+            if isinstance(port, AbstractAsyncContextManager):
+                await stack.enter_async_context(port)
+        return {} if self.store is None else await self.store.load()
 
 
 class Driver:
@@ -108,7 +116,7 @@ class Driver:
     async def reap(self, run_id: str) -> Exited:
         """End what is left of a run. If that cannot be confirmed, its job must not run again."""
         try:
-            with anyio.fail_after(_CHORE_SECONDS):
+            with calling_port(_CHORE_SECONDS):
                 await self.process.reap(run_id)
         except Exception as error:
             return Exited(1, f"Its process may still be running: {describe(error)}", fatal=True)
@@ -156,7 +164,7 @@ class Driver:
         await self.journal.save_if_possible()
         try:
             if self.workspace:
-                with anyio.fail_after(_CHORE_SECONDS):
+                with calling_port(_CHORE_SECONDS):
                     worktree = await self.workspace.release(release.worktree)
         except Exception as error:
             worktree = attrs.evolve(worktree, kept=f"it could not be checked: {describe(error)}")
@@ -164,7 +172,7 @@ class Driver:
 
     async def _read_usage(self, request: ReadUsage) -> None:
         try:
-            with anyio.fail_after(_CHORE_SECONDS):
+            with calling_port(_CHORE_SECONDS):
                 readings = await self.process.read_usage(request.agent, request.account)
             for reading in readings:
                 self.engine.report_usage(request.account, **attrs.asdict(reading))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 import anyio
+import anyio.lowlevel
 import attrs
 
 from ..errors import JobError, NoRoomYet, Refused
@@ -67,6 +68,7 @@ class BoundTools:
         return attrs.evolve(reply, note=f"Helper {helper_id} has started. {caveat}{advice}")
 
     async def wait(self, ids: Sequence[str] = (), timeout: float = MAX_WAIT_SECONDS) -> HelperReply:
+        await anyio.lowlevel.checkpoint()
         deadline = anyio.current_time() + max(0, min(timeout, MAX_WAIT_SECONDS))
         while True:
             helpers = self._engine.helpers(self._parent_id, ids)

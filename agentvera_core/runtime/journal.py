@@ -8,7 +8,7 @@ import anyio
 from ..errors import StoreError
 from ..ports import Changes, Record, Store
 from .bell import Bell
-from .faults import describe
+from .faults import calling_port, describe
 from .stream import Stream
 
 _RETRY_SECONDS = 2
@@ -46,7 +46,7 @@ class Journal:
         """Return when all that was noted is on disk, or raise `StoreError`."""
         if self._unsaved:
             self._bell.ring()
-        if commit := self._next if self._unsaved else self._current:
+        if commit := self._last_due():
             await commit.over.wait()
             if commit.error:
                 raise StoreError(describe(commit.error)) from commit.error
@@ -59,10 +59,10 @@ class Journal:
 
     async def save_however_long(self) -> None:
         """For actions that must never happen without their record, such as a launch."""
-        while True:
-            with contextlib.suppress(StoreError):
-                return await self.save()
-            await self._next.over.wait()
+        while commit := self._last_due():
+            await commit.over.wait()
+            if not commit.error:
+                return
 
     async def run(self) -> None:
         try:
@@ -79,13 +79,19 @@ class Journal:
             for commit in filter(None, (self._current, self._next)):
                 commit.error = StoreError("The orchestrator closed before this was saved.")
                 commit.over.set()
+            self._current = None
+
+    def _last_due(self) -> _Commit | None:
+        """The commit after which nothing noted so far is left unsaved."""
+        return self._next if self._unsaved else self._current
 
     async def _commit(self, store: Store) -> None:
         changes, self._unsaved = self._unsaved, {}
         commit = self._current = self._next
         self._next = _Commit()
         try:
-            await store.commit(changes)
+            with calling_port():
+                await store.commit(changes)
         except Exception as error:
             commit.error, self._unsaved = error, changes | self._unsaved
             if not self._is_failing:

@@ -19,7 +19,7 @@ from ..events import (
 )
 from ..ports import AgentControls, Workspace
 from .bell import Bell
-from .faults import describe
+from .faults import calling_port, describe
 
 if TYPE_CHECKING:
     from .driver import Driver
@@ -52,7 +52,8 @@ class Link:
             if event.kind is not ToolKind.READ:
                 self._look_due.ring()
         elif isinstance(event, PermissionAsked):
-            if self._can_answer and event.request not in self._asking:
+            is_open = self._driver.links.get(self._agent_id) is self
+            if is_open and self._can_answer and event.request not in self._asking:
                 self._asking[event.request] = scope = anyio.CancelScope()
                 self._tasks.start_soon(self._ask, event, scope)
         elif isinstance(event, PermissionWithdrawn):
@@ -85,7 +86,8 @@ class Link:
         while True:
             while self._commands:
                 await self._driver.journal.save_if_possible()
-                await self._carry_out(self._commands.pop(0), controls)
+                with calling_port():
+                    await self._carry_out(self._commands.pop(0), controls)
             await self._command_due.wait()
 
     async def _carry_out(self, command: Command, controls: AgentControls) -> None:
@@ -95,13 +97,14 @@ class Link:
             await controls.answer(command.request, command.allow)
         elif isinstance(command, SwitchModel):
             try:
-                with anyio.fail_after(_SWITCH_SECONDS):
+                with calling_port(_SWITCH_SECONDS):
                     await controls.switch_model(command.tier, command.model)
             except Exception as error:
                 self.report(SwitchFailed(describe(error)))
         else:
             try:
-                await controls.interrupt()
+                with calling_port():
+                    await controls.interrupt()
             except Exception as error:  # the engine's time limit takes it from here
                 self._driver.stream.port_failed("interrupting", error, self._agent_id)
 
@@ -109,7 +112,8 @@ class Link:
         while True:
             began = anyio.current_time()
             try:
-                fingerprint = await workspace.fingerprint(folder)
+                with calling_port():
+                    fingerprint = await workspace.fingerprint(folder)
             except Exception as error:
                 self._driver.stream.port_failed("looking at the folder", error, self._agent_id)
             else:
@@ -124,8 +128,9 @@ class Link:
         with scope:
             try:
                 if driver.approve:
-                    answer = driver.approve(driver.engine.agent(self._agent_id), request)
-                    allow = bool(await answer if inspect.isawaitable(answer) else answer)
+                    with calling_port():
+                        answer = driver.approve(driver.engine.agent(self._agent_id), request)
+                        allow = bool(await answer if inspect.isawaitable(answer) else answer)
             except Exception as error:
                 driver.stream.port_failed("asking for approval", error, self._agent_id)
             driver.engine.answer(self._agent_id, request.request, allow=allow)

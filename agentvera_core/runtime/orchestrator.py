@@ -1,6 +1,5 @@
 """The asynchronous public face."""
 
-import os
 import secrets
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import (
@@ -14,12 +13,12 @@ from functools import partial
 from typing import Concatenate, ParamSpec, Self
 
 import anyio
-import attrs
+import anyio.lowlevel
 
 from ..clock import SystemClock
 from ..engine import Engine
 from ..engine.models import Rater
-from ..errors import AgentveraError, JobError, StoreError
+from ..errors import AgentveraError
 from ..events import FIVE_HOURS
 from ..jobs import Job
 from ..policy import rate_difficulty
@@ -30,6 +29,7 @@ from ..updates import Update
 from .attached import Attached, attach
 from .driver import Approver, Driver, Ports
 from .faults import ungrouped
+from .intake import Intake, anchored
 from .stream import Stream
 
 _P = ParamSpec("_P")
@@ -84,6 +84,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         )
         self._opened: Driver | None = None
         self._is_closing = False
+        self._intake = Intake(lambda: self._driver)
 
     # Jobs
 
@@ -92,18 +93,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
 
         `JobError` and `StoreError` mean that it was not accepted, and nothing has changed.
         """
-        job = await self._checked(job)
-        driver = self._driver
-        twin = driver.engine.find(job.key) if job.key else None
-        agent_id = driver.engine.submit(job)
-        driver.act()
-        try:
-            await driver.journal.save()
-        except StoreError:
-            if not (twin and twin.id == agent_id):
-                await self._take_back(agent_id)
-            raise
-        return agent_id
+        return await self._intake.submit(job)
 
     async def wait(self, agent_id: str, *, until_idle: bool = False) -> AgentStatus:
         """The agent's status once it has ended or needs attention.
@@ -114,6 +104,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         def is_over(status: AgentStatus) -> bool:
             return bool(status.attention) or (until_idle and status.state is State.IDLE)
 
+        await anyio.lowlevel.checkpoint()  # or a host that waits in a loop could freeze its agents
         status = await self._last_driver.until(agent_id, is_over)
         await self._last_driver.journal.save_if_possible()
         return status
@@ -132,7 +123,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
     ) -> AbstractAsyncContextManager[Attached]:
         """Give an agent that the host runs itself the helper tools and, under ``watch = "all"``,
         supervision: alerts alone, or with `controls` the whole ladder. It is never killed."""
-        return attach(self._driver, _anchored(job), controls)
+        return attach(self._driver, anchored(job), controls)
 
     # Looking
 
@@ -216,7 +207,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
 
     @asynccontextmanager
     async def __asynccontextmanager__(self) -> AsyncIterator[Self]:
-        if self._opened:
+        if self._opened or self._is_closing:
             raise AgentveraError("An Orchestrator opens once; make a new one.")
         opened, closing = anyio.Event(), anyio.Event()
         with ungrouped():
@@ -232,14 +223,14 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
 
     async def _serve(self, opened: anyio.Event, closing: anyio.Event) -> None:
         ports = self._ports
-        # The shield makes a cancelled host close in order, as one that leaves the block does.
-        with anyio.CancelScope(shield=True), ungrouped():
+        with anyio.CancelScope() as scope, ungrouped():
             async with AsyncExitStack() as stack:
                 stack.callback(self._stream.end)
-                for port in (ports.store, ports.process, *ports.notifiers):
-                    if isinstance(port, AbstractAsyncContextManager):
-                        await stack.enter_async_context(port)
-                records = {} if ports.store is None else await ports.store.load()
+                try:
+                    records = await ports.open(stack)
+                finally:
+                    # From here a cancelled host closes in order, as one that leaves the block does.
+                    scope.shield = True
                 engine = self._make_engine(records=records)
                 async with anyio.create_task_group() as tasks:
                     self._opened = Driver(engine, ports, self._stream, records, tasks)
@@ -269,32 +260,3 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         method(driver.engine, *args, **kwargs)
         driver.act()
         await driver.journal.save_if_possible()
-
-    async def _checked(self, job: Job) -> Job:
-        driver = self._driver
-        if not isinstance(job, Job):
-            raise JobError(f"Expected a Job; got {type(job).__name__}.")
-        abilities = await driver.process.check(job)
-        if driver.would_deny_commands(job, abilities):
-            raise JobError(
-                f"{job.agent} cannot sandbox commands here, so with workspace access each one "
-                "would be denied. Give the Orchestrator an `approve` callback, or give the job "
-                "access='edit' (no commands) or access='full' (no limits)."
-            )
-        if job.worktree and not (abilities.local and driver.workspace):
-            raise JobError(f"No worktree can be made for {job.agent}: it has no workspace here.")
-        return _anchored(job) if abilities.local else job
-
-    async def _take_back(self, agent_id: str) -> None:
-        driver = self._last_driver
-        driver.engine.stop(agent_id)
-        driver.act()
-        await driver.until(agent_id, lambda status: False)
-        driver.engine.forget(agent_id)
-        driver.act()
-
-
-def _anchored(job: Job) -> Job:
-    """With a folder that means the same after a ``chdir`` or a restart."""
-    folder = os.path.abspath(os.path.expanduser(job.cwd))  # noqa: PTH100, PTH111
-    return job if folder == job.cwd else attrs.evolve(job, cwd=folder)

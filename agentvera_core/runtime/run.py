@@ -9,7 +9,7 @@ from ..effects import Send, Start
 from ..errors import AgentError, WorkspaceError
 from ..events import Exited, Started, Worktree, WorktreeReady
 from ..ports import AgentProcess
-from .faults import describe
+from .faults import calling_port, describe
 from .helper_tools import BoundTools
 from .link import Link
 
@@ -37,7 +37,7 @@ class Run:
     async def live(self) -> Exited:
         driver, start = self._driver, self._start
         try:
-            with self._scope:
+            with self._scope, calling_port():
                 await driver.journal.save_however_long()
                 await self._run()
         except Exception as error:
@@ -46,6 +46,8 @@ class Run:
             fatal = reaped.fatal or isinstance(error, WorkspaceError)
             why = f"{describe(error)} {reaped.error}".rstrip()
             return Exited(1, why, launched=self._launched, fatal=fatal)
+        if self._scope.cancelled_caught and self._launched:
+            return await driver.reap(start.run_id)  # the port was cut short as it ended the process
         return self._exited or Exited(launched=self._launched)
 
     async def _run(self) -> None:
