@@ -9,6 +9,9 @@ from ..decisions import Reason, Wait
 from ..ports import Clock
 from ..settings import SchedulerSettings
 
+_LONGEST_DAY_SECONDS = 25 * 3600
+_WRONG_CLOCK_SECONDS = 7 * 86400
+
 
 @attrs.define
 class Day:
@@ -33,13 +36,15 @@ class DailyQuota:
     def __init__(
         self, limit: int = SchedulerSettings().daily_limit, *, clock: Clock, timezone: str = "local"
     ) -> None:
-        self._now = clock.now
+        self._now, self._awake = clock.now, clock.awake
+        self._counted_since = clock.awake()
         self.day = Day()
         self.configure(limit, timezone)
 
     @property
     def used(self) -> int:
-        return self.day.used if self._now() < self.day.ends_at else 0
+        now = self._now()
+        return self.day.used if now < self._end_of_day(now) else 0
 
     def configure(self, limit: int, timezone: str = "local") -> None:
         """Change the limit (1 to 500) at once, and the zone from the next day on."""
@@ -48,18 +53,16 @@ class DailyQuota:
         self._zone = None if valid.timezone == "local" else ZoneInfo(valid.timezone)
 
     def check(self) -> Wait | None:
-        day = self.day
-        if day.used >= self._limit and self._now() < day.ends_at:
-            return Wait(
-                Reason.DAILY_QUOTA, f"the daily limit is reached ({self._limit})", day.ends_at
-            )
+        if self.day.used >= self._limit and (now := self._now()) < (end := self._end_of_day(now)):
+            return Wait(Reason.DAILY_QUOTA, f"the daily limit is reached ({self._limit})", end)
         return None
 
     def commit(self) -> float:
         """Count one start, and return the receipt for `refund`."""
         day = self.day
         # The day only rolls forward: setting the clock back must not earn extra starts.
-        if (now := self._now()) >= day.ends_at:
+        if (now := self._now()) >= self._end_of_day(now):
+            self._counted_since = self._awake()
             tomorrow = datetime.fromtimestamp(now, self._zone).date() + timedelta(days=1)
             day.used, day.ends_at = 0, datetime.combine(tomorrow, time(), self._zone).timestamp()
         day.used += 1
@@ -69,3 +72,9 @@ class DailyQuota:
         """Take back a start that made no process. Yesterday's gives today nothing."""
         if receipt == self.day.ends_at and self.day.used:
             self.day.used -= 1
+
+    def _end_of_day(self, now: float) -> float:
+        if self.day.ends_at - now <= _WRONG_CLOCK_SECONDS:
+            return self.day.ends_at
+        # The clock is far out, or was when the day began, so only time really spent can end it.
+        return now + (self._counted_since + _LONGEST_DAY_SECONDS - self._awake())

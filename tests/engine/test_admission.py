@@ -9,7 +9,7 @@ from agentvera_core.engine import Engine, engine, roster
 from agentvera_core.errors import UnknownAgent
 from agentvera_core.events import Exited, Started, TurnEnded
 from agentvera_core.testing import ManualClock
-from tests.support.scenario import Scenario, job, kinds, only, started
+from tests.support.scenario import NOON_UTC, Scenario, job, kinds, only, started
 
 
 def drain(world, effects):
@@ -195,6 +195,25 @@ def test_restart_and_a_clock_set_back_grant_nothing():
     assert world.restart() == []
     world.clock.jump(-3 * 86400)
     assert world.do("tick") + world.advance(hours=72) == []
+
+
+def test_day_begun_on_a_clock_years_ahead_lasts_twenty_five_hours_once_it_is_corrected():
+    world = Scenario(scheduler={"daily_limit": 1})
+    world.finish(world.start())
+    world.clock.jump(-5 * 365 * 86400)
+    first, second = world.submit(2)
+    assert world.advance(hours=25, seconds=-1) == []
+    assert drain(world, world.advance(seconds=1)) == [first]
+    assert started(world.advance(hours=24))[0] == second
+
+
+def test_clock_that_is_years_behind_for_a_while_grants_nothing():
+    world = Scenario(scheduler={"daily_limit": 1})
+    world.finish(world.start())
+    world.submit()
+    for seconds in (-NOON_UTC, NOON_UTC):
+        world.clock.jump(seconds)
+        assert world.do("tick") + world.advance(hours=1) == []
 
 
 def test_launch_that_made_no_process_is_refunded_and_a_retry_is_free():
