@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from ..decisions import Wait
+from ..decisions import Reason, Wait
 from ..detectors import StuckDetector
 from ..escalation.ladder import Climb, EscalationLadder
 from ..events import Abilities, PermissionAsked, Worktree
@@ -62,7 +62,7 @@ class Agent:
     handed_in: bool = False
     errors: int = 0  # turns or crashes in a row
     failed_launches: int = 0  # in a row
-    hold: Wait | None = None  # a back-off, or the limit that stopped a helper
+    hold: Wait | None = None  # a back-off, its helpers, or the limit that stopped a helper
 
     climb: Climb | None = None
     owes_action: bool = False  # no tool call since the last step
@@ -126,6 +126,11 @@ class Agent:
         if self.state is not State.WORKING or self.approvals or self.entered or self.faults:
             return False
         return not any(helper.is_working for helper in self.helpers)
+
+    @property
+    def awaits_helpers(self) -> bool:
+        """Its process ended with its turn, and it resumes when a helper has news."""
+        return self.hold is not None and self.hold.reason is Reason.HELPERS
 
     @property
     def has_news(self) -> bool:

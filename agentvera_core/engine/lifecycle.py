@@ -31,6 +31,7 @@ from .world import World
 
 CONTINUE = "Your last turn was cut short. Check what is already done, then carry on with the task."
 _RESTATED = "Here is your task again, in case it was lost. Do not redo what is already done."
+_FOR_HELPERS = Wait(Reason.HELPERS, "it resumes with its helpers' results")
 _LAUNCH_SECONDS = 600
 _ASK_AGAIN_SECONDS = 60  # for a Stop or a Release that has had no answer
 
@@ -81,7 +82,7 @@ class Lifecycle:
                 self._start(agent)
         elif agent.hold and (left := (agent.hold.until or 0) - world.clock.now()) > 0:
             world.timers.set(Timer.STATE, agent.id, left)
-        else:
+        elif not agent.awaits_helpers:
             agent.hold = None
             if not agent.parked:
                 world.scheduler.submit(agent.id, agent.job.source, agent.lane, agent.charged)
@@ -158,7 +159,7 @@ class Lifecycle:
             self.stop(agent, None)  # only a new process can take the message
         elif agent.answered:
             if not (can_prompt and agent.unattended and any(h.is_working for h in agent.helpers)):
-                self._finish_turn(agent)
+                self.finish_turn(agent)
         elif can_prompt and agent.unattended and not (agent.attention or agent.entered):
             self._send(agent)
         elif not can_prompt and agent.unattended and not agent.attention:
@@ -182,18 +183,22 @@ class Lifecycle:
         if agent.state is State.IDLE:
             self._world.timers.set(Timer.STATE, agent.id, seconds)
 
-    def hand_in(self, agent: Agent) -> None:
+    def finish_turn(self, agent: Agent) -> None:
+        """The turn ended well, and this process will be given no other."""
+        expects_news = any(helper.is_working or helper.has_news for helper in agent.helpers)
+        if expects_news and agent.queues and agent.resumable and not agent.handed_in:
+            self.supervision.mark(agent, "")
+            agent.hold = _FOR_HELPERS
+            self.stop(agent, None)
+            return
         if not agent.handed_in:
             self.supervision.mark(agent, "")
             agent.handed_in, agent.unread, agent.error = True, agent.parent_id is not None, ""
             self._world.save(agent)
             self._world.tell(HandedIn(agent.text), agent)
-
-    def _finish_turn(self, agent: Agent) -> None:
-        self.hand_in(agent)
         kept_open = agent.entered or any(helper.entered for helper in agent.helpers)
         stops = agent.queues or (agent.parent_id and self._world.settings.helpers.stop_on_hand_in)
-        if stops and not kept_open:
+        if agent.run_id is None or (stops and not kept_open):
             self.stop(agent, State.DONE)
 
     def _send(self, agent: Agent) -> None:
@@ -290,7 +295,7 @@ class Lifecycle:
         self.supervision.mark(agent, "")
         agent.ending = agent.detector = agent.ladder = None
         agent.inbox, agent.parked = (), False
-        if agent.hold and agent.hold.reason is Reason.BACK_OFF:
+        if agent.hold and agent.hold.reason in (Reason.BACK_OFF, Reason.HELPERS):
             agent.hold = None
         if agent.parent_id and not agent.handed_in:
             agent.unread = True
@@ -306,6 +311,11 @@ class Lifecycle:
     def follow_up(self, agent: Agent) -> None:
         """After any input about an agent: what it and its parent now have to do."""
         self.carry_on(agent)
-        if agent.parent_id and (parent := self._world.roster.live.get(agent.parent_id)):
-            self.supervision.run_idle_clock(parent)
-            self.carry_on(parent)
+        top = self._world.roster.agents.get(agent.parent_id) if agent.parent_id else agent
+        if top and top.awaits_helpers and top.state is State.QUEUED:
+            if any(h.has_news for h in top.helpers) or not any(h.is_working for h in top.helpers):
+                top.hold = None
+                self.enqueue(top)
+        elif top and top is not agent and top.run_id:
+            self.supervision.run_idle_clock(top)
+            self.carry_on(top)

@@ -129,8 +129,7 @@ class Reactions:
         elif not (agent.handed_in or (is_clean and finished)):
             self._setbacks.crash(agent, event)
         elif agent.attached or not agent.inbox:
-            lifecycle.hand_in(agent)
-            lifecycle.stop(agent, State.DONE)
+            lifecycle.finish_turn(agent)
         lifecycle.settle(agent)
 
     def _worktree_released(self, agent: Agent, event: events.WorktreeReleased) -> None:

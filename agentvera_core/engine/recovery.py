@@ -58,5 +58,8 @@ def restore(world: World, lifecycle: Lifecycle, agents: Sequence[Agent]) -> None
         if agent.run_id:
             lifecycle.ask_to_end(agent)
         lifecycle.settle(agent)
+    for agent in agents:
+        if agent.awaits_helpers:
+            lifecycle.follow_up(agent)
     for alert in world.unsent_alerts:
         world.emit(Notify(alert.agent_id, alert))

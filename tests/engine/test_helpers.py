@@ -3,8 +3,8 @@ import contextlib
 import attrs
 import pytest
 
-from agentvera_core import Access, Source, State
-from agentvera_core.effects import Interrupt, Release, Send, Stop
+from agentvera_core import Access, Reason, Source, State
+from agentvera_core.effects import Interrupt, Release, Send, Start, Stop
 from agentvera_core.errors import Refused
 from agentvera_core.events import (
     Abilities,
@@ -103,6 +103,50 @@ def test_parent_that_ends_its_turn_costs_nothing_until_the_result_comes(world):
     assert (send.agent_id, "the answer is 42" in send.text) == (parent, True)
     world.finish(parent)
     assert world[parent].state is State.DONE
+
+
+def parent_whose_process_has_gone(world, can=None, ending=(TurnEnded(),)):  # noqa: B008
+    parent = world.start(can)
+    helper = world.spawn(parent)
+    world.see(parent, *ending, Exited())
+    return parent, helper
+
+
+@pytest.mark.parametrize(
+    ("can", "ending"),
+    [(None, [TurnEnded()]), (None, []), (Abilities(message=False), [TurnEnded()])],
+)
+def test_parent_whose_process_ends_with_its_turn_is_resumed_with_the_result(world, can, ending):
+    parent, helper = parent_whose_process_has_gone(world, can, ending)
+    assert [wait.reason for wait in world[parent].waits] == [Reason.HELPERS]
+    assert world.advance(minutes=19) + world.edit(helper) == []
+    assert (world[helper].state, world.engine.status().running) == (State.WORKING, 0)
+    (start,) = only(Start, world.finish(helper, "the answer is 42"))
+    assert (start.resume, "the answer is 42" in start.prompt) == (f"talk-{parent}", True)
+    world.ready(parent, can)
+    world.finish(parent)
+    assert (world[parent].state, world.engine.status().started_today) == (State.DONE, 1)
+
+
+def test_parent_that_cannot_resume_ends_with_its_process(world):
+    parent, helper = parent_whose_process_has_gone(world, Abilities(resume=False))
+    world.see(helper, Exited())
+    assert (world[parent].state, world[helper].state) == (State.DONE, State.STOPPED)
+
+
+def test_parent_that_waits_with_no_process_can_be_messaged_or_stopped(world):
+    parent, _ = parent_whose_process_has_gone(world)
+    assert started(world.do("message", parent, "Never mind")) == [parent]
+    parent, helper = parent_whose_process_has_gone(world)
+    world.do("stop", parent)
+    assert world.see(helper, Exited()) == []
+    assert (world[parent].state, world[parent].waits) == (State.STOPPED, ())
+
+
+def test_parent_that_waits_with_no_process_is_resumed_after_a_restart(world):
+    parent, _ = parent_whose_process_has_gone(world)
+    (start,) = only(Start, world.restart())
+    assert (start.agent_id, "The host restarted" in start.prompt) == (parent, True)
 
 
 def test_result_that_the_parent_has_read_earns_no_extra_turn(world):

@@ -78,7 +78,7 @@ BREAKS = [
     (Approvals, "review", nothing, "old request is denied|fresh evidence"),
     (setbacks.Setbacks, "_park", nothing, "ends the run|Provider faults park"),
     (setbacks, "_MAX_ERRORS", lambda real: 3, "without a cause|only for a cause"),
-    (Agent, "resumable", lambda real: True, "never rerun|Nothing starts once closed"),
+    (Agent, "resumable", lambda real: True, "never rerun|gets the task|Nothing starts once closed"),
     (Lifecycle, "_empty_inbox", drops_messages, "no message pending"),
     (Lifecycle, "ask_to_end", never_asks_twice, "All work ends"),
     (records, "take_changes", never_saves("agent/a2"), "forgotten agent|No accepted job is lost"),

@@ -106,6 +106,7 @@ class Admission(Rules):
         facts = self.facts
         agent.parked = any(wait.reason is Reason.ATTENTION for wait in change.waits)
         require(not agent.parked or agent.attention, "Only a stuck agent waits for the user", agent)
+        agent.awaits_helpers = any(wait.reason is Reason.HELPERS for wait in change.waits)
         ends = [wait.until or 0 for wait in change.waits if wait.reason is Reason.BACK_OFF]
         until = max(ends) if ends and agent.last_run_id else 0.0
         agent.backs_off_until = until, facts.awake + until - facts.now
@@ -158,6 +159,7 @@ class Admission(Rules):
         facts, limits, job = self.facts, self.facts.settings.scheduler, agent.job
         return not (
             agent.parked
+            or agent.awaits_helpers
             or self.backs_off(agent)
             or facts.now < self._lanes[job.agent, job.account].may_back_off_until
             or (not agent.charged and self.days.used(facts.now) >= limits.daily_limit)

@@ -55,6 +55,12 @@ class Family(Rules):
             require(are_over, "Helpers end with their parent", agent)
             require(not agent.holds_worktree, "An ended agent's worktree is released", agent)
 
+    def at_rest(self) -> None:
+        for job in self.facts.waiting.values():
+            if job.awaits_helpers and not self.facts.closed:
+                is_worth_it = any(not helper.state.ended for helper in job.helpers)
+                require(is_worth_it, "A parent waits only for helpers that have not ended", job)
+
     def _admit(self, parent: Known, helper: Known) -> None:
         bar = self._bar(parent, helper.job, surely=True)
         require(not bar, bar, helper)

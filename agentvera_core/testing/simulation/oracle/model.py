@@ -105,6 +105,7 @@ class Known:
     charged: bool = False
     charged_on: int | None = None  # the day, while the run that was charged lasts
     parked: bool = False
+    awaits_helpers: bool = False
     backs_off_until: tuple[float, float] = (0.0, 0.0)  # wall and awake time
 
     opened: int = 0  # helpers
