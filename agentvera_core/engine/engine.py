@@ -141,7 +141,7 @@ class Engine:
         world.closed = True
         for agent in list((world.roster.agents if cancel else world.roster.live).values()):
             if cancel:
-                self._lifecycle.stop(agent, State.DONE if agent.handed_in else State.STOPPED)
+                self._lifecycle.cancel(agent)
             else:
                 suspend(self._lifecycle, agent)
 
@@ -179,7 +179,7 @@ class Engine:
     def stop(self, agent_id: str) -> None:
         """Cancel an agent, waiting or running, and its helpers. Harmless once it has ended."""
         agent = self._request(agent_id, updates.StopAsked())
-        self._lifecycle.stop(agent, State.DONE if agent.handed_in else State.STOPPED)
+        self._lifecycle.cancel(agent)
         self._after(agent)
 
     def forget(self, agent_id: str) -> None:

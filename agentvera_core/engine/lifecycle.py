@@ -243,9 +243,12 @@ class Lifecycle:
                 self.ask_to_end(agent)
         if ending:
             for helper in agent.helpers:
-                self.stop(helper, State.DONE if helper.handed_in else State.STOPPED)
+                self.cancel(helper)
         if not agent.run_id:
             self.settle(agent)
+
+    def cancel(self, agent: Agent) -> None:
+        self.stop(agent, State.DONE if agent.handed_in else State.STOPPED)
 
     def ask_to_end(self, agent: Agent) -> None:
         """Ask the host for what keeps the agent stopping, and again each minute."""
