@@ -1,6 +1,7 @@
 """What an agent's run reports, in the order `Started`, turns, `Exited`."""
 
 from enum import StrEnum
+from typing import TypeVar
 
 import attrs
 
@@ -42,12 +43,26 @@ class Outcome(StrEnum):
     LIMIT = "limit"  # the account's usage limit
 
 
+_Choice = TypeVar("_Choice", bound=StrEnum)
+
+
+def _member(choices: type[_Choice], name: str, value: str) -> _Choice:
+    try:
+        return choices(value)
+    except ValueError:
+        raise ValueError(f"{name} must be one of {', '.join(choices)}; got {value!r}.") from None
+
+
 def _kind(kind: ToolKind | str) -> ToolKind:
-    return kind if isinstance(kind, ToolKind) else ToolKind(kind)
+    return kind if isinstance(kind, ToolKind) else _member(ToolKind, "kind", kind)
 
 
 def _outcome(outcome: Outcome | str) -> Outcome:
-    return Outcome(outcome)
+    return _member(Outcome, "outcome", outcome)
+
+
+def _text(text: str | None) -> str:
+    return text or ""
 
 
 def _output(text: str | None) -> str:
@@ -61,6 +76,11 @@ class Started:
 
     conversation: str | None = None
     abilities: Abilities = Abilities()
+
+    def __attrs_post_init__(self) -> None:
+        # It is saved, and one record that the store refuses would hold up every job.
+        if not isinstance(self.conversation, str | None):
+            raise TypeError(f"conversation must be text or None; got {self.conversation!r}.")
 
 
 @attrs.frozen
@@ -85,8 +105,8 @@ class ToolCall:
     """
 
     kind: ToolKind = attrs.field(converter=_kind)
-    name: str = ""
-    input: str = ""
+    name: str = attrs.field(default="", converter=_text)
+    input: str = attrs.field(default="", converter=_text)
     output: str = attrs.field(default="", converter=_output)
     failed: bool | None = None
     changed_files: bool | None = None

@@ -32,6 +32,6 @@ def choose_model(agent: Agent, settings: Settings, rater: Rater) -> None:
 def _rate(prompt: str, rater: Rater) -> Rating:
     try:
         rating = rater(prompt)
-        return Rating(Tier(rating.tier), tuple(rating.reasons))
+        return Rating(Tier(rating.tier), tuple(map(str, rating.reasons)))
     except Exception as error:  # a host's rater must not cost the job
         return Rating(Tier.NORMAL, (f"the rater failed: {error!r}",))

@@ -9,9 +9,11 @@ import anyio.lowlevel
 import attrs
 
 from ..errors import JobError, NoRoomYet, Refused
+from ..events import Worktree
 from ..helpers import MAX_WAIT_SECONDS, NO_HELPER_WORKING, HelperReply
 from ..jobs import Access, Job, Source
 from ..status import AgentStatus, State
+from .faults import calling_port
 from .stream import ANY_AGENT
 
 if TYPE_CHECKING:
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 
 _T = TypeVar("_T")
 _STOP_SECONDS = 30
+_INSPECT_SECONDS = 30
 
 
 class BoundTools:
@@ -138,20 +141,28 @@ class BoundTools:
 
     async def _reply(self, note: str, ids: Sequence[str]) -> HelperReply:
         await self._driver.journal.save_if_possible()
-        helpers = [await self._inspected(h) for h in self._engine.helpers(self._parent_id, ids)]
-        # Last, so that a call that is cancelled on the way swallows no news.
+        worktrees = await self._inspected(self._engine.helpers(self._parent_id, ids))
+        # Nothing waits from here on, so the news that is marked as read is the news that is given.
+        helpers = [
+            attrs.evolve(helper, worktree=worktrees.get(helper.worktree, helper.worktree))
+            for helper in self._engine.helpers(self._parent_id, ids)
+        ]
         for helper in helpers:
             if helper.news:
                 self._engine.collect(helper.id)
         self._driver.act()
         return HelperReply(note, tuple(helpers))
 
-    async def _inspected(self, helper: AgentStatus) -> AgentStatus:
+    async def _inspected(self, helpers: Sequence[AgentStatus]) -> dict[Worktree | None, Worktree]:
+        """Each idle helper's worktree, and how it is now."""
         workspace = self._driver.workspace
-        if workspace and helper.worktree and helper.state is State.IDLE:
-            with contextlib.suppress(Exception):  # the branch and path still say where to look
-                return attrs.evolve(helper, worktree=await workspace.inspect(helper.worktree))
-        return helper
+        fresh: dict[Worktree | None, Worktree] = {}
+        for helper in helpers:
+            if workspace and helper.worktree and helper.state is State.IDLE:
+                # Without it, the branch and path still say where to look.
+                with contextlib.suppress(Exception), calling_port(_INSPECT_SECONDS):
+                    fresh[helper.worktree] = await workspace.inspect(helper.worktree)
+        return fresh
 
 
 def _has_worktree(helper: AgentStatus) -> bool:

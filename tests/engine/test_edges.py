@@ -1,4 +1,4 @@
-"""Promises that mutation testing showed no other engine test to hold."""
+"""Promises that no scenario in the other engine tests would miss if they were broken."""
 
 import pytest
 
@@ -27,6 +27,8 @@ from agentvera_core.events import (
     Retrying,
     Said,
     SwitchFailed,
+    ToolCall,
+    ToolStarted,
     TurnEnded,
     TurnStarted,
     UsageRead,
@@ -564,3 +566,38 @@ def test_parent_is_not_told_of_a_helper_that_has_no_news(world):
     world.spawn(parent := world.start())
     world.do("message", parent, "Use tabs")
     assert world.see(parent, TurnEnded()) == [Send(parent, "Use tabs")]
+
+
+@pytest.mark.parametrize("kind", ["shell", "edit", "read", "other"])
+def test_call_of_which_nothing_is_known_is_taken_as_empty(kind):
+    world = Scenario()
+    agent = world.start()
+    assert world.see(agent, ToolCall(kind, None, None, None, None, None)) == []
+
+
+def test_unknown_kind_of_call_is_refused_with_the_known_ones():
+    with pytest.raises(ValueError, match="one of shell, edit, read, other; got 'bash'"):
+        ToolCall("bash")
+
+
+def test_time_that_an_interrupt_may_take_is_a_setting():
+    world = Scenario(supervisor={"interrupt_seconds": 5})
+    world.loop(world.start())
+    assert world.advance(seconds=4.5) == []
+    assert len(alerts(world.advance(seconds=0.5))) == 1
+
+
+def test_pause_that_a_long_command_earns_is_a_setting():
+    world = Scenario(supervisor={"long_command_minutes": 10})
+    world.see(world.start(), ToolStarted("shell", input="make"))
+    assert world.advance(minutes=30, seconds=-1) == []
+    assert kinds(world.advance(seconds=1)) == [Interrupt]
+
+
+@pytest.mark.parametrize(("seconds_more", "is_kept"), [(0, True), (1, False)])
+def test_time_that_an_ended_job_is_kept_is_a_setting(seconds_more, is_kept):
+    world = Scenario(scheduler={"keep_days": 1})
+    world.finish(world.start(key="old"))
+    world.advance(hours=24, seconds=seconds_more)
+    world.finish(world.start())
+    assert (world.engine.find("old") is not None) is is_kept

@@ -1,15 +1,16 @@
 """Ports and hosts that misbehave in ways other than raising an exception."""
 
 import asyncio
+import uuid
 from contextlib import asynccontextmanager
 
 import anyio
 import pytest
 from anyio import wait_all_tasks_blocked as settled
 
-from agentvera_core import AgentveraError, Orchestrator, Settings, State
+from agentvera_core import AgentveraError, Orchestrator, Rating, Settings, State, Tier
 from agentvera_core.errors import StoreError
-from agentvera_core.events import PermissionAsked, TurnEnded
+from agentvera_core.events import Abilities, PermissionAsked, Started, ToolCall, TurnEnded, Worktree
 from agentvera_core.testing import FakeNotifier, FakeProcesses, ManualClock, MemoryStore
 from agentvera_core.updates import DeliveryFailed
 from tests.support.scenario import job
@@ -235,3 +236,59 @@ async def test_orchestrator_that_failed_to_open_does_not_open_half_closed():
     with pytest.raises(AgentveraError, match="opens once"):
         async with fleet:
             pass
+
+
+async def test_conversation_id_that_no_store_could_hold_costs_only_its_job():
+    class Careless(FakeProcesses):
+        @asynccontextmanager
+        async def launch(self, start, tools):
+            async with super().launch(start, tools) as agent:
+                if start.prompt == "bad":
+                    agent.emit(Started(uuid.uuid4()))
+                yield agent
+
+    async with Orchestrator(Settings(), process=Careless(echo), store=MemoryStore()) as fleet:
+        bad = await fleet.submit(job("bad"))
+        await settled()
+        assert (await fleet.wait(await fleet.submit(job("good")))).text == "good"
+        assert "conversation" in fleet.agent(bad).error
+
+
+async def test_raters_reason_that_no_store_could_hold_is_kept_as_text():
+    def rater(prompt):
+        return Rating(Tier.HARD, (KeyError("cue"),))
+
+    fleet = Orchestrator(Settings(), process=FakeProcesses(echo), store=MemoryStore(), rater=rater)
+    async with fleet:
+        assert (await fleet.wait(await fleet.submit(job()))).rating.reasons == ("'cue'",)
+
+
+async def test_result_that_comes_while_a_reply_is_being_made_is_in_that_reply():
+    class SlowWorkspace:
+        async def fingerprint(self, folder):
+            return ""
+
+        async def create_worktree(self, folder, name, **_):
+            return Worktree("/tree", "/tree", "oto/x", "abc123", "/repo/.git")
+
+        async def inspect(self, worktree):
+            process.agents[stuck].finish("found it after all")
+            await settled()
+            return worktree
+
+        async def release(self, worktree):
+            return worktree
+
+    settings = Settings.from_mapping({"helpers": {"stop_on_hand_in": False}})
+    process = FakeProcesses(abilities=Abilities(interrupt=False))
+    async with Orchestrator(settings, process=process, workspace=SlowWorkspace()) as fleet:
+        parent = await fleet.submit(job())
+        await settled()
+        tools = process.agents[parent].tools
+        stuck = (await tools.spawn("Search")).helpers[0].id
+        editor = (await tools.spawn("Edit", worktree=True)).helpers[0].id
+        await settled()
+        process.agents[stuck].emit(*[ToolCall("shell", input="grep x")] * 5)
+        process.agents[editor].finish()
+        await settled()
+        assert (await tools.wait()).helpers[0].text == "found it after all"
