@@ -41,7 +41,9 @@ def test_readme_host_runs(source, wheel, tmp_path):
     install(f"agentvera_core[agents] @ {url}", tmp_path)
     assert run("env/bin/python", "host.py", cwd=tmp_path).stdout == "Fixed.\n"
     assert "spawn" in run("env/bin/agentvera-agents", "--help", cwd=tmp_path).stdout
-    assert list(tmp_path.glob("env/lib/*/site-packages/agentvera_core/py.typed"))
+    (package,) = tmp_path.glob("env/lib/*/site-packages/agentvera_core")
+    assert (package / "py.typed").exists()
+    assert os.access(package / "server/bin/agentvera-agents", os.X_OK)
 
 
 def test_no_extra_brings_four_dependencies_and_serves_a_host_with_its_own_runner(wheel, tmp_path):
