@@ -129,7 +129,8 @@ class PolicyMachine(RuleBasedStateMachine):
     def open(self, start, zone, limit):
         self.clock, self.zone, self.limit = ManualClock(start), zone, limit
         self.settings = Settings().scheduler
-        self.quota, self.days = DailyQuota(limit, clock=self.clock, timezone=zone), Days()
+        self.quota = DailyQuota(limit, clock=self.clock, timezone=zone)
+        self.days = Days(self.clock.awake)
         self.gate, self.model = UsageGate(clock=self.clock), Gate()
         self.receipts = []
 

@@ -28,7 +28,7 @@ class _Launches:
 class Admission(Rules):
     def __init__(self, facts: Facts) -> None:
         super().__init__(facts)
-        self.days = Days()
+        self.days = Days(lambda: facts.awake)
         self.gates: defaultdict[str, Gate] = defaultdict(Gate)
         self._lanes: defaultdict[tuple[str, str], _Launches] = defaultdict(_Launches)
         self._just_broken: tuple[str, str] | None = None
@@ -95,6 +95,7 @@ class Admission(Rules):
 
     def on_Restarted(self, _: None, __: Restarted) -> None:
         facts = self.facts
+        self.days.restart_hours()
         for agent in facts.agents.values():
             agent.charged_on = None
             until = agent.backs_off_until[0]

@@ -1,6 +1,7 @@
 """The day's count and the usage gate, as the manual words them."""
 
 import math
+from collections.abc import Callable
 from datetime import date, datetime
 from zoneinfo import ZoneInfo
 
@@ -11,9 +12,14 @@ from ....settings import SchedulerSettings
 
 
 class Days:
-    """A day lasts until the calendar of the zone that it began in shows a later date."""
+    """A day lasts until the calendar of the zone that it began in shows a later date.
 
-    def __init__(self) -> None:
+    With that more than a week away, it lasts for 25 awake hours of one host.
+    """
+
+    def __init__(self, awake: Callable[[], float]) -> None:
+        self._awake = awake
+        self._since = awake()
         self.number = 0
         self._zone: ZoneInfo | None = None
         self._date = date.min
@@ -27,13 +33,22 @@ class Days:
             self._zone = None if zone == "local" else ZoneInfo(zone)
             self._date = datetime.fromtimestamp(now, self._zone).date()
             self.number, self._starts = self.number + 1, 0
+            self.restart_hours()
         self._starts += 1
 
     def refund(self, day_number: int) -> None:
         self._starts -= day_number == self.number
 
+    def restart_hours(self) -> None:
+        self._since = self._awake()
+
     def _is_over(self, now: float) -> bool:
-        return datetime.fromtimestamp(math.floor(now), self._zone).date() > self._date
+        if self._date_at(now + ONE_WEEK * 60) <= self._date:
+            return now >= now + (self._since + 25 * 3600 - self._awake())  # as times round
+        return self._date_at(now) > self._date
+
+    def _date_at(self, when: float) -> date:
+        return datetime.fromtimestamp(math.floor(when), self._zone).date()
 
 
 @attrs.define
