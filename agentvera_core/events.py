@@ -70,6 +70,13 @@ def _output(text: str | None) -> str:
 
 
 @attrs.frozen
+class Delayed:
+    """The host cannot launch yet, through no fault of the job's, so its time limit starts again."""
+
+    why: str
+
+
+@attrs.frozen
 class Started:
     """The agent is ready for its prompt. `conversation` comes back in `Start.resume`; an adapter
     that has no ids of its own leaves it out and gets the id of the first run."""
@@ -222,7 +229,8 @@ class Exited:
 
 
 Event = (
-    Started
+    Delayed
+    | Started
     | TurnStarted
     | ToolStarted
     | ToolCall

@@ -76,6 +76,7 @@ ONE_OF_EACH = [
     events.Retrying("529"),
     events.TurnEnded("limit", resets_at=9.5),
     events.SwitchFailed("no"),
+    events.Delayed("full"),
     events.WorktreeReady(TREE),
     events.WorktreeReleased(TREE),
     events.Exited(1, "boom", launched=False),

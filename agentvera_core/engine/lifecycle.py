@@ -143,7 +143,10 @@ class Lifecycle:
             supervised=agent.unattended or agent.detector is not None,
         )
         world.emit(start, agent)
-        world.timers.set(Timer.STATE, agent.id, _LAUNCH_SECONDS)
+        self.await_launch(agent)
+
+    def await_launch(self, agent: Agent) -> None:
+        self._world.timers.set(Timer.STATE, agent.id, _LAUNCH_SECONDS)
 
     # Between turns
 

@@ -8,6 +8,7 @@ import attrs
 
 from .. import events
 from ..decisions import Finding, Rule
+from ..effects import Alert
 from ..errors import ConfigError
 from ..events import Event, Outcome
 from ..status import State
@@ -17,7 +18,7 @@ from .agent import Agent
 from .lifecycle import Lifecycle
 from .setbacks import Setbacks
 from .timers import Timer
-from .world import World
+from .world import World, label
 
 _WORDS_ONLY = Finding(Rule.WORDS_ONLY, "answered the last redirect with words alone")
 _WORKING, _STARTING, _STOPPING = State.WORKING, State.STARTING, State.STOPPING
@@ -33,7 +34,9 @@ class Reactions:
         self._approvals = lifecycle.approvals
         self._accounts = accounts
         self._setbacks = Setbacks(world, lifecycle, accounts)
+        self._told_of_delay = False  # since an agent last started
         self._in_any_state: dict[type, Callable[[Agent, Any], None]] = {
+            events.Delayed: self._delayed,
             events.Started: self._started,
             events.UsageRead: self._usage_read,
             events.WorktreeReady: self._worktree_ready,
@@ -93,12 +96,20 @@ class Reactions:
             agent.worktree, agent.holds_worktree = event.worktree, True
             self._world.save(agent)
 
+    def _delayed(self, agent: Agent, event: events.Delayed) -> None:
+        if agent.state is not _STARTING:
+            return
+        self._lifecycle.await_launch(agent)
+        if not self._told_of_delay:
+            self._told_of_delay = True
+            self._world.alert(Alert(f"{label(agent)} cannot start", excerpt(event.why)), agent)
+
     def _started(self, agent: Agent, event: events.Started) -> None:
         if agent.run_id is None or agent.attached:
             return
         # However late it comes, only this event names the conversation and the abilities.
         agent.conversation = event.conversation or agent.conversation or agent.run_id
-        agent.abilities = event.abilities
+        agent.abilities, self._told_of_delay = event.abilities, False
         self._world.save(agent)
         self._supervision.watch(agent)
         if agent.state is _STARTING:

@@ -32,7 +32,7 @@ class Journal:
         self._next = _Commit()
         self._current: _Commit | None = None
         self._bell = Bell()
-        self._is_failing = False
+        self.problem = ""  # why the last commit failed, if it did
 
     def note(self, changes: Changes | None = None) -> None:
         """Start saving what the engine has changed, and these records of the runtime's own."""
@@ -67,7 +67,7 @@ class Journal:
     async def run(self) -> None:
         try:
             while self._store is not None:
-                if self._is_failing:
+                if self.problem:
                     with anyio.move_on_after(_RETRY_SECONDS):
                         await self._bell.wait()
                 else:
@@ -94,7 +94,7 @@ class Journal:
                 await store.commit(changes)
         except Exception as error:
             commit.error, self._unsaved = error, changes | self._unsaved
-            if not self._is_failing:
+            if not self.problem:
                 self._stream.port_failed("saving; nothing starts until it works again", error)
-        self._is_failing, self._current = commit.error is not None, None
+        self.problem, self._current = describe(commit.error) if commit.error else "", None
         commit.over.set()

@@ -7,7 +7,7 @@ import attrs
 
 from ..effects import Send, Start
 from ..errors import AgentError, WorkspaceError
-from ..events import Exited, Started, Worktree, WorktreeReady
+from ..events import Delayed, Exited, Started, Worktree, WorktreeReady
 from ..ports import AgentProcess
 from .faults import calling_port, describe
 from .helper_tools import BoundTools
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .driver import Driver
 
 _LAST_WORDS_SECONDS = 1
+_DELAY_SECONDS = 60
 
 
 class Run:
@@ -38,7 +39,7 @@ class Run:
         driver, start = self._driver, self._start
         try:
             with self._scope, calling_port():
-                await driver.journal.save_however_long()
+                await self._saved()
                 await self._run()
         except Exception as error:
             # The port may have raised while it was ending the process.
@@ -91,7 +92,16 @@ class Run:
 
     async def _record(self, worktree: Worktree) -> None:
         self._driver.observe(self._start.agent_id, WorktreeReady(worktree))
-        await self._driver.journal.save_however_long()
+        await self._saved()
+
+    async def _saved(self) -> None:
+        """A full disk must hold the job up, and not pass for a launch that failed."""
+        journal = self._driver.journal
+        while True:
+            with anyio.move_on_after(_DELAY_SECONDS):
+                return await journal.save_however_long()
+            why = f"Its record cannot be saved. {journal.problem or 'The store does not answer.'}"
+            self._driver.observe(self._start.agent_id, Delayed(why))
 
     async def _listen(self, link: Link, process: AgentProcess) -> None:
         async for event in process.events():
@@ -107,7 +117,7 @@ class Run:
         await self._ready.wait()
         await link.first_look()
         # Its conversation must be on record before it can do anything in it.
-        await self._driver.journal.save_however_long()
+        await self._saved()
         try:
             await link.obey(process)
         except AgentError:

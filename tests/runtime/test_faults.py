@@ -10,7 +10,16 @@ from anyio import wait_all_tasks_blocked as settled
 
 from agentvera_core import AgentveraError, Orchestrator, Rating, Settings, State, Tier
 from agentvera_core.errors import StoreError
-from agentvera_core.events import Abilities, PermissionAsked, Started, ToolCall, TurnEnded, Worktree
+from agentvera_core.events import (
+    Abilities,
+    Delayed,
+    PermissionAsked,
+    Started,
+    ToolCall,
+    TurnEnded,
+    Worktree,
+)
+from agentvera_core.runtime import run
 from agentvera_core.testing import FakeNotifier, FakeProcesses, ManualClock, MemoryStore
 from agentvera_core.updates import DeliveryFailed
 from tests.support.scenario import job
@@ -292,3 +301,23 @@ async def test_result_that_comes_while_a_reply_is_being_made_is_in_that_reply():
         process.agents[editor].finish()
         await settled()
         assert (await tools.wait()).helpers[0].text == "found it after all"
+
+
+async def test_full_disk_holds_an_accepted_job_for_hours_and_tells_the_user_once(monkeypatch):
+    monkeypatch.setattr(run, "_DELAY_SECONDS", 0.01)
+    store, clock, notifier = MemoryStore(), ManualClock(), FakeNotifier()
+    ports = {"store": store, "clock": clock, "notifier": notifier}
+    async with Orchestrator(Settings(), process=FakeProcesses(echo), paused=True, **ports) as fleet:
+        agent_id = await fleet.submit(job())
+        store.is_full = True
+        await fleet.resume()
+        while clock.awake() < 2 * 3600:
+            clock.advance(500)
+            with fleet.updates() as updates:
+                while not isinstance((await anext(updates)).what, Delayed):
+                    pass
+        assert fleet.agent(agent_id).state is State.STARTING
+        store.is_full = False
+        assert (await fleet.wait(agent_id)).state is State.DONE
+    (alert,) = notifier.alerts
+    assert "The store is full" in alert.body

@@ -99,6 +99,10 @@ class Machine:
         random = self._random
         if self.processes.get(process.agent_id) is not process:
             return
+        if not self.is_calm and random.random() < 0.05:
+            self.report(process, [events.Delayed("The disk is full.")])
+            self._later(400, partial(self._come_up, process, start))
+            return
         if start.wants_worktree is not False:
             path = f"/worktrees/{start.agent_id}"
             worktree = Worktree(path, path, f"oto/{start.agent_id}", "base", "/repo/.git")

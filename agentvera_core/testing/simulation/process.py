@@ -50,7 +50,8 @@ class Process:
         return [turn]
 
     def take(self, effect: effects.Effect) -> list[Event]:
-        misbehaves = not self.is_calm and self._random.random() < 0.15
+        odds = 0.4 if isinstance(effect, effects.SwitchModel) else 0.15  # switches are few
+        misbehaves = not self.is_calm and self._random.random() < odds
         match effect:
             case effects.Send() if not misbehaves or self._random.random() < 0.7:
                 return self.open_turn()

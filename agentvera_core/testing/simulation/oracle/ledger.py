@@ -49,6 +49,10 @@ class Ledger(Rules):
         self.facts.live[agent.id] = agent
         self.facts.waiting.pop(agent.id, None)
 
+    def on_Delayed(self, agent: Known, _: object) -> None:
+        assert agent.run
+        agent.run.started_at = self.facts.awake
+
     def on_Started(self, agent: Known, started: events.Started) -> None:
         assert agent.run
         if not (agent.run.is_ready or agent.run.stopping):

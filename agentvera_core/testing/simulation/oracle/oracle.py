@@ -16,7 +16,7 @@ from .model import Check, Exchange, Facts, Known, Restarted, Spawned, require
 from .watching import Watching
 
 _AT_ANY_TIME = (events.UsageRead, events.WorktreeReleased)
-_WHILE_IT_RUNS = (events.Started, events.Exited, events.WorktreeReady)
+_WHILE_IT_RUNS = (events.Delayed, events.Started, events.Exited, events.WorktreeReady)
 
 
 class Oracle:
