@@ -142,6 +142,7 @@ class Conduct(Rules):
             run.may_stop
             or (is_stuck and self._has_run_out(agent, run.attention_since, -SLACK_SECONDS))
             or (run.interrupted and not agent.attention)  # in vain: a new process takes the message
+            or (agent.messages and not (agent.can.message or run.turn_open))  # likewise
             or (agent.parent and agent.parent.state is State.STOPPING)
         )
         require(has_cause, "A running agent is not stopped without a cause", agent)

@@ -202,7 +202,9 @@ class Watching(Rules):
         if not (agent.is_job and agent.can.resume) or minutes == "never" or agent.entered:
             return
         if run.is_ready and facts.awake - run.surely_stuck_since > minutes * 60 + SLACK_SECONDS:
-            waiting = (job for job in facts.waiting.values() if not job.parked)
+            waiting = (
+                job for job in facts.waiting.values() if not (job.parked or job.awaits_helpers)
+            )
             holds_up = any(not self._admission.backs_off(job) for job in waiting)
             require(not holds_up, "A stuck agent is parked while jobs wait", agent)
 
