@@ -83,8 +83,12 @@ class Scheduler:
         return tuple(hold for hold in holds if hold)
 
     def _is_open(self, lane: Lane, resumed: bool) -> bool:
-        hold = self.usage.check(lane[1]) or self.outages.check(lane)
-        if hold is None and (resumed or (hold := self.quota.check()) is None):
+        hold = (
+            self.usage.check(lane[1])
+            or (self.outages.lanes and self.outages.check(lane))
+            or (not resumed and self.quota.check())
+        )
+        if not hold:
             return True
         if self.opens_at is None or (hold.until or 0) < self.opens_at:
             self.opens_at = hold.until

@@ -1,6 +1,6 @@
 """The asynchronous public face."""
 
-import secrets
+import os
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
@@ -78,7 +78,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
             settings,
             clock=self._ports.clock,
             rater=rater,
-            run_prefix=secrets.token_hex(8) + "-",
+            run_prefix=os.urandom(8).hex() + "-",
             listener=self._stream.publish,
             paused=paused,
         )
