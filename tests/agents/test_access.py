@@ -87,6 +87,10 @@ async def test_a_tool_of_the_users_own_server_is_asked_about(bench, cli):
     assert "You have no helpers" in bench.results()[1]
 
 
+@pytest.mark.skipif(
+    Path(__file__).resolve().is_relative_to(Path("/tmp").resolve()),
+    reason="Codex may write anywhere in /tmp, so in a checkout there it can change the library too",
+)
 async def test_a_sandboxed_command_cannot_put_a_program_on_other_agents_path(bench):
     async with bench.fleet() as fleet, bench.agents() as other:
         planted = anyio.Path(other.server.environment({}, None)["PATH"].split(":")[0], "planted")
