@@ -60,5 +60,8 @@ async def _converse(connection: TCPServer) -> None:
 
 async def _close_when_cancelled(stream: SocketStream) -> None:
     # anycorn shields its sending from cancellation, so only this ends a reply that nobody reads.
-    async with stream:
+    try:
         await anyio.sleep_forever()
+    finally:
+        with anyio.CancelScope(shield=True):  # or older anyio stops short of dropping the data
+            await stream.aclose()
