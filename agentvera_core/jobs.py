@@ -184,3 +184,9 @@ class Job:
     def name(self) -> str:
         """One short line for people: the title, or else the prompt."""
         return excerpt(self.title or self.prompt.lstrip().partition("\n")[0], 60)
+
+
+def check_job(job: object) -> None:
+    """Raise `JobError` for anything else, such as a bare prompt."""
+    if not isinstance(job, Job):
+        raise JobError(f"Expected a Job; got {type(job).__name__}.")

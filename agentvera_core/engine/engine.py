@@ -9,7 +9,7 @@ from .. import updates
 from ..effects import Effect
 from ..errors import ConfigError, JobError
 from ..events import FIVE_HOURS, Abilities, Event, UsageRead
-from ..jobs import Job, Source
+from ..jobs import Job, Source, check_job
 from ..policy import rate_difficulty
 from ..ports import Changes, Clock, Record
 from ..settings import Settings
@@ -150,8 +150,7 @@ class Engine:
     def submit(self, job: Job) -> str:
         """Accept a job and return its agent's id; for a key still unfinished, that job's id."""
         roster = self._world.roster
-        if not isinstance(job, Job):
-            raise JobError(f"Expected a Job; got {type(job).__name__}.")
+        check_job(job)
         if (twin := roster.with_key(job.key)) and not twin.state.ended:
             return twin.id
         if roster.unfinished_jobs >= MAX_UNFINISHED_JOBS and job.source is not Source.USER:

@@ -7,7 +7,7 @@ import anyio
 import attrs
 
 from ..errors import JobError, StoreError
-from ..jobs import Job
+from ..jobs import Job, check_job
 from .driver import Driver
 
 
@@ -33,8 +33,7 @@ class Intake:
 
     async def _checked(self, job: Job) -> Job:
         driver = self._driver()
-        if not isinstance(job, Job):
-            raise JobError(f"Expected a Job; got {type(job).__name__}.")
+        check_job(job)
         abilities = await driver.process.check(job)
         if driver.would_deny_commands(job, abilities):
             raise JobError(
