@@ -16,6 +16,8 @@ class Reason(StrEnum):
     BACK_OFF = "back_off"
     ATTENTION = "attention"
     HELPERS = "helpers"
+    FOLDER = "folder"  # another job has its turn in the checkout
+    EARLIER_JOBS = "earlier_jobs"  # those in `Job.after`
 
 
 @attrs.frozen

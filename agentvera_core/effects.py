@@ -25,6 +25,8 @@ class Start:
     resume: str | None = None  # the conversation to continue
     wants_worktree: bool | None = False  # None: only if the folder is in a repository
     worktree: Worktree | None = None  # the one that an earlier run had
+    base: str | None = None  # where a new worktree starts; with None, at the folder's commit
+    builds_on: tuple[Worktree, ...] = ()  # those of the jobs in `Job.after`, to merge into it
     parent_id: str | None = None
     helper_tools: bool = False
     supervised: bool = True  # if so, switch off the CLI's own sub-agents
@@ -81,7 +83,19 @@ class Stop:
 
 @attrs.frozen
 class Release:
-    """Remove the worktree if it holds no work, and report `WorktreeReleased`."""
+    """Remove the worktree if it holds no work, and report `WorktreeReleased`.
+
+    With `commit`, the agent handed in: first commit on its branch what it left uncommitted.
+    """
+
+    agent_id: str
+    worktree: Worktree
+    commit: bool = False
+
+
+@attrs.frozen
+class Prune:
+    """The agent is forgotten: remove its worktree if that is clean, and keep its branch."""
 
     agent_id: str
     worktree: Worktree
@@ -114,5 +128,15 @@ class Notify:
 
 
 Effect = (
-    Start | Send | Interrupt | SwitchModel | Answer | Probe | Stop | Release | ReadUsage | Notify
+    Start
+    | Send
+    | Interrupt
+    | SwitchModel
+    | Answer
+    | Probe
+    | Stop
+    | Release
+    | Prune
+    | ReadUsage
+    | Notify
 )

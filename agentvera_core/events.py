@@ -77,6 +77,13 @@ class Delayed:
 
 
 @attrs.frozen
+class SettingUp:
+    """The host is running `Job.setup`, and the launch may take this many seconds longer."""
+
+    seconds: float
+
+
+@attrs.frozen
 class Started:
     """The agent is ready for its prompt. `conversation` comes back in `Start.resume`; an adapter
     that has no ids of its own leaves it out and gets the id of the first run."""
@@ -185,6 +192,18 @@ class SwitchFailed:
 
 
 @attrs.frozen
+class Checkout:
+    """Where a job's folder is, as seen at submit.
+
+    `path` is the same for every folder of one git working tree, however it is spelt. `head` is
+    the branch checked out there, or the commit; None where no worktree can be made.
+    """
+
+    path: str
+    head: str | None = None
+
+
+@attrs.frozen
 class Worktree:
     """A git worktree, and what was in it when last looked at."""
 
@@ -219,17 +238,20 @@ class Exited:
     """The process and all that it started are gone. Each `Start` gets exactly one, last.
 
     With no `code` and no `error` it is a success. `launched` is false if no process was made,
-    and `fatal` is true if another launch must not be tried.
+    and `fatal` is true if another launch must not be tried. `needs_person` is true if only a
+    person can make one succeed, as when the branches that it builds on conflict.
     """
 
     code: int = 0
     error: str = attrs.field(default="", converter=_output)
     launched: bool = True
     fatal: bool = False
+    needs_person: bool = False
 
 
 Event = (
     Delayed
+    | SettingUp
     | Started
     | TurnStarted
     | ToolStarted

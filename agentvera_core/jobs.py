@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from enum import StrEnum
 from typing import Any, Self, TypeVar
 
@@ -96,14 +96,60 @@ def _model(name: str | None) -> str | None:
 
 def _json(data: Any) -> Any:
     # The copy makes a job the same before and after a restart, whatever the host does to its own.
+    if data is None:
+        return None
+    _check_shape(data)
     try:
-        return None if data is None else json.loads(json.dumps(data, allow_nan=False))
+        text = json.dumps(data, allow_nan=False)
     except (TypeError, ValueError) as error:
         raise JobError(f"data must be fit for JSON: {error}.") from None
+    if len(text) > _MAX_DATA_CHARS:
+        raise JobError(_DATA_TOO_LARGE)
+    return json.loads(text)
 
 
-_TEXT_FIELDS = ("agent", "cwd", "account", "model", "title", "key")
+def _check_shape(data: Any) -> None:
+    """Level by level, so that data which is deep, vast or holds itself is refused quickly."""
+    level, least_chars = [data], 0
+    for _ in range(_MAX_DATA_DEPTH + 1):
+        least_chars += sum(len(item) for item in level if isinstance(item, (str, *_CONTAINERS)))
+        if least_chars > _MAX_DATA_CHARS:
+            raise JobError(_DATA_TOO_LARGE)
+        containers = [item for item in level if isinstance(item, _CONTAINERS)]
+        if not containers:
+            return
+        level = [
+            x for each in containers for x in (each.values() if isinstance(each, dict) else each)
+        ]
+    raise JobError(f"data is nested more than {_MAX_DATA_DEPTH} levels deep, the limit.")
+
+
+def _texts(value: Iterable[str | os.PathLike[str]] | str | os.PathLike[str]) -> tuple[str, ...]:
+    """One name or path stands for a list of one."""
+    is_list = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+    items: Any = value if is_list else [value]
+    return tuple(
+        dict.fromkeys(_text("Each of after, readable and writable", _folder(x)) for x in items)
+    )
+
+
+def _text(name: str, value: object) -> str:
+    if not isinstance(value, str) or not 0 < len(value) <= _MAX_FIELD_CHARS or "\0" in value:
+        raise JobError(
+            f"{name} must be text of 1 to {_MAX_FIELD_CHARS} characters, with no NUL; "
+            f"got {clip(repr(value), 80)}."
+        )
+    return value
+
+
+_CONTAINERS = (dict, list, tuple)
 _MAX_FIELD_CHARS = 4096
+_MAX_DATA_DEPTH = 64
+_MAX_DATA_CHARS = 1_000_000
+_DATA_TOO_LARGE = (
+    f"data has more than {_MAX_DATA_CHARS:,} characters as JSON, the limit. "
+    "Keep the bulk elsewhere, and put its name in data."
+)
 
 
 @attrs.frozen
@@ -113,7 +159,13 @@ class Job:
     - `account`: whose usage it spends; by default the CLI's name.
     - `model`: "automatic", a tier or a model's name; by default what the settings say.
     - `network`: whether sandboxed commands may use the network.
-    - `worktree`: its own git worktree; by default only for a parallel team in a repository.
+    - `readable`, `writable`: paths outside its folder that it may read, or read and write.
+    - `trust_project`: whether the repository's own hooks, MCP servers and plugins are loaded.
+    - `worktree`: its own git worktree; by default only with a `base`, or for a parallel team.
+    - `base`: the branch or commit that the worktree starts from; by default the one checked out.
+    - `setup`: a command line that prepares its folder before the first prompt.
+    - `shared_folder`: whether it writes in its checkout beside other jobs, without taking turns.
+    - `after`: the keys or ids of jobs that must be done first.
     - `key`: while a job with this key is unfinished, submitting it again returns that job.
     - `data`: the host's own JSON.
     - `supervisor`: supervisor settings for this job alone, such as ``{"repeat_count": 8}``.
@@ -123,11 +175,18 @@ class Job:
     source: Source = attrs.field(kw_only=True, converter=_source)
     agent: str = attrs.field(kw_only=True)
     cwd: str = attrs.field(kw_only=True, default=".", converter=_folder)
-    account: str = attrs.field(kw_only=True, default="")
+    _account: str = attrs.field(kw_only=True, default="")  # empty while it follows `agent`
     model: str | None = attrs.field(kw_only=True, default=None, converter=_model)
     access: Access = attrs.field(kw_only=True, default=Access.WORKSPACE, converter=_access)
     network: bool = attrs.field(kw_only=True, default=False)
+    readable: tuple[str, ...] = attrs.field(kw_only=True, default=(), converter=_texts)
+    writable: tuple[str, ...] = attrs.field(kw_only=True, default=(), converter=_texts)
+    trust_project: bool = attrs.field(kw_only=True, default=False)
     worktree: bool | None = attrs.field(kw_only=True, default=None)
+    base: str | None = attrs.field(kw_only=True, default=None)
+    setup: str | None = attrs.field(kw_only=True, default=None)
+    shared_folder: bool = attrs.field(kw_only=True, default=False)
+    after: tuple[str, ...] = attrs.field(kw_only=True, default=(), converter=_texts)
     title: str | None = attrs.field(kw_only=True, default=None)
     key: str | None = attrs.field(kw_only=True, default=None)
     data: Any = attrs.field(kw_only=True, default=None, converter=_json, hash=False)
@@ -135,25 +194,21 @@ class Job:
 
     def __attrs_post_init__(self) -> None:
         check_prompt(self.prompt)
-        if not self.account:
-            object.__setattr__(self, "account", self.agent)
-        for name in _TEXT_FIELDS:
-            value = getattr(self, name)
-            if value is None and name not in ("agent", "cwd"):
-                continue
-            if (
-                not isinstance(value, str)
-                or not 0 < len(value) <= _MAX_FIELD_CHARS
-                or "\0" in value
-            ):
-                raise JobError(
-                    f"{name} must be text of 1 to {_MAX_FIELD_CHARS} characters, with no NUL; "
-                    f"got {clip(repr(value), 80)}."
-                )
-        if not isinstance(self.network, bool):
-            raise JobError(f"network must be true or false; got {self.network!r}.")
-        if not isinstance(self.worktree, bool | None):
-            raise JobError(f"worktree must be true or false; got {self.worktree!r}.")
+        if not self._account or self._account == self.agent:
+            object.__setattr__(self, "_account", "")
+        for name in ("agent", "cwd", "account"):
+            _text(name, getattr(self, name))
+        for name in ("model", "base", "setup", "title", "key"):
+            if (text := getattr(self, name)) is not None:
+                _text(name, text)
+        for name in ("network", "trust_project", "shared_folder", "worktree"):
+            flag = getattr(self, name)
+            if not isinstance(flag, bool) and (flag is not None or name != "worktree"):
+                raise JobError(f"{name} must be true or false; got {flag!r}.")
+        if self.base and self.worktree is False:
+            raise JobError("base is where a worktree starts, so worktree cannot be false.")
+        if self.after and self.source is Source.USER:
+            raise JobError("after is for background jobs: the user's own agent never waits.")
         if self.supervisor != {}:
             try:
                 SupervisorSettings().overridden(self.supervisor)
@@ -171,7 +226,7 @@ class Job:
         """
         if not isinstance(data, Mapping):
             raise JobError(f"A job must be a table of fields; got {clip(repr(data), 80)}.")
-        fields = attrs.fields_dict(cls)
+        fields = {field.alias: field for field in attrs.fields(cls)}
         for name in data:
             if name not in fields:
                 raise JobError(f"A job has no field {name!r}.{did_you_mean(name, fields)}")
@@ -179,6 +234,10 @@ class Job:
         if missing := [name for name in required if name not in data]:
             raise JobError(f"A job needs: {', '.join(missing)}.")
         return cls(**data)
+
+    @property
+    def account(self) -> str:
+        return self._account or self.agent
 
     @property
     def name(self) -> str:

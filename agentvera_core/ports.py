@@ -6,9 +6,10 @@ orchestrator opens, and left when it closes.
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from .effects import Alert, Start
+from .errors import AgentError
 from .events import Abilities, Event, UsageRead, Worktree
 from .helpers import HelperTools
 from .jobs import Job
@@ -16,6 +17,11 @@ from .tiers import Tier
 
 Record = Mapping[str, Any]  # fit for JSON
 Changes = Mapping[str, Record | None]  # by key; None deletes
+
+
+class CommandResult(NamedTuple):
+    code: int
+    output: str  # the end of its standard output and error, as they came
 
 
 class Clock(Protocol):
@@ -95,6 +101,9 @@ class Workspace(Protocol):
 class ProcessPort(Protocol):
     """Runs agents. A subclass needs only `launch`."""
 
+    # The folders that these agents work in. Without it: no worktrees, no look at files.
+    workspace: Workspace | None = None
+
     def launch(
         self, start: Start, tools: HelperTools | None
     ) -> AbstractAsyncContextManager[AgentProcess]:
@@ -109,6 +118,13 @@ class ProcessPort(Protocol):
         """What the job's CLI can do here. Raises `JobError` if the job could not run."""
         return Abilities()
 
+    async def run_command(self, start: Start, command: str, *, network: bool) -> CommandResult:
+        """Run a command line in `start.folder`, confined as the commands of a workspace job are
+        unless the job has full access. When it returns or is cancelled, all that it started is
+        gone; after a crash, `reap(start.run_id)` ends it.
+        """
+        raise AgentError("This process port cannot run commands.")
+
     async def reap(self, run_id: str) -> None:
         """End what an earlier host left of this run, and return when it is gone."""
         return
@@ -116,11 +132,6 @@ class ProcessPort(Protocol):
     async def read_usage(self, agent: str, account: str) -> Sequence[UsageRead]:
         """Fresh readings, where they can be had without a turn."""
         return ()
-
-    @property
-    def workspace(self) -> Workspace | None:
-        """The folders that these agents work in. Without it: no worktrees, no look at files."""
-        return None
 
 
 class Notifier(Protocol):

@@ -8,16 +8,14 @@ import json
 import mmap
 import os
 from collections.abc import Callable, Iterator
-from functools import cache
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any, Self, get_args
 
 import cattrs
-from cattrs.preconf.json import make_converter
 
+from ._converter import converter
 from .errors import RecordingError
-from .settings import Settings
 from .updates import Happening, Update
 
 FORMAT = 1
@@ -89,7 +87,7 @@ class Recorder:
             "agent": update.agent_id,
             "parent": update.parent_id,
             "kind": type(update.what).__name__,
-            "what": _each_text(_converter().unstructure(update.what), share),
+            "what": _each_text(converter().unstructure(update.what), share),
             "texts": texts or None,
         }
         return json.dumps({key: value for key, value in line.items() if value is not None})
@@ -144,7 +142,7 @@ def _check_header(line: bytes, path: object) -> None:
 def _update(line: dict[str, Any], texts: dict[str, str]) -> Update:
     texts.update(line.get("texts", {}))
     fields = _each_text(line["what"], lambda text: texts[text[1:]] if text[:1] == _SHARED else text)
-    what = _converter().structure(fields, _KINDS[line["kind"]])
+    what = converter().structure(fields, _KINDS[line["kind"]])
     return Update(
         float(line["at"]), float(line["awake"]), what, line.get("agent"), line.get("parent")
     )
@@ -166,11 +164,3 @@ def _each_text(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, list | tuple):
         return [_each_text(item, change) for item in value]
     return value
-
-
-@cache
-def _converter() -> cattrs.Converter:
-    converter = make_converter(omit_if_default=True)
-    converter.register_unstructure_hook(Settings, Settings.to_mapping)
-    converter.register_structure_hook(Settings, lambda data, _: Settings.from_mapping(data))
-    return converter

@@ -7,7 +7,7 @@ import attrs
 
 from .decisions import Step, Wait
 from .effects import Alert, Effect
-from .events import Abilities, Event, UsageRead
+from .events import Abilities, Checkout, Event, UsageRead
 from .jobs import Job
 from .settings import Settings
 from .status import State
@@ -37,6 +37,7 @@ class Submitted:
 
     job: Job
     attached: Abilities | None = None
+    checkout: Checkout | None = None
 
 
 @attrs.frozen

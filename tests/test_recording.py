@@ -77,6 +77,7 @@ ONE_OF_EACH = [
     events.TurnEnded("limit", resets_at=9.5),
     events.SwitchFailed("no"),
     events.Delayed("full"),
+    events.SettingUp(1800),
     events.WorktreeReady(TREE),
     events.WorktreeReleased(TREE),
     events.Exited(1, "boom", launched=False),
@@ -88,6 +89,7 @@ ONE_OF_EACH = [
     effects.Probe("a1"),
     effects.Stop("a1", "r"),
     effects.Release("a1", TREE),
+    effects.Prune("a1", TREE),
     effects.ReadUsage("claude", "work"),
     effects.Notify(None, ALERT),
 ]

@@ -8,7 +8,7 @@ import attrs
 from .. import updates
 from ..effects import Effect
 from ..errors import ConfigError, JobError
-from ..events import FIVE_HOURS, Abilities, Event, UsageRead
+from ..events import FIVE_HOURS, Abilities, Checkout, Event, UsageRead
 from ..jobs import Job, Source, check_job
 from ..policy import rate_difficulty
 from ..ports import Changes, Clock, Record
@@ -147,7 +147,7 @@ class Engine:
 
     # Jobs
 
-    def submit(self, job: Job) -> str:
+    def submit(self, job: Job, *, checkout: Checkout | None = None) -> str:
         """Accept a job and return its agent's id; for a key still unfinished, that job's id."""
         roster = self._world.roster
         check_job(job)

@@ -37,6 +37,7 @@ class Reactions:
         self._told_of_delay = False  # since an agent last started
         self._in_any_state: dict[type, Callable[[Agent, Any], None]] = {
             events.Delayed: self._delayed,
+            events.SettingUp: lambda agent, event: None,
             events.Started: self._started,
             events.UsageRead: self._usage_read,
             events.WorktreeReady: self._worktree_ready,

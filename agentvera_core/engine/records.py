@@ -5,12 +5,11 @@ field with a default needs no migration, and no saved field may change its defau
 """
 
 from collections.abc import Mapping
-from functools import cache
 
 import attrs
 import cattrs
-from cattrs.preconf.json import make_converter
 
+from .._converter import converter as _converter
 from ..effects import Alert
 from ..errors import StoreError
 from ..policy.outages import Outage
@@ -39,11 +38,6 @@ class _Fleet:
 class _Alerts:
     last_id: int
     unsent: list[Alert]
-
-
-@cache
-def _converter() -> cattrs.Converter:
-    return make_converter(omit_if_default=True, unstruct_collection_overrides={tuple: list})
 
 
 def take_changes(world: World) -> Changes:

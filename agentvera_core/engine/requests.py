@@ -12,10 +12,12 @@ def apply(
 ) -> str | None:
     """Make the call that an input stands for, as its `Update` has it. Returns a new agent's id."""
     match what:
-        case updates.Submitted(job, attached):
+        case updates.Submitted(job, attached, checkout):
             if attached:
                 return engine.attach(job, attached)
-            return engine.spawn(parent_id, job) if parent_id else engine.submit(job)
+            return (
+                engine.spawn(parent_id, job) if parent_id else engine.submit(job, checkout=checkout)
+            )
         case updates.CeilingMet(job):
             engine.stop(engine.spawn(agent_id, job))  # under a higher ceiling, it does nothing
         case updates.Ticked():

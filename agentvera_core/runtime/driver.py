@@ -8,7 +8,7 @@ import anyio
 import attrs
 from anyio.abc import TaskGroup
 
-from ..effects import Notify, ReadUsage, Release, Start, Stop
+from ..effects import Notify, Prune, ReadUsage, Release, Start, Stop
 from ..engine import Engine
 from ..events import Abilities, Event, Exited, PermissionAsked, WorktreeReleased
 from ..jobs import Access, Job
@@ -91,6 +91,8 @@ class Driver:
                     self._begin(effect, partial(self._end_leftover, effect))
                 case Release():
                     self._begin(effect, partial(self._release, effect))
+                case Prune():
+                    pass
                 case ReadUsage():
                     self._tasks.start_soon(self._read_usage, effect)
                 case Notify():
