@@ -29,8 +29,9 @@ from .cli import AgentCli
 from .codex import Codex
 from .command import MAX_ARGUMENT_BYTES, Command
 from .dialect import Dialect
+from .placeholders import Placeholders
 from .plan import Plan
-from .sandbox import Placeholders, SandboxProbe
+from .sandbox import SandboxProbe
 
 try:
     from .connection import Connection, connect

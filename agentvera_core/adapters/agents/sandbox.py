@@ -1,14 +1,10 @@
-"""The CLIs' own sandboxes: whether they work on this machine, and what they leave behind."""
+"""The CLIs' own sandboxes: whether they work on this machine."""
 
 import shutil
-import stat
 import sys
-from contextlib import suppress
-from pathlib import Path
 
 import anyio
 
-from ...events import Worktree
 from ..programs import run_program
 
 _PROBE_SECONDS = 30  # a busy machine must not pass for one with no sandbox
@@ -39,29 +35,3 @@ class SandboxProbe:
                 code, _, _ = await run_program([program, *options, "/bin/sh", "-c", ":"])
                 self._works[program] = code == 0
         return self._works.get(program, False)
-
-
-class Placeholders:
-    """The empty, read-only files that Claude Code's sandbox mounts over while a command runs.
-
-    SIGKILL leaves them in the folder, where `config.lock` stops git from changing its settings.
-    """
-
-    def __init__(self, folder: str, worktree: Worktree | None) -> None:
-        self._folder = Path(folder)
-        self._lock = Path(worktree.repository if worktree else self._folder / ".git", "config.lock")
-        self._earlier = self._find()
-
-    def remove_new(self) -> None:
-        for path in self._find() - self._earlier:
-            with suppress(OSError):
-                path.unlink()
-
-    def _find(self) -> set[Path]:
-        found = set()
-        for path in (*self._folder.glob(".*"), *self._folder.glob(".claude/*"), self._lock):
-            with suppress(OSError):
-                info = path.lstat()
-                if (info.st_mode, info.st_size) == (stat.S_IFREG | 0o444, 0):
-                    found.add(path)
-        return found
