@@ -6,6 +6,8 @@ from .events import Worktree
 from .jobs import Job
 from .tiers import Tier
 
+MAX_UNSENT_ALERTS = 200  # past it, the oldest are dropped
+
 
 @attrs.frozen(kw_only=True)
 class Start:

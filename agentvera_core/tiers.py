@@ -1,6 +1,6 @@
 """How hard a job is, and which model that calls for."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from enum import StrEnum
 
 import attrs
@@ -30,6 +30,9 @@ class Rating:
 
     tier: Tier
     reasons: tuple[str, ...] = ()
+
+
+Rater = Callable[[str], Rating]  # from a prompt
 
 
 def _models(*names: str) -> Mapping[Tier, str]:

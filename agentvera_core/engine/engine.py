@@ -14,6 +14,7 @@ from ..policy import rate_difficulty
 from ..ports import Changes, Clock, Record
 from ..settings import Settings
 from ..status import AgentStatus, FleetStatus, State
+from ..tiers import Rater
 from ..updates import Update
 from . import records as saved
 from .accounts import Accounts
@@ -21,7 +22,6 @@ from .agent import Agent
 from .family import Family
 from .lifecycle import Lifecycle
 from .messaging import deliver
-from .models import Rater
 from .reactions import Reactions
 from .recovery import restore, suspend
 from .status import agent_status, fleet_status

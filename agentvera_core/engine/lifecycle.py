@@ -19,11 +19,11 @@ from ..helpers import describe_helper
 from ..jobs import Source
 from ..status import State
 from ..text import excerpt
-from ..tiers import Tier
+from ..tiers import Rater, Tier
 from ..updates import HandedIn, Rated, StateChanged
 from .agent import Agent, OldModel
 from .approvals import Approvals
-from .models import Rater, choose_model
+from .models import choose_model
 from .status import agent_status, waits_of
 from .supervision import Supervision
 from .timers import Timer

@@ -1,12 +1,9 @@
 """Which model an agent runs on."""
 
-from collections.abc import Callable
-
 from ..settings import Settings
-from ..tiers import AUTOMATIC, Rating, Tier
+from ..tiers import AUTOMATIC, Rater, Rating, Tier
 from .agent import Agent
 
-Rater = Callable[[str], Rating]
 _TIERS: dict[str | None, Tier] = {tier: tier for tier in Tier}
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import attrs
 
-from ..effects import Alert, Effect, Notify
+from ..effects import MAX_UNSENT_ALERTS, Alert, Effect, Notify
 from ..policy import Scheduler, SpawnLimits
 from ..ports import Clock
 from ..settings import Settings
@@ -12,8 +12,6 @@ from ..updates import Forgotten, Happening, Update
 from .agent import Agent
 from .roster import Roster, number_of
 from .timers import Timers
-
-MAX_UNSENT_ALERTS = 200
 
 
 class World:

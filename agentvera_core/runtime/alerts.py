@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import anyio
 
-from ..effects import Alert
-from ..engine.world import MAX_UNSENT_ALERTS
+from ..effects import MAX_UNSENT_ALERTS, Alert
 from ..errors import DeliveryError
 from ..policy.backoff import Backoff
 from ..ports import AsyncClock, Notifier, Record

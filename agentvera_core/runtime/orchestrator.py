@@ -17,7 +17,6 @@ import anyio.lowlevel
 
 from ..clock import SystemClock
 from ..engine import Engine
-from ..engine.models import Rater
 from ..errors import AgentveraError
 from ..events import FIVE_HOURS
 from ..jobs import Job
@@ -25,6 +24,7 @@ from ..policy import rate_difficulty
 from ..ports import AgentControls, AsyncClock, Notifier, ProcessPort, Store, Workspace
 from ..settings import Settings
 from ..status import AgentStatus, FleetStatus, State
+from ..tiers import Rater
 from ..updates import Update
 from .attached import Attached, attach
 from .driver import Approver, Driver, Ports
