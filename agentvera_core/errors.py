@@ -34,11 +34,20 @@ class AgentError(AgentveraError):
 
 
 class WorkspaceError(AgentveraError):
-    """A worktree could not be made."""
+    """A worktree could not be made. With `needs_person`, a person can mend the cause, such as
+    branches that conflict, so the job needs attention and has not failed."""
+
+    def __init__(self, *args: object, needs_person: bool = False) -> None:
+        super().__init__(*args)
+        self.needs_person = needs_person
 
 
 class StoreError(AgentveraError):
     """The store could not be opened or written."""
+
+
+class StoreLost(StoreError):
+    """The store has lost its lock, so another host may have it. Its orchestrator stops."""
 
 
 class RecordingError(AgentveraError):

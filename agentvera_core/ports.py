@@ -2,6 +2,17 @@
 
 A process port, store or notifier that is an async context manager is entered when the
 orchestrator opens, and left when it closes.
+
+Some members are optional, and so are not in the protocols:
+
+- ``own_files: Sequence[str]``, of a store or a listener: the absolute paths that it writes, which
+  need not exist yet.
+- ``protect(paths: Sequence[str]) -> None``, of a process port or a workspace: a plain method that
+  is given all those paths once, after the store is entered and before anything runs. A sandbox
+  hides them from agents, and a look at a folder ignores them.
+- ``secrets: Iterable[str]``, of a process port, an `AgentProcess`, a store or a notifier: exact
+  values, such as keys and tokens, to mask in all that is saved or shown. They are read once the
+  port is entered, and a process port's again at each launch.
 """
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -143,6 +154,13 @@ class Notifier(Protocol):
 class Store(Protocol):
     async def load(self) -> Mapping[str, Record]: ...
 
-    async def commit(self, changes: Changes) -> None:
-        """All of it, safely on disk, or none of it and a `StoreError`. One call at a time."""
+    async def commit(self, changes: Changes) -> str | None:
+        """All of it, safely on disk, or none of it and a `StoreError`. One call at a time.
+
+        Raises `StoreLost` once the store's lock is gone. While agents run, an empty commit comes
+        every few seconds so that a quiet host finds that out too; it need write nothing.
+
+        Returns None, or a sentence for the user if it had to repair itself, as when its file was
+        deleted and it wrote all of it again.
+        """
         ...
