@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import anyio
+import attrs
 import pytest
 
 from agentvera_core.adapters import GitWorkspace
@@ -76,7 +77,7 @@ def exists(path):
 async def test_a_worktree_has_the_commit_and_lists_what_it_lacks(workspace, repo):
     write(repo, {"a.py": "edited", "new/c.py": "new", ".env": "ignored", ".bashrc": ""})
     tree = await workspace.create_worktree(str(repo), "Fix the test")
-    assert re.fullmatch("oto/fix-the-test-[0-9a-f]{8}", tree.branch)
+    assert re.fullmatch("oto/fix-the-test-[0-9a-f]{8}/work", tree.branch)
     assert git(tree.path, "branch", "--show-current") == tree.branch
     assert git(tree.path, "status", "--porcelain") == ""
     assert (tree.base, tree.repository) == (git(repo, "rev-parse", "HEAD"), str(repo / ".git"))
@@ -100,7 +101,7 @@ async def test_a_place_inside_the_repository_must_be_ignored(repo):
 async def test_any_name_stays_text(workspace, repo, root):
     for name in ("../x", "--force", "日本語", "", "a.lock", "$(id) @{\0\n\udc80", "x" * 9999):
         tree = await workspace.create_worktree(str(repo), name)
-        assert re.fullmatch("oto/[a-z0-9][a-z0-9-]{,50}", tree.branch)
+        assert re.fullmatch("oto/[a-z0-9][a-z0-9-]{,50}/work", tree.branch)
         assert Path(tree.path).parent == root
 
 
@@ -364,3 +365,11 @@ async def test_resuming_during_a_release_still_gives_a_worktree(workspace, repo,
         await anyio.wait_all_tasks_blocked()
         await workspace.create_worktree(str(repo), "x", previous=tree)
     assert read(tree.path, "a.py") == "one"
+
+
+async def test_a_branch_with_no_folder_of_its_own_still_works(workspace, repo, root, tree):
+    git(repo, "branch", "--move", tree.branch, "oto/fix-3f9a01c2")
+    released = await workspace.release(attrs.evolve(tree, branch="oto/fix-3f9a01c2"))
+    assert (released.removed, traces(repo, root)) == (True, (0, 0, 0))
+    again = await workspace.create_worktree(str(repo), "x", previous=released)
+    assert git(again.path, "branch", "--show-current") == "oto/fix-3f9a01c2"

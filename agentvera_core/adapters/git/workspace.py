@@ -120,7 +120,7 @@ class GitWorkspace:
         return Worktree(
             path=str(path),
             folder=str(path / folder.relative_to(top)),
-            branch=f"oto/{label}",
+            branch=f"oto/{label}/work",  # a folder of refs each, which a sandbox can grant
             base=base,
             repository=str(await shared_git_directory(top)),
             lacks=tuple(sorted(set(lacks))),
