@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 
+from .errors import ConfigError
 from .text import clip, did_you_mean
 
 
@@ -44,6 +45,12 @@ class Allowed:
             if self.kind is float:
                 return value
         return None
+
+    def checked(self, name: str, value: object) -> Any:
+        """The value in its usual spelling, or a `ConfigError` about the argument `name`."""
+        if (clean := self.clean(value)) is None:
+            raise ConfigError(self.complaint(name, value))
+        return clean
 
     def complaint(self, name: str, value: object) -> str:
         return f"{name} must be {self}; got {clip(repr(value), 80)}.{self._hint(value)}"

@@ -6,7 +6,7 @@ import attrs
 
 from ..decisions import Reason, Wait
 from ..detectors import StuckDetector
-from ..escalation.ladder import Climb, EscalationLadder
+from ..escalation.ladder import EscalationLadder, LadderState
 from ..events import Abilities, PermissionAsked, Worktree
 from ..jobs import Job, Source
 from ..policy.outages import Lane
@@ -64,7 +64,7 @@ class Agent:
     failed_launches: int = 0  # in a row
     hold: Wait | None = None  # a back-off, its helpers, or the limit that stopped a helper
 
-    climb: Climb | None = None
+    climb: LadderState | None = None
     owes_action: bool = False  # no tool call since the last step
     attention: str = ""
     parked: bool = False  # until the user messages it

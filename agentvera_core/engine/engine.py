@@ -269,7 +269,7 @@ class Engine:
         world.settings = _checked(settings)
         world.tell(updates.Configured(settings))
         world.scheduler.configure(settings.scheduler)
-        world.spawn_limits.resize(settings.helpers.per_agent, settings.helpers.total)
+        world.spawn_limits.configure(settings.helpers.per_agent, settings.helpers.total)
         self._accounts.watch_blocks()
         for agent in list(world.roster.live.values()):
             self._lifecycle.supervision.watch(agent)

@@ -4,7 +4,10 @@ Keys are ``fleet``, ``alerts`` and ``agent/<id>``. Fields at their default are l
 field with a default needs no migration, and no saved field may change its default.
 """
 
+import contextlib
+import copy
 from collections.abc import Mapping
+from typing import Any
 
 import attrs
 import cattrs
@@ -64,6 +67,17 @@ def take_changes(world: World) -> Changes:
     return changes
 
 
+def _with_windows_in_minutes(fleet: Record) -> Record:
+    """Older records give a window's length in `hours`, with 0 for half an hour or less."""
+    upgraded: Any = copy.deepcopy(fleet)
+    with contextlib.suppress(AttributeError, KeyError, TypeError):  # reported as damage later
+        for account in upgraded["accounts"].values():
+            for window in account.get("windows", ()):
+                if "hours" in window:
+                    window["minutes"] = window.pop("hours") * 60 or 30
+    return dict(upgraded)
+
+
 def load(world: World, records: Mapping[str, Record]) -> list[Agent]:
     """Put the fleet's own state back, and return its agents in the order of their ids."""
     if (version := records.get("fleet", {}).get("format", FORMAT)) != FORMAT:
@@ -77,7 +91,7 @@ def load(world: World, records: Mapping[str, Record]) -> list[Agent]:
                 alerts = structure(record, _Alerts)
                 world.last_alert_id, world.unsent_alerts = alerts.last_id, alerts.unsent
             elif key == "fleet":
-                fleet = structure(record, _Fleet)
+                fleet = structure(_with_windows_in_minutes(record), _Fleet)
                 world.roster.last_number, scheduler.paused = fleet.last_number, fleet.paused
                 scheduler.quota.day, scheduler.usage.accounts = fleet.day, fleet.accounts
                 scheduler.outages.lanes = {(cli, name): o for cli, name, o in fleet.outages}

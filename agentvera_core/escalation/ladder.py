@@ -6,15 +6,16 @@ import attrs
 
 from ..decisions import Action, Finding, Rule, Step
 from ..ports import Clock
-from ..settings import SupervisorSettings
+from ..settings import Settings
 
+_QUIET_MINUTES = Settings.describe()["supervisor"]["quiet_minutes"]
 _RUNGS = tuple(Action)
 _MAX_OWN_RESETS = 3
 _MAX_STEPS_KEPT = 24
 
 
 @attrs.define
-class Climb:
+class LadderState:
     """All that a ladder must remember across a restart."""
 
     rung: int = 0  # how many are behind it in this episode
@@ -37,13 +38,13 @@ class EscalationLadder:
         self,
         *,
         clock: Clock,
-        quiet_minutes: float = SupervisorSettings().quiet_minutes,
-        state: Climb | None = None,
+        quiet_minutes: float = _QUIET_MINUTES.default,
+        state: LadderState | None = None,
     ) -> None:
         self._clock = clock
-        self.quiet_minutes = quiet_minutes
-        self.state = state or Climb()
+        self.state = state or LadderState()
         self._progress: tuple[float, float] | None = None  # first and last, since the last finding
+        self.configure(quiet_minutes)
 
     @property
     def steps(self) -> tuple[Step, ...]:
@@ -54,6 +55,10 @@ class EscalationLadder:
     def episode(self) -> tuple[Step, ...]:
         """The steps since the last reset."""
         return self.steps[len(self.steps) - self.state.rung :]
+
+    def configure(self, quiet_minutes: float) -> None:
+        """Change how long after progress the ladder starts again (0.01 to 1440)."""
+        self.quiet_minutes: float = _QUIET_MINUTES.checked("quiet_minutes", quiet_minutes)
 
     def climb(
         self, finding: Finding, obstacles: Mapping[Action, str] | None = None

@@ -7,8 +7,10 @@ import attrs
 
 from ..decisions import Reason, Wait
 from ..ports import Clock
-from ..settings import SchedulerSettings
+from ..settings import Settings
 
+_LIMIT = Settings.describe()["scheduler"]["daily_limit"]
+_TIMEZONE = Settings.describe()["scheduler"]["timezone"]
 _LONGEST_DAY_SECONDS = 25 * 3600
 _WRONG_CLOCK_SECONDS = 7 * 86400
 
@@ -34,7 +36,7 @@ class DailyQuota:
     """
 
     def __init__(
-        self, limit: int = SchedulerSettings().daily_limit, *, clock: Clock, timezone: str = "local"
+        self, limit: int = _LIMIT.default, *, clock: Clock, timezone: str = "local"
     ) -> None:
         self._now, self._awake = clock.now, clock.awake
         self._counted_since = clock.awake()
@@ -48,9 +50,9 @@ class DailyQuota:
 
     def configure(self, limit: int, timezone: str = "local") -> None:
         """Change the limit (1 to 500) at once, and the zone from the next day on."""
-        valid = SchedulerSettings(daily_limit=limit, timezone=timezone)
-        self._limit = valid.daily_limit
-        self._zone = None if valid.timezone == "local" else ZoneInfo(valid.timezone)
+        timezone = _TIMEZONE.checked("timezone", timezone)
+        self._limit: int = _LIMIT.checked("limit", limit)
+        self._zone = None if timezone == "local" else ZoneInfo(timezone)
 
     def check(self) -> Wait | None:
         if self.day.used >= self._limit and (now := self._now()) < (end := self._end_of_day(now)):

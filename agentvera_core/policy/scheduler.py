@@ -37,7 +37,7 @@ class Scheduler:
         self.configure(settings)
 
     def configure(self, settings: SchedulerSettings) -> None:
-        self.slots.resize(settings.max_running)
+        self.slots.configure(settings.max_running)
         self.quota.configure(settings.daily_limit, settings.timezone)
         self.usage.configure(settings.usage_threshold_percent, settings.weekly_threshold_percent)
 

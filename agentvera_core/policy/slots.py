@@ -1,7 +1,9 @@
 """How many background agents run at once."""
 
 from ..decisions import Reason, Wait
-from ..settings import SchedulerSettings
+from ..settings import Settings
+
+_LIMIT = Settings.describe()["scheduler"]["max_running"]
 
 
 class SlotPolicy:
@@ -15,17 +17,17 @@ class SlotPolicy:
     (True, False)
     """
 
-    def __init__(self, limit: int = SchedulerSettings().max_running) -> None:
+    def __init__(self, limit: int = _LIMIT.default) -> None:
         self._holders: dict[str, bool] = {}
-        self.resize(limit)
+        self.configure(limit)
 
     @property
     def holders(self) -> tuple[str, ...]:
         return tuple(self._holders)
 
-    def resize(self, limit: int) -> None:
+    def configure(self, limit: int) -> None:
         """Change the limit (1 to 12). Lowering it stops nobody: new jobs wait for longer."""
-        self._limit = SchedulerSettings(max_running=limit).max_running
+        self._limit = _LIMIT.checked("limit", limit)
         self._full = Wait(Reason.SLOTS, f"all slots are taken ({self._limit})")
 
     def check(self) -> Wait | None:

@@ -3,9 +3,10 @@
 from collections import Counter
 
 from ..decisions import Reason, Wait
-from ..settings import HelperSettings
+from ..settings import Settings
 
-_DEFAULTS = HelperSettings()
+_PER_AGENT = Settings.describe()["helpers"]["per_agent"]
+_TOTAL = Settings.describe()["helpers"]["total"]
 
 
 class SpawnLimits:
@@ -18,19 +19,21 @@ class SpawnLimits:
     >>> limits.release("helper"); limits.check("parent")
     """
 
-    def __init__(self, per_agent: int = _DEFAULTS.per_agent, total: int = _DEFAULTS.total) -> None:
+    def __init__(self, per_agent: int = _PER_AGENT.default, total: int = _TOTAL.default) -> None:
         self._parent_of: dict[str, str] = {}
         self._alive: Counter[str] = Counter()
-        self.resize(per_agent, total)
+        self.configure(per_agent, total)
 
-    def resize(self, per_agent: int, total: int) -> None:
+    def configure(self, per_agent: int, total: int) -> None:
         """Change the limits (1 to 8, and 1 to 20). Lowering them stops nobody."""
-        self._limits = HelperSettings(per_agent=per_agent, total=total)
+        per_agent = _PER_AGENT.checked("per_agent", per_agent)
+        total = _TOTAL.checked("total", total)
+        self._per_agent, self._total = per_agent, total
 
     def check(self, parent: str) -> Wait | None:
-        if (own := self._alive[parent]) >= self._limits.per_agent:
+        if (own := self._alive[parent]) >= self._per_agent:
             detail = f"you already have {_helpers(own)} alive, the limit per agent"
-        elif (everyone := len(self._parent_of)) >= self._limits.total:
+        elif (everyone := len(self._parent_of)) >= self._total:
             detail = f"this computer already has {_helpers(everyone)} alive, the limit in all"
         else:
             return None

@@ -1,16 +1,18 @@
 """Holding jobs while their account is close to its usage limit, or at it."""
 
+import math
+
 import attrs
 
 from ..decisions import Reason, Wait
 from ..errors import ConfigError
 from ..events import FIVE_HOURS, ONE_WEEK, UsageRead
 from ..ports import Clock
-from ..settings import SchedulerSettings
+from ..settings import Settings
 from .backoff import Backoff
 
-_DEFAULTS = SchedulerSettings()
-_UNDATED_READING_SECONDS = FIVE_HOURS * 60
+_THRESHOLD = Settings.describe()["scheduler"]["usage_threshold_percent"]
+_WEEKLY_THRESHOLD = Settings.describe()["scheduler"]["weekly_threshold_percent"]
 _UNDATED_LIMIT = Backoff(5 * 60, 60 * 60)
 _SCOUT_SECONDS = 30
 _FURTHEST_RESET_SECONDS = 366 * 86400
@@ -18,7 +20,7 @@ _FURTHEST_RESET_SECONDS = 366 * 86400
 
 @attrs.define
 class Window:
-    hours: int
+    minutes: float  # its length, which tells it from the account's other windows
     percent: float
     until: float
 
@@ -50,10 +52,10 @@ class UsageGate:
 
     def __init__(
         self,
-        threshold_percent: float | str = _DEFAULTS.usage_threshold_percent,
+        threshold_percent: float | str = _THRESHOLD.default,
         *,
         clock: Clock,
-        weekly_threshold_percent: float | str = _DEFAULTS.weekly_threshold_percent,
+        weekly_threshold_percent: float | str = _WEEKLY_THRESHOLD.default,
     ) -> None:
         self._now = clock.now
         self.accounts: dict[str, Account] = {}
@@ -63,17 +65,13 @@ class UsageGate:
         self, threshold_percent: float | str, weekly_threshold_percent: float | str = "unlimited"
     ) -> None:
         """Change the thresholds (50 to 95, or "unlimited") and judge every reading again."""
-        valid = _DEFAULTS.overridden(
-            {
-                "usage_threshold_percent": threshold_percent,
-                "weekly_threshold_percent": weekly_threshold_percent,
-            }
-        )
-        by_minutes = {
-            FIVE_HOURS: valid.usage_threshold_percent,
-            ONE_WEEK: valid.weekly_threshold_percent,
+        by_minutes: dict[float, float | str] = {
+            FIVE_HOURS: _THRESHOLD.checked("threshold_percent", threshold_percent),
+            ONE_WEEK: _WEEKLY_THRESHOLD.checked(
+                "weekly_threshold_percent", weekly_threshold_percent
+            ),
         }
-        self._thresholds = {m // 60: p for m, p in by_minutes.items() if not isinstance(p, str)}
+        self._thresholds = {m: p for m, p in by_minutes.items() if not isinstance(p, str)}
         for name in self.accounts:
             self._judge(name)
 
@@ -90,12 +88,12 @@ class UsageGate:
         _check_number("window_minutes", window_minutes, 1, 1e6, "the window's length in minutes")
         self._check_reset(resets_at)
         state = self._refreshed(account)
-        hours = round(window_minutes / 60)
-        if percent < 100 and any(w.hours == hours and w.percent >= 100 for w in state.windows):
+        minutes = _nominal_length(window_minutes)
+        if percent < 100 and any(w.minutes == minutes and w.percent >= 100 for w in state.windows):
             state.limited_until = 0.0  # the window that caused the limit has emptied
-        until = self._now() + _UNDATED_READING_SECONDS if resets_at is None else resets_at
-        state.windows = [w for w in state.windows if w.hours != hours]
-        state.windows.append(Window(hours, percent, until))
+        until = self._now() + min(minutes, FIVE_HOURS) * 60 if resets_at is None else resets_at
+        state.windows = [w for w in state.windows if w.minutes != minutes]
+        state.windows.append(Window(minutes, percent, until))
         state.scouting_until = 0.0
         self._judge(account)
 
@@ -153,7 +151,7 @@ class UsageGate:
         now = self._now()
         return {
             name: tuple(
-                UsageRead(w.percent, w.until, w.hours * 60) for w in state.windows if now < w.until
+                UsageRead(w.percent, w.until, w.minutes) for w in state.windows if now < w.until
             )
             for name, state in self.accounts.items()
         }
@@ -170,11 +168,11 @@ class UsageGate:
         state.blocks = [
             Wait(
                 Reason.EXHAUSTED if window.percent >= 100 else Reason.USAGE,
-                f"{account} has used {window.percent:g} % of its {_name(window.hours)} window",
+                f"{account} has used {window.percent:g} % of its {_name(window.minutes)} window",
                 window.until,
             )
             for window in state.windows
-            if window.percent >= 100 or window.percent > self._thresholds.get(window.hours, 100)
+            if window.percent >= 100 or window.percent > self._thresholds.get(window.minutes, 100)
         ]
         if state.limited_until:
             detail = f"{account} has hit its usage limit"
@@ -189,8 +187,16 @@ class UsageGate:
             )
 
 
-def _name(hours: int) -> str:
-    return "weekly" if hours * 60 == ONE_WEEK else f"{hours}-hour"
+def _nominal_length(minutes: float) -> float:
+    """Providers round: one window is reported as 299 minutes, and then as 300."""
+    whole_hours = max(round(minutes / 60), 1) * 60
+    return whole_hours if math.isclose(minutes, whole_hours, rel_tol=0.01, abs_tol=1) else minutes
+
+
+def _name(minutes: float) -> str:
+    if minutes == ONE_WEEK:
+        return "weekly"
+    return f"{minutes:g}-minute" if minutes % 60 else f"{minutes / 60:g}-hour"
 
 
 def _check_number(name: str, value: object, low: float, high: float, meaning: str) -> None:

@@ -52,7 +52,7 @@ def test_three_slots_and_asking_takes_none():
         assert slots.check() is slots.check() is None
         slots.commit(holder)
     assert slots.check().reason is Reason.SLOTS
-    slots.resize(1)
+    slots.configure(1)
     assert slots.holders == ("a", "b", "c")
 
 
@@ -176,3 +176,59 @@ def test_quiet_minutes_without_progress_or_spent_stalling_do_not_reset_the_ladde
     ladder.note_progress()
     clock.advance(1200)
     assert ladder.climb(Finding(Rule.IDLE, "changed no file")) is Action.NOTIFY
+
+
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("limit", lambda clock: SlotPolicy(limit=16)),
+        ("limit", lambda clock: SlotPolicy().configure(limit=None)),
+        ("limit", lambda clock: DailyQuota(limit="40", clock=clock)),
+        ("timezone", lambda clock: DailyQuota(timezone="Mars/Olympus", clock=clock)),
+        ("threshold_percent", lambda clock: UsageGate(threshold_percent=0.85, clock=clock)),
+        ("weekly_threshold_percent", lambda c: UsageGate(weekly_threshold_percent=5, clock=c)),
+        ("per_agent", lambda clock: SpawnLimits(per_agent=True)),
+        ("total", lambda clock: SpawnLimits(total=21)),
+        ("quiet_minutes", lambda clock: EscalationLadder(quiet_minutes=-1, clock=clock)),
+    ],
+)
+def test_bad_argument_is_refused_by_its_own_name(clock, name, make):
+    with pytest.raises(ConfigError, match=f"^{name} must be"):
+        make(clock)
+
+
+def test_refused_change_leaves_every_limit_as_it_was(clock):
+    limits, quota = SpawnLimits(), DailyQuota(clock=clock)
+    with pytest.raises(ConfigError):
+        limits.configure(per_agent=1, total=0)
+    with pytest.raises(ConfigError):
+        quota.configure(1, "Mars/Olympus")
+    limits.commit("parent", "helper")
+    quota.commit()
+    assert (limits.check("parent"), quota.check()) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("full", "other", "name"),
+    [
+        (15, 1, "15-minute"),
+        (1, 15, "1-minute"),
+        (60, 45, "1-hour"),
+        (90, 120, "90-minute"),
+        (299, 280, "5-hour"),
+        (1440, 1410, "24-hour"),
+        (10079, 300, "weekly"),
+    ],
+)
+def test_windows_of_different_lengths_are_two_with_true_names(clock, full, other, name):
+    gate = UsageGate(clock=clock)
+    gate.report("a", 100, window_minutes=full)
+    gate.report("a", 5, window_minutes=other)
+    assert gate.check("a").detail == f"a has used 100 % of its {name} window"
+    assert gate.readings()["a"][1].window_minutes == other
+
+
+def test_short_window_with_no_reset_holds_for_its_own_length(clock):
+    gate = UsageGate(clock=clock)
+    gate.report("a", 100, window_minutes=15)
+    assert gate.check("a").until == 900
