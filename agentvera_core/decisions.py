@@ -40,10 +40,19 @@ class Rule(StrEnum):
 @attrs.frozen
 class Finding:
     """Why an agent looks stuck. `evidence` is a short phrase with no subject and no secret, such
-    as "ran `pytest -x` 5 times in 2 minutes with the same result"."""
+    as "ran `pytest -x` 5 times in 2 minutes with the same result".
+
+    If other rules tripped at the same moment, `more_evidence` has such a phrase for each.
+    """
 
     rule: Rule
     evidence: str
+    more_evidence: tuple[str, ...] = ()
+
+    @property
+    def all_evidence(self) -> str:
+        """Every reason, as one phrase."""
+        return "; and ".join((self.evidence, *self.more_evidence))
 
     @property
     def looping(self) -> bool:

@@ -127,6 +127,14 @@ class ToolCall:
 
 
 @attrs.frozen
+class WaitedForNothing:
+    """The agent asked to wait for helpers, and none was working or had news.
+
+    The helper tools report it, ahead of the `ToolCall` in which the CLI reports that wait.
+    """
+
+
+@attrs.frozen
 class Said:
     """The model's words, or a plain command's output. Never the text of an error."""
 
@@ -256,6 +264,7 @@ Event = (
     | TurnStarted
     | ToolStarted
     | ToolCall
+    | WaitedForNothing
     | Said
     | FilesChanged
     | PermissionAsked

@@ -11,7 +11,6 @@ from .jobs import Access
 from .status import AgentStatus, State
 
 MAX_WAIT_SECONDS = 50  # below the shortest time-out of any MCP client measured
-NO_HELPER_WORKING = "No helper is working"  # a wait that answers this counts as a repeat
 _MAX_FILES_LISTED = 50
 
 
@@ -64,7 +63,7 @@ def describe_helper(helper: AgentStatus) -> str:
         until = datetime.fromtimestamp(wait.until, UTC) if wait.until else None
         lines.append(f"Held: {wait.detail}" + (f", until {until:%F %R} UTC." if until else "."))
     lines += [
-        f"Supervisor: {step.action}, because it {step.finding.evidence}"
+        f"Supervisor: {step.action}, because it {step.finding.all_evidence}"
         + (f" (not taken: {step.obstacle})." if step.obstacle else ".")
         for step in helper.steps[-3:]
     ]

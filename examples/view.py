@@ -50,7 +50,7 @@ def sentence(update: Update, fleet: Orchestrator) -> tuple[str, str] | None:
             return f"{'resumes' if resume else 'starts'} ({role}, {model})", "cyan"
         case Step(action, finding, _, obstacle):
             skipped = f" (not taken: {obstacle})" if obstacle else ""
-            return f"stuck: {finding.evidence} → {action.replace('_', ' ')}{skipped}", "magenta"
+            return f"stuck: {finding.all_evidence} → {action.replace('_', ' ')}{skipped}", "magenta"
         case Interrupt():
             return "is interrupted", "magenta"
         case SwitchModel(model=model):

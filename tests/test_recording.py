@@ -68,6 +68,7 @@ ONE_OF_EACH = [
     events.TurnStarted("opus"),
     events.ToolStarted("read", "Read", "a.py"),
     events.ToolCall("shell", "Bash", "ls", "x" * 200_000, False, None),
+    events.WaitedForNothing(),
     events.Said(""),
     events.FilesChanged("abc"),
     events.PermissionAsked("r", "shell"),

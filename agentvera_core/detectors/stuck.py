@@ -2,9 +2,18 @@
 
 import re
 
+import attrs
+
 from ..decisions import Finding, Rule
-from ..events import Event, FilesChanged, ToolCall, ToolKind, ToolStarted, TurnEnded
-from ..helpers import NO_HELPER_WORKING
+from ..events import (
+    Event,
+    FilesChanged,
+    ToolCall,
+    ToolKind,
+    ToolStarted,
+    TurnEnded,
+    WaitedForNothing,
+)
 from ..ports import Clock
 from ..settings import SupervisorSettings
 from .compare import bare_command, key
@@ -17,15 +26,14 @@ from .nowhere import NowhereRule
 from .repeat import RepeatRule
 
 _DEFAULTS = SupervisorSettings()
-_SHELL = ToolKind.SHELL
 _WAIT_COMMAND = re.compile(r"""agentvera-agents['"]? +wait\b""")
 
 
 class StuckDetector:
     """Watches one agent at work, on the clock's awake time. O(1) per event, in bounded memory.
 
-    After a finding, the next needs fresh evidence. `settings` can be replaced at any time. Set
-    `sees_tools` to false for a CLI that reports no tool calls, so that its file changes count.
+    After a finding, the next needs fresh evidence. Set `sees_tools` to false for a CLI that
+    reports no tool calls, so that its file changes count.
     `progress` goes up with each new content, or each new distinct call if `read_only`.
 
     >>> from agentvera_core.testing.clock import ManualClock
@@ -47,36 +55,41 @@ class StuckDetector:
         self._read_only = read_only
         self._history = History()
         self._folder = Folder()
+        self._waited_for_nothing = False  # since the last wait that the CLI reported
         self._idle = IdleRule(self._awake())
         self.restart()
+
+    def configure(self, settings: SupervisorSettings) -> None:
+        """Change the rules at once. The evidence so far is kept."""
+        self.settings = settings
 
     def observe(self, event: Event) -> Finding | None:
         """Take any event into account. Like `check`, it also reports an overdue idle rule."""
         now = self._awake()
-        finding = None
+        findings: list[Finding | None] = []
         if isinstance(event, ToolCall):
-            finding = self._called(event, now)
+            findings += self._called(event, now)
         elif isinstance(event, ToolStarted):
-            if event.kind is _SHELL:
+            if event.kind is ToolKind.SHELL:
                 self._idle.command_started(now)
         elif isinstance(event, FilesChanged):
             self._looked(event.fingerprint, now)
         elif isinstance(event, TurnEnded):
-            finding = self._turn_ended(event, now)
-        if finding:
-            self.restart()
-        return finding or self._overdue(now)
+            findings.append(self._turn_ended(event, now))
+        elif isinstance(event, WaitedForNothing):
+            self._waited_for_nothing = True
+        return self._conclude(*findings, self._overdue(now))
 
     def check(self) -> Finding | None:
         """The idle rule, for a timer: it fires whenever `clock.awake() >= deadline()`."""
-        return self._overdue(self._awake())
+        return self._conclude(self._overdue(self._awake()))
 
     def deadline(self) -> float | None:
         """The awake time at which `check` will fire; None while paused or with the rule off.
 
         Any running command, even a short one, puts it off by `long_command_minutes`. So it moves
-        earlier only when a command ends (at its `ToolCall`, or at `TurnEnded`) or `settings`
-        changes; `resume` brings it back from None.
+        earlier only when a command ends (at its `ToolCall`, or at `TurnEnded`) or the settings
+        change; `resume` brings it back from None.
         """
         return self._idle.deadline(self.settings)
 
@@ -95,30 +108,40 @@ class StuckDetector:
         self._nowhere = NowhereRule()
         self._idle.restart(self._awake())
 
-    def _called(self, event: ToolCall, now: float) -> Finding | None:
+    def _conclude(self, *findings: Finding | None) -> Finding | None:
+        """The first rule that tripped, with the evidence of the others."""
+        if not any(findings):
+            return None
+        self.restart()
+        first, *others = filter(None, findings)
+        return attrs.evolve(first, more_evidence=tuple(other.evidence for other in others))
+
+    def _called(self, event: ToolCall, now: float) -> list[Finding | None]:
         settings = self.settings
         call = self._record(event)
-        if self._idle.commands_running and event.kind is _SHELL:
+        if self._idle.commands_running and event.kind is ToolKind.SHELL:
             in_vain = call is not None and call.same_result and not call.edited_since
             self._idle.commands_ended(1, now, settings, in_vain=in_vain)
         if call is None:
-            return None
+            return []
         self._folder.calls_since_look += 1
         explored = self._read_only and not call.known
         if explored or (call.wrote and not call.known and not self._folder.watched):
             self._progressed(now)
         if explored:
             self._nowhere.progressed()
-        return (
-            (settings.repeat_rule and call.command and self._repeat.call(call, now, settings))
-            or (settings.error_rule and self._error.call(call, settings))
-            or (settings.nowhere_rule and not explored and self._nowhere.call(call, settings))
-            or None
-        )
+        findings = []
+        if settings.repeat_rule and call.command:
+            findings.append(self._repeat.call(call, now, settings))
+        if settings.error_rule:
+            findings.append(self._error.call(call, settings))
+        if settings.nowhere_rule and not explored:
+            findings.append(self._nowhere.call(call, settings))
+        return findings
 
     def _record(self, event: ToolCall) -> Call | None:
         """None for the calls that no rule counts: an empty command, a wait on a working helper."""
-        if event.kind is _SHELL:
+        if event.kind is ToolKind.SHELL:
             command = bare_command(event.input)
             if not command:
                 return None
@@ -126,8 +149,10 @@ class StuckDetector:
         else:
             waits = "wait_agent" in event.name
             command = "wait_agent" if waits else ""
-        if waits and NO_HELPER_WORKING not in event.output:
-            return None
+        if waits:
+            if not self._waited_for_nothing:
+                return None
+            self._waited_for_nothing = False
         return self._history.add(event, command)
 
     def _turn_ended(self, turn: TurnEnded, now: float) -> Finding | None:
@@ -151,6 +176,5 @@ class StuckDetector:
         deadline = self._idle.deadline(self.settings)
         if deadline is None or now < deadline:
             return None
-        self.restart()
         what = "made no new tool call" if self._read_only else "changed no file"
         return Finding(Rule.IDLE, f"{what} in {duration(self.settings.idle_minutes * 60)}")

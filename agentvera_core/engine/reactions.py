@@ -48,6 +48,7 @@ class Reactions:
             events.TurnStarted: self._turn_started,
             events.ToolStarted: self._tool_started,
             events.ToolCall: self._tool_call,
+            events.WaitedForNothing: self._watch,
             events.Said: self._said,
             events.FilesChanged: self._files_changed,
             events.PermissionAsked: self._approvals.ask,

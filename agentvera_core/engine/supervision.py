@@ -40,7 +40,7 @@ class Supervision:
             agent.detector, agent.owes_action = None, False
             self._world.save(agent)
         elif agent.detector:
-            agent.detector.settings = settings
+            agent.detector.configure(settings)
         else:
             read_only = agent.job.access is Access.READ_ONLY
             agent.detector = StuckDetector(settings, clock=self._world.clock, read_only=read_only)
@@ -99,7 +99,7 @@ class Supervision:
         obstacles = self._obstacles(agent)
         if self._climb(agent, lambda ladder: ladder.climb(finding, obstacles)):
             return True
-        self.mark(agent, finding.evidence)
+        self.mark(agent, finding.all_evidence)
         return finding.looping
 
     def step_failed(self, agent: Agent, why: str) -> None:
@@ -175,7 +175,7 @@ class Supervision:
         if agent.ladder is None:
             agent.ladder = EscalationLadder(clock=self._world.clock, state=agent.climb)
             agent.climb = agent.ladder.state
-        agent.ladder.quiet_minutes = self.settings_for(agent).quiet_minutes
+        agent.ladder.configure(self.settings_for(agent).quiet_minutes)
         return agent.ladder
 
     def _obstacles(self, agent: Agent) -> dict[Action, str]:

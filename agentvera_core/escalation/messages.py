@@ -10,7 +10,7 @@ _TRIED = {Action.REDIRECT: "Redirect", Action.SWITCH_MODEL: "Move to the hard mo
 
 def redirect_text(finding: Finding) -> str:
     return (
-        f"The supervisor stopped you because you look stuck. What it saw: {finding.evidence}.\n"
+        f"The supervisor stopped you because you look stuck. What it saw: {finding.all_evidence}.\n"
         "Do not do the same again. Work out why it has not helped, choose a different approach, "
         "and act on it now. If the task is finished, run one check that shows it. If it cannot "
         "be done, say what is missing."
@@ -25,5 +25,5 @@ def stuck_alert(name: str, episode: Sequence[Step]) -> Alert:
         for step in episode
         if step.action in _TRIED
     ]
-    why = f"Why: {episode[-1].finding.evidence}."
+    why = f"Why: {episode[-1].finding.all_evidence}."
     return Alert(f"{name} is stuck", "\n".join([why, *tried]))

@@ -9,8 +9,8 @@ import anyio.lowlevel
 import attrs
 
 from ..errors import JobError, NoRoomYet, Refused
-from ..events import Worktree
-from ..helpers import MAX_WAIT_SECONDS, NO_HELPER_WORKING, HelperReply
+from ..events import WaitedForNothing, Worktree
+from ..helpers import MAX_WAIT_SECONDS, HelperReply
 from ..jobs import Access, Job, Source
 from ..status import AgentStatus, State
 from .faults import calling_port
@@ -80,7 +80,8 @@ class BoundTools:
                 others = ", ".join(each for each in working if each not in news)
                 return await self._reply(f"Still working: {others}." if others else "", news)
             if not working:
-                return await self._reply(f"{NO_HELPER_WORKING}: there is nothing to wait for.", ids)
+                self._driver.observe(self._parent_id, WaitedForNothing())
+                return await self._reply("No helper is working: there is nothing to wait for.", ids)
             if anyio.current_time() >= deadline:
                 reply = await self._reply("Still running. That is normal: wait again.", working)
                 return attrs.evolve(reply, timed_out=True)

@@ -103,7 +103,7 @@ def compare(old: Summary, new: Summary, show: Callable[[float], str]) -> Iterato
             yield f"{len(keys)} {'alarms are' if keys[1:] else 'alarm is'} {fate}:"
         for key in keys:
             step, name = run.alarms[key], run.names.get(key[0], key[0])
-            yield f"  {show(step.at)} {name} {step.finding.evidence} ({STEPS[step.action]})"
+            yield f"  {show(step.at)} {name} {step.finding.all_evidence} ({STEPS[step.action]})"
     if not (gone or added or other):
         yield f"The alarms are the same ({len(kept)})."
     for agent, name in old.names.items():

@@ -115,7 +115,7 @@ class _Section:
         for step in lane.steps:
             verdict = f"not taken: {step.obstacle}" if step.obstacle else ""
             head = f"{self._time(step.at)} {STEPS[step.action]}"
-            tip = self._tip(step.at, head, f"It {step.finding.evidence}.", verdict)
+            tip = self._tip(step.at, head, f"It {step.finding.all_evidence}.", verdict)
             kind = f"step {step.action}" + (" skipped" if step.obstacle else "")
             marks.append(tag("div", kind, _rung(step.action), tip, style=self._place(step.at)))
         track = tag("div", "track", *self._bars(lane), *marks)

@@ -1,8 +1,7 @@
 import pytest
 
 from agentvera_core.decisions import Rule
-from agentvera_core.events import ToolCall
-from agentvera_core.helpers import NO_HELPER_WORKING
+from agentvera_core.events import ToolCall, WaitedForNothing
 from tests.detectors.support import Agent, only_last
 
 FIFTH = only_last(5, Rule.REPEAT)
@@ -138,7 +137,12 @@ def test_empty_commands_count_for_nothing():
 def test_waiting_counts_only_when_no_helper_is_working(call):
     agent = Agent()
     assert not any(agent.sees(ToolCall(*call, "Still running.")) for _ in range(50))
-    assert [agent.sees(ToolCall(*call, f"{NO_HELPER_WORKING}.")) for _ in range(5)] == FIFTH
+    # A helper's last output may hold any words, so words are no signal.
+    assert not any(agent.sees(ToolCall(*call, "No helper is working.")) for _ in range(50))
+    assert [
+        agent.sees(WaitedForNothing()) or agent.sees(ToolCall(*call)) for _ in range(5)
+    ] == FIFTH
+    assert not any(agent.sees(ToolCall(*call)) for _ in range(50))
 
 
 def test_other_tools_are_not_commands():
@@ -154,5 +158,5 @@ def test_the_rule_can_be_switched_off():
 def test_settings_apply_live():
     agent = Agent()
     assert not agent.runs() and not agent.runs()
-    agent.detector.settings = agent.detector.settings.overridden({"repeat_count": 3})
+    agent.detector.configure(agent.detector.settings.overridden({"repeat_count": 3}))
     assert agent.runs() is Rule.REPEAT

@@ -10,7 +10,6 @@ import pytest
 from agentvera_core import Action, State
 from agentvera_core.effects import Interrupt, Send, Start
 from agentvera_core.events import Said, ToolCall, ToolStarted, TurnEnded, TurnStarted
-from agentvera_core.helpers import NO_HELPER_WORKING
 from agentvera_core.server import answers
 from agentvera_core.testing import ManualClock, script
 from tests.server.end_to_end.host import BUSY, says
@@ -51,7 +50,7 @@ async def test_each_change_wakes_one_wait_and_results_can_be_read_again(host):
         assert (await parent.call("wait_agent")).helper["text"] == "Slow."
         await host.ended(slow)
         last = await parent.call("wait_agent", ids=quick)
-    assert NO_HELPER_WORKING in last.text
+    assert "No helper is working" in last.text
     assert last.helper["text"] == "Quick."
 
 
@@ -264,3 +263,26 @@ async def test_an_attached_agent_is_supervised_from_its_hosts_reports_and_never_
         assert await own.stdout.receive() == b"alive"
         await own.stdin.aclose()
     assert [alert.agent_id for alert in host.notifier.alerts] == [agent.id]
+
+
+@pytest.mark.parametrize("options", ["", "--json", "--quiet", "> /dev/null"])
+async def test_waiting_again_and_again_for_no_helper_is_a_loop_whatever_is_printed(host, options):
+    waits = [{"shell": f"agentvera-agents wait {options}"}] * 5
+    async with host.open() as fleet:
+        parent = await fleet.submit(host.job(script(*waits, BUSY)))
+        [step] = await host.until(lambda: fleet.agent(parent).steps)
+    assert step.finding.evidence.startswith("ran `agentvera-agents wait")
+
+
+async def test_waiting_again_and_again_for_no_helper_is_a_loop_through_mcp(host):
+    async with (
+        host.open(settings={"supervisor": {"watch": "all"}}) as fleet,
+        fleet.attach(host.job("Watched")) as agent,
+        host.agents.server.grant(agent.tools) as grant,
+        over_http(grant) as client,
+    ):
+        for _ in range(5):
+            assert not fleet.agent(agent.id).steps
+            await client.call_tool("wait_agent", {})
+            agent.report(ToolCall("other", "mcp__agentvera-agents__wait_agent", "{}"))
+        assert fleet.agent(agent.id).steps[0].finding.evidence.startswith("ran `wait_agent` 5")
