@@ -7,6 +7,7 @@ import pytest
 
 from agentvera_core.decisions import Rule
 from agentvera_core.detectors.compare import bare_command, same_result
+from agentvera_core.detectors.recent import Recent
 from tests.detectors.support import Agent, only_last
 
 
@@ -94,3 +95,10 @@ def test_keys_are_the_same_in_every_process():
         for seed in ("1", "2")
     }
     assert len(keys) == 1
+
+
+def test_full_memory_forgets_its_oldest_entry():
+    recent = Recent(2)
+    for key in (1, 2, 3):
+        recent.swap(key, True)
+    assert list(recent) == [2, 3]

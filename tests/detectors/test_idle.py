@@ -260,3 +260,23 @@ def test_any_other_job_does_not():
     agent = Agent()
     assert not (agent.waits(19) or agent.reads())
     assert_fires_in(agent, 1)
+
+
+def test_pause_during_a_long_command_is_not_charged_to_it():
+    agent = Agent()
+    agent.waits(minutes=10)
+    agent.starts()
+    agent.detector.pause()
+    agent.waits(minutes=30)
+    agent.detector.resume()
+    agent.waits(minutes=5)
+    agent.runs()
+    assert (agent.waits(minutes=9, seconds=59), agent.waits(seconds=1)) == (None, Rule.IDLE)
+
+
+def test_change_made_by_one_running_command_is_progress():
+    agent = Agent()
+    agent.look("before")
+    agent.starts()
+    agent.look("after")
+    assert agent.detector.progress == 1

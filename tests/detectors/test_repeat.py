@@ -1,6 +1,7 @@
 import pytest
 
 from agentvera_core.decisions import Rule
+from agentvera_core.detectors.evidence import duration
 from agentvera_core.events import ToolCall, WaitedForNothing
 from tests.detectors.support import Agent, only_last
 
@@ -160,3 +161,19 @@ def test_settings_apply_live():
     assert not agent.runs() and not agent.runs()
     agent.detector.configure(agent.detector.settings.overridden({"repeat_count": 3}))
     assert agent.runs() is Rule.REPEAT
+
+
+def test_repeat_evidence_spans_the_first_run_to_the_last():
+    agent = Agent()
+    for _ in range(5):
+        agent.waits(minutes=1)
+        agent.runs()
+    assert "5 times in 4 minutes" in agent.evidence
+
+
+@pytest.mark.parametrize(
+    ("seconds", "words"),
+    [(1, "1 second"), (89, "89 seconds"), (90, "2 minutes"), (3600, "60 minutes")],
+)
+def test_durations_read_naturally(seconds, words):
+    assert duration(seconds) == words

@@ -5,132 +5,129 @@ from agentvera_core.effects import Interrupt, Notify, Send, Start, Stop, SwitchM
 from agentvera_core.errors import StoreError
 from agentvera_core.events import Abilities, Exited, Outcome, TurnEnded
 from agentvera_core.testing import ManualClock
-from tests.support.scenario import NOON_UTC, Scenario, alerts, kinds, only, started
+from tests.support.scenario import NOON_UTC, Scenario, alerts, job, kinds, only, started
 
-
-@pytest.fixture
-def world():
-    return Scenario()
+DEAD = Exited(1, "not logged in")
 
 
 def test_leftover_holds_its_slot_and_its_job_until_it_is_confirmed_gone():
-    world = Scenario(scheduler={"max_running": 1})
-    agent, _ = world.start(), world.submit()
-    world.edit(agent)
-    engine = Engine(world.engine.settings, clock=world.clock, records=world.records)
-    assert engine.take_effects() == [Stop(agent, world.history[0].run_id)]
+    scenario = Scenario(scheduler={"max_running": 1})
+    agent, _ = scenario.start(), scenario.submit()
+    scenario.edit(agent)
+    engine = Engine(scenario.engine.settings, clock=scenario.clock, records=scenario.records)
+    assert engine.take_effects() == [Stop(agent, scenario.history[0].run_id)]
     engine.observe(agent, Exited())
     (start,) = engine.take_effects()
     assert (start.agent_id, start.resume) == (agent, f"talk-{agent}")
-    assert start.run_id != world.history[0].run_id
+    assert start.run_id != scenario.history[0].run_id
     assert (start.job.prompt in start.prompt, engine.status().started_today) == (False, 1)
 
 
-def test_ten_hours_off_bring_no_finding(world):
-    ids = [world.start() for _ in range(3)]
-    world.advance(minutes=19)
-    assert started(world.restart(off_hours=10)) == ids
+def test_ten_hours_off_bring_no_finding(scenario):
+    ids = [scenario.start() for _ in range(3)]
+    scenario.advance(minutes=19)
+    assert started(scenario.restart(off_hours=10)) == ids
     for agent in ids:
-        world.ready(agent)
-    assert world.do("tick") + world.advance(minutes=19) == []
+        scenario.ready(agent)
+    assert scenario.do("tick") + scenario.advance(minutes=19) == []
 
 
-def test_stuck_agent_keeps_its_rung(world):
-    agent = world.start()
-    world.loop(agent)
-    world.turn_stops(agent)
-    world.restart()
-    world.ready(agent)
-    assert kinds(world.loop(agent)) == [Interrupt]
-    assert kinds(world.turn_stops(agent)) == [SwitchModel, Send]
-    assert world.advance(minutes=19, seconds=59) == []
-    assert kinds(world.advance(seconds=1)) == [Notify]
+def test_stuck_agent_keeps_its_rung(scenario):
+    agent = scenario.start()
+    scenario.loop(agent)
+    scenario.turn_stops(agent)
+    scenario.restart()
+    scenario.ready(agent)
+    assert kinds(scenario.loop(agent)) == [Interrupt]
+    assert kinds(scenario.turn_stops(agent)) == [SwitchModel, Send]
+    assert scenario.advance(minutes=19, seconds=59) == []
+    assert kinds(scenario.advance(seconds=1)) == [Notify]
 
 
-def test_each_resume_names_its_model_and_conversation(world):
-    pinned, escalated = world.start(model="sonnet-old"), world.start()
+def test_each_resume_names_its_model_and_conversation(scenario):
+    pinned, escalated = scenario.start(model="sonnet-old"), scenario.start()
     for _ in range(2):
-        world.loop(escalated)
-        world.turn_stops(escalated)
-    resumes = [(s.agent_id, s.model, s.resume) for s in only(Start, world.restart())]
+        scenario.loop(escalated)
+        scenario.turn_stops(escalated)
+    resumes = [(s.agent_id, s.model, s.resume) for s in only(Start, scenario.restart())]
     assert resumes == [
         (pinned, "sonnet-old", f"talk-{pinned}"),
         (escalated, "opus", f"talk-{escalated}"),
     ]
 
 
-def test_job_that_cannot_resume_is_interrupted_even_with_no_work_on_record(world):
-    agent = world.start(source=Source.MERGE_QUEUE, can=Abilities(resume=False))
-    assert started(world.restart()) == []
-    assert world[agent].state is State.INTERRUPTED
+def test_job_that_cannot_resume_is_interrupted_even_with_no_work_on_record(scenario):
+    agent = scenario.start(source=Source.MERGE_QUEUE, can=Abilities(resume=False))
+    assert started(scenario.restart()) == []
+    assert scenario[agent].state is State.INTERRUPTED
 
 
-def test_job_that_was_never_prompted_starts_again_on_the_same_charge(world):
-    agent = world.submit()
-    (start,) = only(Start, world.restart())
+def test_job_that_was_never_prompted_starts_again_on_the_same_charge(scenario):
+    agent = scenario.submit()
+    (start,) = only(Start, scenario.restart())
     assert (start.agent_id, start.resume, start.prompt) == (agent, None, start.job.prompt)
-    assert world.engine.status().started_today == 1
+    assert scenario.engine.status().started_today == 1
 
 
-def test_recovered_jobs_go_through_the_gate_and_the_pause_in_their_order(world):
-    running = world.start()
-    world.engine.report_usage("claude", 90, resets_at=NOON_UTC + 60)
-    world.engine.pause()
-    queued = world.submit(2)
-    assert started(world.restart()) + started(world.do("resume")) == []
-    assert started(world.advance(seconds=90)) == [running, *queued]
+def test_recovered_jobs_go_through_the_gate_and_the_pause_in_their_order(scenario):
+    running = scenario.start()
+    scenario.engine.report_usage("claude", 90, resets_at=NOON_UTC + 60)
+    scenario.engine.pause()
+    queued = scenario.submit(2)
+    assert started(scenario.restart()) + started(scenario.do("resume")) == []
+    assert started(scenario.advance(seconds=90)) == [running, *queued]
 
 
-def test_host_can_open_paused(world):
-    world.start()
-    assert started(world.restart(paused=True)) == []
+def test_host_can_open_paused(scenario):
+    scenario.start()
+    assert started(scenario.restart(paused=True)) == []
 
 
-def test_error_count_survives(world):
-    agent = world.start(supervisor={"enabled": False})
+def test_error_count_survives(scenario):
+    agent = scenario.start(supervisor={"enabled": False})
     for _ in range(9):
-        world.see(agent, TurnEnded(Outcome.ERROR))
-        world.advance(minutes=5)
-    world.restart()
-    world.see(agent, TurnEnded(Outcome.ERROR), Exited())
-    assert world[agent].state is State.FAILED
+        scenario.see(agent, TurnEnded(Outcome.ERROR))
+        scenario.advance(minutes=5)
+    scenario.restart()
+    scenario.see(agent, TurnEnded(Outcome.ERROR), Exited())
+    assert scenario[agent].state is State.FAILED
 
 
-def test_unsent_alerts_come_again_and_a_stuck_agent_stays_parked(world):
-    agent = world.start()
-    world.climb_to_the_top(agent)
-    (alert,) = alerts(world.history)
-    effects = world.restart()
+def test_unsent_alerts_come_again_and_a_stuck_agent_stays_parked(scenario):
+    agent = scenario.start()
+    scenario.climb_to_the_top(agent)
+    (alert,) = alerts(scenario.history)
+    effects = scenario.restart()
     assert (alerts(effects), started(effects)) == ([alert], [])
-    world.do("alerts_sent", alert.id)
-    assert world.restart() == []
-    assert world[agent].attention
+    scenario.do("alerts_sent", alert.id)
+    assert scenario.restart() == []
+    assert scenario[agent].attention
 
 
-def test_parent_resumes_with_its_helpers_results(world):
-    parent = world.start()
-    done, cut_off = world.spawn(parent), world.spawn(parent)
-    world.finish(done, "the answer is 42")
-    (start,) = only(Start, world.restart())
+def test_parent_resumes_with_its_helpers_results(scenario):
+    parent = scenario.start()
+    done, cut_off = scenario.spawn(parent), scenario.spawn(parent)
+    scenario.finish(done, "the answer is 42")
+    (start,) = only(Start, scenario.restart())
     assert "the answer is 42" in start.prompt
-    assert world[cut_off].state is State.INTERRUPTED
-    world.ready(parent)
-    assert "host restarted" in world.see(parent, TurnEnded())[0].text
+    assert scenario[cut_off].state is State.INTERRUPTED
+    scenario.ready(parent)
+    assert "host restarted" in scenario.see(parent, TurnEnded())[0].text
 
 
 def test_closing_parks_and_starts_nothing():
-    world = Scenario(scheduler={"max_running": 1})
-    running, queued = world.start(), world.submit()
-    assert kinds(world.do("close") + world.see(running, Exited())) == [Stop]
-    assert {world[running].state, world[queued].state} == {State.QUEUED}
-    assert kinds(world.restart()) == [Start]
+    scenario = Scenario(scheduler={"max_running": 1})
+    running, queued = scenario.start(), scenario.submit()
+    assert kinds(scenario.do("close") + scenario.see(running, Exited())) == [Stop]
+    assert {scenario[running].state, scenario[queued].state} == {State.QUEUED}
+    assert kinds(scenario.restart()) == [Start]
 
 
-def test_ids_are_not_reused(world):
-    world.finish(first := world.start())
-    world.do("forget", first)
-    world.restart()
-    assert world.submit() != first
+def test_ids_are_not_reused(scenario):
+    scenario.finish(first := scenario.start())
+    scenario.do("forget", first)
+    scenario.restart()
+    assert scenario.submit() != first
 
 
 @pytest.mark.parametrize(
@@ -140,3 +137,75 @@ def test_ids_are_not_reused(world):
 def test_records_that_cannot_be_read_are_refused_by_name(records, message):
     with pytest.raises(StoreError, match=message):
         Engine(Settings(), clock=ManualClock(), records=records)
+
+
+def test_alerts_are_numbered_so_that_sending_one_leaves_the_next(scenario):
+    first, second = (alerts(scenario.do("report_limit", name))[0] for name in ("work", "home"))
+    scenario.do("alerts_sent", first.id)
+    assert ((first.id, second.id), alerts(scenario.restart())) == ((1, 2), [second])
+
+
+def test_restart_stops_the_users_idle_agents_and_resumes_a_job_between_turns(scenario):
+    mine, backing_off = scenario.start(source=Source.USER), scenario.start()
+    attached = scenario.engine.attach(job(), Abilities())
+    scenario.see(mine, TurnEnded(Outcome.ERROR))
+    scenario.see(backing_off, TurnEnded(Outcome.ERROR))
+    assert scenario[attached].job.source is Source.USER
+    assert started(scenario.restart() + scenario.advance(seconds=5)) == [backing_off]
+    assert {scenario[mine].state, scenario[attached].state} == {State.STOPPED}
+
+
+def test_job_on_a_cli_that_cannot_resume_starts_again_if_it_was_never_prompted(scenario):
+    agent = scenario.start(can=Abilities(resume=False))
+    scenario.see(agent, DEAD)
+    scenario.advance(seconds=5)
+    assert started(scenario.restart()) == [agent]
+
+
+def test_back_off_that_ran_out_while_the_host_was_off_keeps_the_jobs_place():
+    scenario = Scenario(scheduler={"max_running": 1})
+    merge = scenario.start(source=Source.MERGE_QUEUE)
+    scenario.engine.pause()
+    scenario.submit()
+    scenario.edit(merge)
+    scenario.see(merge, Exited(139))
+    assert started(scenario.restart(off_hours=1, paused=False)) == [merge]
+
+
+def test_queue_keeps_its_order_through_two_restarts(scenario):
+    scenario.engine.pause()
+    ids = scenario.submit(2)
+    scenario.restart()
+    ids.append(scenario.submit())
+    scenario.restart()
+    assert started(scenario.do("resume")) == ids
+
+
+def test_refund_survives_a_restart(scenario):
+    agent = scenario.submit()
+    scenario.effects()
+    scenario.do("stop", agent)
+    scenario.see(agent, Exited(launched=False))
+    scenario.restart()
+    assert scenario.engine.status().started_today == 0
+
+
+def test_ended_helpers_take_no_place_after_a_restart():
+    scenario = Scenario(helpers={"per_agent": 1})
+    parent = scenario.start()
+    scenario.finish(scenario.spawn(parent))
+    scenario.restart()
+    assert scenario[scenario.spawn(parent)].state is State.WORKING
+
+
+def test_job_that_had_handed_in_is_done_after_a_restart(scenario):
+    agent = scenario.start()
+    scenario.do("enter", agent)
+    scenario.see(agent, TurnEnded())
+    assert (started(scenario.restart()), scenario[agent].state) == ([], State.DONE)
+
+
+def test_task_is_restated_with_care_in_a_conversation_that_may_have_it(scenario):
+    scenario.start(prompt="Merge the branch")
+    (start,) = only(Start, scenario.restart())
+    assert start.prompt.endswith("Do not redo what is already done.\n\nMerge the branch")

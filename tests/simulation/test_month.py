@@ -24,10 +24,10 @@ def bytes_held_by(root):
     return total
 
 
-def run_job(world, number):
+def run_job(scenario, number):
     """Each has a key of its own; some open a helper, get stuck or crash."""
-    engine = world.engine
-    agent = world.submit(key=f"job-{number:05}", model="normal")
+    engine = scenario.engine
+    agent = scenario.submit(key=f"job-{number:05}", model="normal")
     events = [Started(), EDIT, UsageRead(number % 80)]
     if number % 20 == 0:
         events += LOOP * 3
@@ -37,27 +37,27 @@ def run_job(world, number):
         engine.message(agent, "Try the other parser")
         engine.observe(agent, EDIT)
     if number % 10 == 1:
-        world.finish(engine.spawn(agent, job(model="simple")))
+        scenario.finish(engine.spawn(agent, job(model="simple")))
         engine.observe(agent, TurnEnded())
     if number % 50 == 2:
         engine.observe(agent, Exited(139))
-        world.advance(seconds=5)
+        scenario.advance(seconds=5)
     engine.observe(agent, TurnEnded(text="done"))
     engine.observe(agent, Exited())
-    world.advance(seconds=170)
+    scenario.advance(seconds=170)
 
 
 def test_memory_and_records_are_flat_once_retention_sets_in():
-    world, sizes, seen = Scenario(scheduler={"daily_limit": 500}, start=20834 * 86400), {}, set()
+    scenario, sizes, seen = Scenario(scheduler={"daily_limit": 500}, start=20834 * 86400), {}, set()
     for day in range(1, 31):
         for number in range(day * 500, day * 500 + 500):
-            run_job(world, number)
-        assert world.engine.status().started_today == 500
-        seen |= {type(effect) for effect in world.history}
-        world.history.clear()
-        world.advance(seconds=86400 - world.clock.now() % 86400)
+            run_job(scenario, number)
+        assert scenario.engine.status().started_today == 500
+        seen |= {type(effect) for effect in scenario.history}
+        scenario.history.clear()
+        scenario.advance(seconds=86400 - scenario.clock.now() % 86400)
         if day in (15, 30):
-            sizes[day] = bytes_held_by(world.engine), len(json.dumps(world.records))
+            sizes[day] = bytes_held_by(scenario.engine), len(json.dumps(scenario.records))
     assert {Start, Stop, Notify} <= seen
-    assert all(agent.state == "done" for agent in world.engine.status().walk())
+    assert all(agent.state == "done" for agent in scenario.engine.status().walk())
     assert all(late < early * 1.01 for early, late in zip(sizes[15], sizes[30], strict=True))

@@ -35,6 +35,16 @@ def alerts(effects):
     return [notify.alert for notify in only(Notify, effects)]
 
 
+def drain(scenario, effects):
+    """Finish every job that starts, and return them in the order they started."""
+    order, running = [], started(effects)
+    while running:
+        order.append(agent_id := running.pop(0))
+        scenario.ready(agent_id)
+        running += started(scenario.finish(agent_id))
+    return order
+
+
 def job(prompt="Add a flag to the export command", **fields):
     return Job(prompt, **{"source": Source.AUTOMATION, "agent": "claude", **fields})
 

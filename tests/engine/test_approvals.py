@@ -1,0 +1,39 @@
+"""Requests for permission, and who answers them."""
+
+from agentvera_core import Source
+from agentvera_core.effects import Answer
+from agentvera_core.events import PermissionAsked, PermissionWithdrawn
+from tests.support.scenario import Scenario, alerts
+
+
+def test_requests_are_settled_one_by_one(scenario):
+    agent = scenario.start()
+    asked = [PermissionAsked(name) for name in "abc"]
+    scenario.see(agent, *asked, PermissionWithdrawn("a"))
+    assert scenario.do("answer", agent, "b", allow=True) == [Answer(agent, "b", True)]
+    assert scenario[agent].approvals == (asked[2],)
+
+
+def test_request_past_the_hundredth_is_denied(scenario):
+    agent = scenario.start()
+    assert scenario.see(agent, *(PermissionAsked(str(n)) for n in range(100))) == []
+    assert scenario.see(agent, PermissionAsked("more")) == [Answer(agent, "more", False)]
+
+
+def test_users_own_request_is_never_denied_and_brings_no_alert(scenario):
+    mine = scenario.start(source=Source.USER)
+    assert scenario.see(mine, PermissionAsked("a")) + scenario.advance(hours=2) == []
+
+
+def test_unwatched_helpers_request_is_told_to_the_user_and_to_its_parent():
+    scenario = Scenario(supervisor={"enabled": False})
+    helper = scenario.spawn(scenario.start())
+    scenario.see(helper, PermissionAsked("a", name="Bash", input="git push"))
+    (alert,) = alerts(scenario.advance(minutes=1))
+    assert (alert.agent_id, "Bash git push" in alert.body, scenario[helper].news) == (
+        helper,
+        True,
+        True,
+    )
+    scenario.do("answer", helper, "a", allow=True)
+    assert not scenario[helper].news
