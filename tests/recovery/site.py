@@ -16,6 +16,7 @@ import psutil
 
 from agentvera_core.testing import script
 from tests.support.git import make_repo
+from tests.support.keepers import kill_with_keepers
 
 ROOT = Path(__file__).parents[2]
 PATIENCE_SECONDS = 120
@@ -117,9 +118,12 @@ class Site:
         return host
 
     def end(self, host, how="kill"):
-        """End a host by "kill", "ctrl-c" or "exit". False if it had finished already."""
+        """End a host by "kill", "kill with its keepers", "ctrl-c" or "exit". False if it had
+        finished already."""
         if how == "kill":
             host.kill()
+        elif how == "kill with its keepers":
+            kill_with_keepers(host.pid)
         elif how == "ctrl-c":
             host.send_signal(signal.SIGINT)
         else:

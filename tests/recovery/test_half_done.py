@@ -1,12 +1,10 @@
 """What a stop or a crash can leave half done."""
 
 import asyncio
-import time
 from pathlib import Path
 
 import anyio
 import attrs
-import psutil
 import pytest
 
 from agentvera_core import Job, Orchestrator, Settings
@@ -14,18 +12,18 @@ from agentvera_core.adapters import GitWorkspace, LocalAgents
 from agentvera_core.testing import FakeProcesses, MemoryStore
 from tests.recovery.host import COMMAND
 from tests.support.git import git, make_repo
+from tests.support.keepers import patch_keepers
 
 pytestmark = pytest.mark.anyio
 
 
 async def test_an_agent_never_sees_its_command_die_and_goes_on_to_the_next(tmp_path, monkeypatch):
-    terminate = psutil.Process.terminate
-
-    def terminate_on_a_busy_machine(process):
-        terminate(process)
-        time.sleep(0.1)
-
-    monkeypatch.setattr(psutil.Process, "terminate", terminate_on_a_busy_machine)
+    on_a_busy_machine = """
+        import os, time
+        kill = os.kill
+        os.kill = lambda *arguments: (kill(*arguments), time.sleep(0.1))
+    """
+    patch_keepers(monkeypatch, on_a_busy_machine)
     line = "sh -c 'touch testing; exec sleep 600'; touch merged"
     job = Job(line, source="merge_queue", agent="command", cwd=tmp_path, access="full")
     settings = Settings.from_mapping({"helpers": {"enabled": False}})

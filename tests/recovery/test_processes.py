@@ -10,6 +10,7 @@ import pytest
 
 from tests.recovery.namespaces import OWN_PROCESS_IDS, skip_without
 from tests.recovery.site import is_alive, until
+from tests.support.keepers import kill_with_keepers
 
 # Runs a command, adopts its orphans as a service manager does, and stays.
 ADOPTER = """
@@ -62,7 +63,7 @@ def test_an_adopted_agent_is_stopped_and_stays_on_record_until_it_is(site):
     job = site.command_job("job", 600)
     adopter = at_work(site, job, under=[sys.executable, "-c", ADOPTER])
     agent = psutil.Process(site.marks[0]["run"])
-    agent.parent().kill()
+    kill_with_keepers(psutil.Process(adopter.pid).children()[0].pid)
     until(lambda: agent.ppid() == adopter.pid)
 
     assert site.wait(site.start([job], die_at="before the reap")) == -signal.SIGKILL
@@ -101,7 +102,10 @@ def test_a_crash_around_the_launch_costs_one_start_and_runs_once_at_most(site, p
 
 @pytest.mark.parametrize(
     ("how", "backend"),
-    [("kill", "asyncio"), ("ctrl-c", "asyncio"), ("ctrl-c", "trio"), ("exit", "trio")],
+    [
+        *(("kill", "asyncio"), ("kill with its keepers", "asyncio")),
+        *(("ctrl-c", "asyncio"), ("ctrl-c", "trio"), ("exit", "trio")),
+    ],
 )
 def test_a_merge_is_resumed_or_interrupted_and_never_rerun(site, how, backend):
     jobs = [
@@ -111,7 +115,9 @@ def test_a_merge_is_resumed_or_interrupted_and_never_rerun(site, how, backend):
     host = site.start(jobs, backend=backend)
     until(lambda: len(site.marks) == 2)
     site.end(host, how)
-    assert bool(site.processes()) == (how == "kill")
+    if how == "kill":
+        until(lambda: not site.processes())
+    assert bool(site.processes()) == (how == "kill with its keepers")
 
     report = site.run(jobs, backend=backend)
     assert [agent["state"] for agent in report["agents"]] == ["done", "interrupted"]

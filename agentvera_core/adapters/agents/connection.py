@@ -1,25 +1,29 @@
 """The one transport: a child process, with a dialect between its pipes and the orchestrator."""
 
+import codecs
+import re
 import signal
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import anyio
 import attrs
-from anyio.abc import Process
-from anyio.streams.text import TextReceiveStream
+from anyio.abc import ByteReceiveStream
 
 from ...errors import AgentError
 from ...events import Event, Exited
 from ...tiers import Tier
 from .dialect import STDERR_CHARS, Dialect
-from .tree import GRACE_SECONDS, end_tree
+from .kept import KeptRun, kept
+from .tree import GRACE_SECONDS
 
 HANDSHAKE_SECONDS = 120.0
 _SWITCH_SECONDS = 30.0
 _DRAIN_SECONDS = 2.0
 _MAX_BACKLOG = 256
+_SOME_LINES = re.compile(rb"(?:.*\n){1,256}|.+")
 _PIPE_ERRORS = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
 
@@ -28,28 +32,20 @@ async def connect(
     dialect: Dialect, command: Sequence[str], folder: str | None, env: Mapping[str, str], mark: str
 ) -> AsyncIterator["Connection"]:
     """Start the process. On leaving, it and all that it started are gone."""
-    try:
-        # Its own session keeps the terminal's Ctrl-C for the host, which then stops it in order.
-        with anyio.CancelScope(shield=True):
-            process = await anyio.open_process(command, cwd=folder, env=env, start_new_session=True)
-    except (OSError, ValueError) as error:
-        raise AgentError(f"{dialect.plan.cli.name} could not be started: {error}") from error
-    connection = Connection(dialect, process, mark)
-    failure = None
-    try:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(connection.run)
-            try:
-                yield connection
-            except Exception as error:
-                failure = error  # raised below, so that the caller gets it outside any group
-            tasks.cancel_scope.cancel()
-    finally:
+    cli, failure = dialect.plan.cli, None
+    # A prefix such as ssh may leave a daemon that holds a connection which other runs share.
+    async with kept(cli.name, command, folder, env, mark, spare_daemons=bool(cli.prefix)) as run:
+        connection = Connection(dialect, run, in_bubblewrap=Path(command[0]).name == "bwrap")
         try:
-            await connection.end()
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(connection.run)
+                try:
+                    yield connection
+                except Exception as error:
+                    failure = error  # raised below, so that the caller gets it outside any group
+                tasks.cancel_scope.cancel()
         finally:
-            with anyio.move_on_after(_DRAIN_SECONDS, shield=True):
-                await process.aclose()
+            await connection.end()
     if failure:
         raise failure
 
@@ -67,10 +63,11 @@ def _without(token: str, event: Event) -> Event:
 class Connection:
     """An `AgentProcess`. Controls only queue bytes, so a deaf agent blocks nobody."""
 
-    def __init__(self, dialect: Dialect, process: Process, mark: str) -> None:
+    def __init__(self, dialect: Dialect, run: KeptRun, *, in_bubblewrap: bool) -> None:
         self._dialect = dialect
-        self._process = process
-        self._mark = mark
+        self._run = run
+        self._process = run.process
+        self._in_bubblewrap = in_bubblewrap
         self._changed = anyio.Event()
         self._stdout_open = self._stderr_open = True
         self._ended = False
@@ -125,7 +122,7 @@ class Connection:
                     lambda: self._exited() and not (self._stdout_open or self._stderr_open)
                 )
             tasks.cancel_scope.cancel()
-        self._dialect.close(self._process.returncode or 0)
+        self._dialect.close(self._code())
         self._wake()
 
     async def end(self) -> None:
@@ -138,16 +135,23 @@ class Connection:
                     await self._process.stdin.aclose()
                     await self._process.wait()
         finally:
-            await end_tree(self._mark, self._process.pid)
+            await self._run.end()
             self._ended = True
             self._wake()
 
     @property
     def was_killed(self) -> bool:
-        return self._process.returncode == -signal.SIGKILL
+        return self._code() == -signal.SIGKILL
+
+    def _code(self) -> int:
+        # Bubblewrap reports a signal as 128 + its number. A CLI that catches one may exit with
+        # such a code by itself, but SIGKILL cannot be caught.
+        if self._in_bubblewrap and self._run.code == 128 + signal.SIGKILL:
+            return -signal.SIGKILL
+        return self._run.code or 0
 
     def _exited(self) -> bool:
-        return self._process.returncode is not None
+        return self._run.code is not None
 
     async def _await_exit(self) -> None:
         # Before anyio 4.14.2 this also waited for the pipes, which a grandchild may hold open.
@@ -165,11 +169,7 @@ class Connection:
 
     async def _read(self) -> None:
         dialect = self._dialect
-        assert self._process.stdout
-        with suppress(*_PIPE_ERRORS):
-            async for data in self._process.stdout:
-                dialect.feed(data)
-                await self._hand_over()
+        await self._pump(self._process.stdout, dialect.feed)
         self._stdout_open = False
         self._wake()
         await anyio.sleep(_DRAIN_SECONDS)
@@ -178,17 +178,28 @@ class Connection:
             self._wake()
 
     async def _read_stderr(self) -> None:
-        assert self._process.stderr
+        decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         unfinished = ""
-        with suppress(*_PIPE_ERRORS):
-            async for text in TextReceiveStream(self._process.stderr, errors="replace"):
-                *lines, unfinished = (unfinished[-STDERR_CHARS:] + text).split("\n")
-                for line in lines:
-                    self._dialect.overhear(line[:STDERR_CHARS])
-                await self._hand_over()
+
+        def take(data: bytes) -> None:
+            nonlocal unfinished
+            *lines, unfinished = (unfinished[-STDERR_CHARS:] + decoder.decode(data)).split("\n")
+            for line in lines:
+                self._dialect.overhear(line[:STDERR_CHARS])
+
+        await self._pump(self._process.stderr, take)
         self._dialect.overhear(unfinished)
         self._stderr_open = False
         self._wake()
+
+    async def _pump(self, pipe: ByteReceiveStream | None, take: Callable[[bytes], None]) -> None:
+        assert pipe
+        with suppress(*_PIPE_ERRORS):
+            async for data in pipe:
+                # One read can hold 30,000 lines, and the host's other tasks wait while we parse.
+                for lines in _SOME_LINES.finditer(data):
+                    take(lines[0])
+                    await self._hand_over()
 
     async def _write(self) -> None:
         assert self._process.stdin

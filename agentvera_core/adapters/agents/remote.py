@@ -8,7 +8,8 @@ import shlex
 from collections.abc import Mapping
 
 from .dialect import Dialect
-from .tree import GRACE_SECONDS, MARK_VARIABLE
+from .search import MARK_VARIABLE
+from .tree import GRACE_SECONDS
 
 # Input goes through `cat`, whose end means that we left or the link broke. Agents do not stop for
 # that by themselves, so the watcher ends what carries the run's mark, or without /proc the agent.
@@ -17,14 +18,16 @@ cd -- {folder} && mkdir -m 700 {scratch} && mkfifo {scratch}/input || exit 1
 {files}
 marked() {{
     if [ -d /proc/self ]; then grep -lsaF -e {mark} /proc/[0-9]*/environ | cut -d/ -f3
-    else echo $$; fi
+    else kill -0 $$ && echo $$; fi
 }}
 exec 3<&0
 (
-    trap '' HUP
+    trap '' HUP; trap : TERM
     cat <&3 >{scratch}/input
     rm -r {scratch}
-    kill $(marked); sleep {grace}; kill -9 $(marked)
+    kill $(marked)
+    for _ in {each_second}; do [ -n "$(marked)" ] || exit; sleep 1; done
+    kill -9 $(marked)
 ) >/dev/null 2>&1 &
 {variables}
 exec {command} <{scratch}/input 3<&-
@@ -36,11 +39,12 @@ def through_prefix(
 ) -> tuple[list[str], bytes]:
     """The command to run here, and the first bytes to write to it."""
     plan, quote = dialect.plan, shlex.quote
+    mark += "/far"  # where the far side is this machine, the watcher must not find itself
     script = _SCRIPT.format(
         folder=quote(plan.folder),
         scratch=quote(plan.scratch),
         mark=quote(mark),
-        grace=round(GRACE_SECONDS),
+        each_second=" ".join(map(str, range(round(GRACE_SECONDS)))),
         command=shlex.join(dialect.command()),
         files="\n".join(
             f"printf %s {quote(text)} >{quote(f'{plan.scratch}/{name}')}"

@@ -1,23 +1,17 @@
-"""Ending all that a run started, and nothing else.
+"""A run's mark, and ending by that mark what no keeper of this host's has ended."""
 
-A run's processes inherit a mark in their environment, so they are found whatever became of their
-parents and process groups, and a recycled process id never matches. One that cleared its
-environment is still found as the child of a marked one, or as a member of its session.
-"""
-
-import os
 import secrets
+import signal
 import time
-from collections import defaultdict
-from contextlib import suppress
 from urllib.parse import quote
 
 import anyio
-import psutil
 
-MARK_VARIABLE = "AGENTVERA_RUNS"
+from .keeper import KILL_SECONDS, end_processes, send_signal
+from .search import MARK_VARIABLE, Search, marks_of, own_marks
+
 GRACE_SECONDS = 3.0
-_KILL_SECONDS = 5.0
+KEEPER_SUFFIX = "/keeper"  # of the mark that a run's keeper carries
 
 
 def run_mark(run_id: str) -> str:
@@ -31,75 +25,36 @@ def new_mark(run_id: str) -> str:
 
 def marked(mark: str) -> dict[str, str]:
     """The environment entry. It keeps the marks of any agent that this host runs inside."""
-    return {MARK_VARIABLE: " ".join([*_host_marks(), mark])}
+    return {MARK_VARIABLE: " ".join([*own_marks(), mark])}
 
 
-def _host_marks() -> list[str]:
-    return os.environ.get(MARK_VARIABLE, "").split()
-
-
-async def end_tree(mark: str, session: int | None = None) -> bool:
+async def end_tree(mark: str, *sessions: int) -> bool:
     """Ask, then kill, even when cancelled. False if a process outlived SIGKILL."""
     try:
         with anyio.CancelScope(shield=True):
             # Its own limiter, so that a host whose threads are all busy cannot delay this.
             gone = await anyio.to_thread.run_sync(
-                _end, mark, session, GRACE_SECONDS, limiter=anyio.CapacityLimiter(1)
+                end_tree_blocking, mark, GRACE_SECONDS, *sessions, limiter=anyio.CapacityLimiter(1)
             )
     except BaseException:
-        _end(mark, session, 0)  # asyncio's own cancellation can go through a shield
+        end_tree_blocking(mark, 0, *sessions)  # asyncio's own cancellation can go through a shield
         raise
     return gone
 
 
-def _end(mark: str, session: int | None, grace: float) -> bool:
-    found = _find(mark, session, [])
-    if not found:
+def end_tree_blocking(mark: str, grace: float, *sessions: int) -> bool:
+    search = Search(mark)
+    if not (found := search.find(*sessions)):
         return True
-    for process in found:
-        with suppress(psutil.Error):
-            process.terminate()
+    # A keeper that still lives goes first: it misses nothing, and no agent is asked twice.
+    if grace and (keepers := [pid for pid in found if _is_keeper(pid, mark)]):
+        send_signal(keepers, signal.SIGTERM)
+        deadline = time.monotonic() + grace + KILL_SECONDS
+        while any(_is_keeper(pid, mark) for pid in keepers) and time.monotonic() < deadline:
+            time.sleep(0.02)
     deadline = time.monotonic() + grace
-    while any(map(_alive, found)) and time.monotonic() < deadline:
-        time.sleep(0.01)
-    deadline = time.monotonic() + _KILL_SECONDS
-    # Look again each time: a dying process may have started another.
-    while (found := _find(mark, session, found)) and time.monotonic() < deadline:
-        for process in found:
-            with suppress(psutil.Error):
-                process.kill()
-        time.sleep(0.01)
-    return not found
+    return end_processes(search.find, lambda: time.monotonic() < deadline)
 
 
-def _alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
-
-
-def _find(mark: str, session: int | None, known: list[psutil.Process]) -> list[psutil.Process]:
-    """Oldest first, so that no agent sees its command die and takes its next step."""
-    inherited = _host_marks()
-    born: dict[int, float] = {}
-    followers: defaultdict[int, list[psutil.Process]] = defaultdict(list)
-    pending = list(filter(_alive, known))
-    for pid in psutil.pids():
-        with suppress(psutil.Error, OSError):
-            process = psutil.Process(pid)
-            born[pid] = process.create_time()
-            for leader in (process.ppid(), os.getsid(pid)):
-                followers[leader].append(process)
-            marks = process.environ().get(MARK_VARIABLE, "").split()
-            if any(each.startswith(mark) and each not in inherited for each in marks):
-                pending.append(process)
-    if session is not None:
-        pending += followers[session]
-    found: dict[int, psutil.Process] = {}
-    while pending:
-        process = pending.pop()
-        if process.pid not in found and process.pid != os.getpid():
-            found[process.pid] = process
-            pending += followers[process.pid]
-    return sorted(filter(_alive, found.values()), key=lambda p: (born.get(p.pid, 0), p.pid))
+def _is_keeper(pid: int, mark: str) -> bool:
+    return any(each.startswith(mark) and each.endswith(KEEPER_SUFFIX) for each in marks_of(pid))

@@ -13,6 +13,7 @@ import attrs
 import pytest
 
 from agentvera_core.adapters.agents import connection, tree
+from agentvera_core.adapters.agents.search import MARK_VARIABLE
 from agentvera_core.errors import AgentError
 from agentvera_core.events import Exited, Said, TurnEnded
 from agentvera_core.testing import SCRIPTED, script
@@ -24,6 +25,7 @@ from tests.adapters.agents.support import (
     python_cli,
     start_of,
 )
+from tests.support.keepers import kill_with_keepers
 
 pytestmark = pytest.mark.anyio
 
@@ -213,12 +215,12 @@ def host_environment(request, **more):
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
-async def test_reap_ends_what_a_killed_host_left(agents, folder, bystander, request):
+async def test_reap_ends_what_a_killed_host_and_keeper_left(agents, folder, bystander, request):
     run_id, command = f"{folder}-10", f"{NEW_SESSION} {NOTE} & {NOTE}"
     env = host_environment(request)
     async with await anyio.open_process(host_command(folder, run_id, command), env=env) as host:
         pids = await pids_in(folder / "pids", 2)
-        host.kill()
+        kill_with_keepers(host.pid)
     await agents.reap(f"{folder}-1")
     assert all(map(alive, pids))
     await agents.reap(run_id)
@@ -229,15 +231,15 @@ async def test_reap_ends_what_a_killed_host_left(agents, folder, bystander, requ
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
 async def test_a_host_inside_an_agent_spares_it_and_ends_with_it(agents, folder, request):
     run_id = str(folder)
-    env = host_environment(request, **{tree.MARK_VARIABLE: tree.new_mark(run_id)})
+    env = host_environment(request, **{MARK_VARIABLE: tree.new_mark(run_id)})
     async with (
         await anyio.open_process(["sleep", "300"], env=env) as outer,
         await anyio.open_process(host_command(folder, run_id, NOTE), env=env) as host,
     ):
         (inner,) = await pids_in(folder / "pids")
         survived = alive(outer.pid)
-        host.kill()
-        await tree.end_tree(env[tree.MARK_VARIABLE])
+        kill_with_keepers(host.pid)
+        await tree.end_tree(env[MARK_VARIABLE])
     assert survived
     assert not alive(inner)
 

@@ -1,0 +1,216 @@
+"""The keeper: the parent of a run's processes, which ends them all when the run or its host ends.
+
+It is a program of its own, one for each run, so it imports little and nothing of this package.
+On Linux it is a subreaper: the kernel makes it the parent of every orphan below it, so no daemon
+can leave, and with no child left the run is over. That needs no namespace, so `sudo` still works.
+
+It talks to its host over one socket. The host sends `Keeper`'s arguments, and later shuts its side
+to ask for a stop. The keeper sends lines: "started PID" or "failed WHY", "exited CODE", "gone".
+"""
+
+# Importing pathlib would nearly double the time that this takes to start.
+# ruff: noqa: PTH110, PTH120, PTH123, PTH208
+import ctypes
+import marshal
+import os
+import select
+import signal
+import sys
+import time
+from collections.abc import Callable
+
+KILL_SECONDS = 5.0
+HURRY_SIGNAL = signal.SIGUSR1  # stop, and give no time to finish
+_LOOK_SECONDS = 0.5
+_PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
+
+
+def end_processes(
+    find: Callable[[], list[int]],
+    may_wait: Callable[[], bool],
+    pause: Callable[[float], object] = time.sleep,
+) -> bool:
+    """Ask them to end, wait while `may_wait()`, and kill the rest. False if one outlived that.
+
+    `find` lists parents first, so that no agent sees its command die and takes its next step.
+    """
+    found = find()
+    # Bubblewrap would die of SIGTERM at once, and take with it a CLI that is still saving its work.
+    if asked := [pid for pid in found if _read(f"/proc/{pid}/comm") != b"bwrap\n"]:
+        send_signal(asked, signal.SIGTERM)
+        while may_wait() and not set(found).isdisjoint(find()):
+            pause(0.02)
+    deadline = time.monotonic() + KILL_SECONDS
+    # Look again each time: a dying process may have started another.
+    while (found := find()) and time.monotonic() < deadline:
+        send_signal(found, signal.SIGKILL)
+        pause(0.01)
+    return not found
+
+
+def send_signal(pids: list[int], number: int) -> None:
+    for pid in pids:
+        try:
+            os.kill(pid, number)
+        except OSError:
+            continue  # it is gone, or is another user's
+
+
+class Keeper:
+    """- `host`: the process id of this process's parent.
+    - `spare_daemons`: leave alone what has left the command's tree.
+    - `search`: the mark to look for and where to import from, for a system with no subreaper.
+    """
+
+    def __init__(
+        self,
+        channel: int,
+        *,
+        host: int,
+        grace: float,
+        spare_daemons: bool,
+        search: tuple[str, list[str]],
+    ) -> None:
+        self._channel, self._host, self._grace = channel, host, grace
+        self._command_pid = 0
+        self._is_over = self._is_hurried = False
+        self._signals = self._catch_signals()
+        self._search = None
+        if not _prepare_linux(adopt=not spare_daemons):
+            mark, import_path = search
+            sys.path += [*import_path, os.path.dirname(__file__)]
+            self._search = __import__("search").Search(None if spare_daemons else mark)
+
+    def keep(self, command: list[str], environment: dict[str, str]) -> None:
+        try:
+            self._command_pid = _spawn(command, environment)
+        except (OSError, ValueError) as error:
+            self._report("failed", " ".join(str(error).splitlines()))
+        else:
+            self._report("started", self._command_pid)
+        try:
+            _let_go_of_pipes_and_folder()
+            self._wait_for_the_end()
+        finally:
+            deadline = time.monotonic() + self._grace
+            if end_processes(
+                self._find,
+                lambda: time.monotonic() < deadline and not self._is_hurried,
+                self._pause,
+            ):
+                self._collect_children()
+                self._report("gone")
+
+    def _wait_for_the_end(self) -> None:
+        # A copy that the host forked keeps the socket open, so its end alone does not tell.
+        while self._collect_children() and not self._is_over and os.getppid() == self._host:
+            if self._search:
+                self._search.follow(os.getpid())
+            if self._channel in self._pause(_LOOK_SECONDS, self._channel):
+                return
+
+    def _find(self) -> list[int]:
+        has_children = self._collect_children()
+        if self._search:
+            found: list[int] = self._search.find(os.getpid())
+            return found
+        # The kernel's lists can miss a process that is changing parents, but `waitpid` cannot.
+        while has_children and not (found := _descendants(os.getpid())):
+            has_children = self._collect_children()
+        return found if has_children else []
+
+    def _collect_children(self) -> bool:
+        """Take the exit status of those that have ended. False if no child is left."""
+        try:
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if ended[0] == self._command_pid:
+                    self._command_pid, self._is_over = 0, True
+                    self._report("exited", os.waitstatus_to_exitcode(ended[1]))
+        except ChildProcessError:
+            return False
+        return True
+
+    def _catch_signals(self) -> int:
+        """A pipe that any signal makes readable, a child's exit included."""
+
+        def note(number: int, frame: object) -> None:
+            self._is_over |= number != signal.SIGCHLD
+            self._is_hurried |= number == HURRY_SIGNAL
+
+        reading, writing = os.pipe()
+        os.set_blocking(writing, False)
+        signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, HURRY_SIGNAL):
+            signal.signal(number, note)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])  # the host may have blocked some
+        return reading
+
+    def _pause(self, seconds: float, *also: int) -> list[int]:
+        ready = select.select([self._signals, *also], [], [], seconds)[0]
+        if self._signals in ready:
+            os.read(self._signals, 4096)
+        return ready
+
+    def _report(self, word: str, detail: object = "") -> None:
+        try:
+            os.write(self._channel, f"{word} {detail}\n".encode(errors="replace"))
+        except OSError:
+            return  # the host is dead
+
+
+def _prepare_linux(*, adopt: bool) -> bool:
+    """False where the kernel cannot hand over orphans, or cannot list a process's children."""
+    if not os.path.exists(f"/proc/self/task/{os.getpid()}/children"):
+        return False
+    prctl = ctypes.CDLL(None).prctl
+    prctl(_PR_SET_NAME, b"agentvera-keep")  # so that `killall python` ends the host alone
+    return bool(prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(adopt)) == 0)
+
+
+def _spawn(command: list[str], environment: dict[str, str]) -> int:
+    os.environ["PATH"] = environment.get("PATH", os.defpath)  # where the program is looked for
+    ignored_by_python = signal.SIGPIPE, signal.SIGXFSZ
+    # In a session of its own, so that a script's `kill 0` does not reach the keeper.
+    return os.posix_spawnp(
+        command[0], command, environment, setsid=True, setsigdef=ignored_by_python
+    )
+
+
+def _let_go_of_pipes_and_folder() -> None:
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for standard in (0, 1, 2):
+        os.dup2(nothing, standard)
+    os.chdir("/")
+
+
+def _descendants(root: int) -> list[int]:
+    found = [root]
+    for pid in found:  # grows as it goes
+        try:
+            threads = os.listdir(f"/proc/{pid}/task")
+        except OSError:
+            continue
+        for thread in threads:
+            found += map(int, _read(f"/proc/{pid}/task/{thread}/children").split())
+    return found[1:]
+
+
+def _read(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def main() -> None:
+    # `select` takes only low numbers, and the copy is not handed on to the command.
+    channel = os.dup(inherited := int(sys.argv[1]))
+    os.close(inherited)
+    with open(channel, "rb", closefd=False) as orders:
+        command, environment, options = marshal.load(orders)
+    Keeper(channel, **options).keep(command, environment)
+
+
+if __name__ == "__main__":
+    main()

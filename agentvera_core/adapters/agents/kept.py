@@ -1,0 +1,194 @@
+"""The host's side of a keeper: starting a command under one, and ending it."""
+
+import marshal
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
+
+import anyio
+from anyio.abc import Process
+from anyio.streams.text import TextReceiveStream
+
+from ...errors import AgentError
+from ...ports import CommandResult
+from ...text import MAX_OUTPUT_CHARS
+from . import keeper, tree
+
+# Isolated and without site-packages: nothing in the job's folder or environment can change it.
+KEEPER_COMMAND = (sys.executable, "-I", "-S", keeper.__file__)
+_PYTHON_NEEDS = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
+_DRAIN_SECONDS = 2.0
+
+
+async def run_kept(
+    command: Sequence[str], folder: str, env: Mapping[str, str], mark: str
+) -> CommandResult:
+    """Run a command to its end, with no input. On return or cancellation, all that it started is
+    gone. `AgentError` if it cannot be started."""
+    output = ""
+
+    async def read(process: Process) -> None:
+        nonlocal output
+        assert process.stdout
+        async for text in TextReceiveStream(process.stdout, errors="replace"):
+            output = (output + text)[-MAX_OUTPUT_CHARS:]
+
+    async with (
+        kept("The command", command, folder, env, mark, talks=False) as run,
+        anyio.create_task_group() as tasks,
+    ):
+        tasks.start_soon(read, run.process)
+        await run.process.wait()
+        await run.end()
+        # A process that is not the run's may have been handed the pipe.
+        tasks.cancel_scope.deadline = anyio.current_time() + _DRAIN_SECONDS
+    return CommandResult(run.code or 0, output)
+
+
+@asynccontextmanager
+async def kept(
+    name: str,
+    command: Sequence[str],
+    folder: str | None,
+    env: Mapping[str, str],
+    mark: str,
+    *,
+    talks: bool = True,
+    spare_daemons: bool = False,
+) -> AsyncIterator["KeptRun"]:
+    """Start the command. On leaving, it and all that it started are gone.
+
+    - `name`: what to call it in the `AgentError`, if it cannot be started.
+    - `talks`: it has three pipes. Otherwise it has no input, and one pipe for all its output.
+    """
+    options = {
+        "host": os.getpid(),
+        "grace": tree.GRACE_SECONDS,
+        "spare_daemons": spare_daemons,
+        "search": (mark, [str(path) for path in sys.path if Path(path).is_absolute()]),
+    }
+    # Not as its own environment, which Python would both obey and add to.
+    variables = {str(key): str(value) for key, value in {**env, **tree.marked(mark)}.items()}
+    orders = marshal.dumps(([str(word) for word in command], variables, options))
+    try:
+        run = KeptRun(*await _start_keeper(folder, mark, talks=talks), mark)
+    except (OSError, ValueError) as error:
+        raise AgentError(f"{name} could not be started: {error}") from error
+    try:
+        if problem := await run.begin(orders):
+            raise AgentError(f"{name} could not be started: {problem}")
+        yield run
+    finally:
+        await run.close()
+
+
+async def _start_keeper(
+    folder: str | None, mark: str, *, talks: bool
+) -> tuple[Process, socket.socket]:
+    needs = {name: os.environ[name] for name in _PYTHON_NEEDS if name in os.environ}
+    ours, theirs = socket.socketpair()
+    with ours, theirs, anyio.CancelScope(shield=True):
+        process = await anyio.open_process(
+            [*KEEPER_COMMAND, str(theirs.fileno())],
+            cwd=folder,
+            env=needs | tree.marked(mark + tree.KEEPER_SUFFIX),
+            stdin=subprocess.PIPE if talks else subprocess.DEVNULL,
+            stderr=subprocess.PIPE if talks else subprocess.STDOUT,
+            pass_fds=[theirs.fileno()],
+            # So the terminal's Ctrl-C, or a kill of the host's group, reaches the host alone.
+            start_new_session=True,
+        )
+        channel = socket.socket(fileno=ours.detach())
+    return process, channel
+
+
+class KeptRun:
+    """`process` is the keeper. Its pipes are the command's, and it exits when the run is over."""
+
+    def __init__(self, process: Process, channel: socket.socket, mark: str) -> None:
+        self.process = process
+        self._channel = channel
+        self._mark = mark
+        self._received = b""
+        self._is_silent = False  # the keeper will report no more
+        self._has_ended = False
+        channel.setblocking(False)
+
+    @property
+    def code(self) -> int | None:
+        """The command's exit code, negative for a signal. None while it runs."""
+        if code := self._reported("exited"):
+            return int(code)
+        return None if self.process.returncode is None else -signal.SIGKILL
+
+    async def begin(self, orders: bytes) -> str | None:
+        """Why the command could not be started, if it could not."""
+        with suppress(ConnectionError):
+            while orders:
+                await anyio.wait_writable(self._channel)
+                orders = orders[self._channel.send(orders) :]
+        while b"\n" not in self._received and not self._is_silent:
+            await anyio.wait_readable(self._channel)
+            self._receive()
+        if self._reported("started"):
+            return None
+        return self._reported("failed") or f"its keeper, run by {sys.executable}, died."
+
+    async def end(self) -> None:
+        """Return when all of the run is gone, even when cancelled."""
+        if self._has_ended:
+            return
+        with suppress(OSError):
+            self._channel.shutdown(socket.SHUT_WR)  # unlike closing, this holds after a fork
+        try:
+            with anyio.move_on_after(tree.GRACE_SECONDS + keeper.KILL_SECONDS + 1, shield=True):
+                await self.process.wait()
+        except BaseException:  # asyncio's own cancellation can go through a shield
+            self._end_at_once()
+            raise
+        if self._reported("gone") is None:
+            await tree.end_tree(self._mark, *self._sessions())
+        self._has_ended = True
+
+    async def close(self) -> None:
+        try:
+            await self.end()
+        finally:
+            self._receive()
+            self._is_silent = True
+            self._channel.close()
+            with anyio.move_on_after(_DRAIN_SECONDS, shield=True):
+                await self.process.aclose()
+
+    def _end_at_once(self) -> None:
+        if self.process.returncode is None:
+            keeper.send_signal([self.process.pid], keeper.HURRY_SIGNAL)
+        self._channel.settimeout(keeper.KILL_SECONDS)
+        if self._reported("gone") is None:
+            tree.end_tree_blocking(self._mark, 0, *self._sessions())
+        self._has_ended = True
+
+    def _sessions(self) -> list[int]:
+        return [int(pid)] if (pid := self._reported("started")) else []
+
+    def _reported(self, word: str) -> str | None:
+        """What the keeper has said after this word, or None."""
+        self._receive()
+        *lines, _ = self._received.decode(errors="replace").split("\n")
+        return {first: rest for first, _, rest in (line.partition(" ") for line in lines)}.get(word)
+
+    def _receive(self) -> None:
+        while not self._is_silent:
+            try:
+                data = self._channel.recv(4096)
+            except BlockingIOError:
+                return
+            except OSError:
+                data = b""
+            self._received += data
+            self._is_silent = not data
