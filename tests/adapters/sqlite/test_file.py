@@ -1,10 +1,5 @@
 import asyncio
 import os
-import signal
-import sqlite3
-import subprocess
-import sys
-from contextlib import closing, contextmanager, suppress
 from types import MappingProxyType
 
 import anyio
@@ -12,59 +7,9 @@ import pytest
 
 from agentvera_core.adapters import SqliteStore
 from agentvera_core.errors import StoreError
+from tests.adapters.sqlite.support import contents, crash_after, execute, host, load, save
 
 pytestmark = pytest.mark.anyio
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "state" / "fleet.db"
-
-
-async def save(path, changes):
-    async with SqliteStore(path) as store:
-        await store.commit(changes)
-
-
-async def load(path):
-    async with SqliteStore(path) as store:
-        return await store.load()
-
-
-def contents(folder):
-    return {file.name: file.read_bytes() for file in folder.iterdir()}
-
-
-def execute(path, sql):
-    with closing(sqlite3.connect(path)) as database:
-        database.executescript(sql)
-
-
-@contextmanager
-def host(path, body):
-    """Another process, running `body` with the store open. It and its children die at the end."""
-    script = f"""
-import anyio, itertools, os, resource, subprocess, sys, time, warnings
-from agentvera_core.adapters import SqliteStore
-from agentvera_core.errors import StoreError
-async def main():
-    async with SqliteStore(sys.argv[1]) as store:
-        {body.strip()}
-anyio.run(main)
-"""
-    command = [sys.executable, "-u", "-c", script, path]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen(command, text=True, start_new_session=True, **pipes) as process:
-        try:
-            yield process
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-
-
-def crash_after(path, body):
-    with host(path, f"{body}; os._exit(0)") as process:
-        assert process.wait() == 0
 
 
 async def test_records_are_added_replaced_and_deleted_across_openings(path):
@@ -198,42 +143,6 @@ async def test_a_deleted_store_does_not_come_back_from_its_log(path):
     assert await load(path) == {}
 
 
-async def test_a_second_opener_is_refused_here_and_elsewhere(path, tmp_path):
-    (tmp_path / "alias").symlink_to(path)
-    async with SqliteStore(path) as store:
-        for name in (path, tmp_path / "alias"):
-            with pytest.raises(StoreError, match="another orchestrator"):
-                await load(name)
-        path.read_bytes()  # as a backup would; it drops this process's locks on that file
-        with host(path, "pass") as second:
-            assert "another orchestrator" in second.stdout.read()
-        await store.commit({"a": {}})
-    assert await load(path) == {"a": {}}
-
-
-async def test_a_killed_host_loses_no_commit_and_its_children_hold_no_lock(path):
-    body = """
-        subprocess.Popen("exec sleep 60 >&- 2>&-", shell=True, close_fds=False)
-        warnings.simplefilter("ignore")  # about forking with threads
-        if not os.fork():
-            os.close(1), os.close(2), time.sleep(60), os._exit(0)
-        for n in itertools.count():
-            await store.commit({f"a{n}": {}, f"b{n}": {}})
-            print(n)
-    """
-    with host(path, body) as first:
-        for n in range(200):
-            assert first.stdout.readline() == f"{n}\n"
-        with pytest.raises(StoreError, match="another orchestrator"):
-            await load(path)
-        first.kill()
-        first.wait()
-        confirmed = 200 + first.stdout.read().count("\n")
-        os.killpg(first.pid, 0)  # the children live
-        records = await load(path)
-    assert len(records) in (2 * confirmed, 2 * confirmed + 2)
-
-
 async def test_a_full_disk_fails_the_commit_and_loses_nothing(path):
     body = """
         before = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -262,3 +171,14 @@ async def test_the_files_stop_growing_under_steady_use(path):
             await store.commit(added | {f"{turn - 5}/{n}": None for n in range(20)})
             sizes.append(sum(file.stat().st_size for file in path.parent.iterdir()))
     assert sizes[-1] < 1.1 * sizes[75]
+
+
+async def test_a_path_may_begin_with_the_home_and_lack_its_folders(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    store = SqliteStore("~/.local/state/fleet/night.db")
+    named_before_opening = store.own_files
+    async with store:
+        await store.commit({"a": {}})
+        made = {str(file) for file in tmp_path.rglob("*") if file.is_file()}
+        assert store.own_files == named_before_opening
+    assert str(tmp_path / ".local/state/fleet/night.db") in made <= set(store.own_files)

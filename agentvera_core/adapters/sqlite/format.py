@@ -1,0 +1,129 @@
+"""The database file: its one table, and how it is recognised, read, written and made."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+
+from ..._own_files import beside
+from ...ports import Changes, Record
+
+APPLICATION_ID = b"AgVe"
+FORMAT_VERSION = 1
+
+Rows = dict[bytes, bytes]  # each record's key and JSON, in the order in which they were added
+RowChanges = Mapping[bytes, bytes | None]  # None deletes
+
+_SCHEMA = f"""
+    PRAGMA journal_mode = MEMORY;
+    PRAGMA fullfsync = ON;
+    PRAGMA application_id = {int.from_bytes(APPLICATION_ID)};
+    PRAGMA user_version = {FORMAT_VERSION};
+    CREATE TABLE records (key BLOB NOT NULL UNIQUE, json BLOB NOT NULL);
+"""
+_PUT = "INSERT INTO records VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET json = excluded.json"
+_DELETE = "DELETE FROM records WHERE key = ?"
+
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+def encode(changes: Changes) -> RowChanges:
+    """As bytes: SQLite's own text cannot hold lone surrogates, which agents' output can."""
+    return {
+        _bytes(key): None if record is None else _bytes(_to_json(dict(record)))
+        for key, record in changes.items()
+    }
+
+
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def decode(rows: Rows) -> dict[str, Record]:
+    records = json.loads(b"[%b]" % b",".join(rows.values()))  # twice as quick as one by one
+    return dict(zip((key.decode(errors="surrogatepass") for key in rows), records, strict=True))
+
+
+def connect(path: Path, options: str = "mode=rw") -> sqlite3.Connection:
+    uri = f"{path.as_uri()}?{options}"
+    return sqlite3.connect(
+        uri, uri=True, timeout=0.1, isolation_level=None, check_same_thread=False
+    )
+
+
+def holds_a_store(path: Path) -> bool:
+    """False if there is nothing there yet. SQLite is not asked, as it may write on opening."""
+    if not path.exists():
+        return False
+    if not path.is_file():
+        raise ValueError("it is not a file")
+    with path.open("rb") as file:
+        header = file.read(72)
+    if not header and not beside(path, "wal").exists():
+        return False
+    if not header.startswith(b"SQLite format 3\0") or header[68:] != APPLICATION_ID:
+        raise ValueError("it is another program's file, or corrupt")
+    return True
+
+
+def read(path: Path) -> Rows:
+    """The rows of a sound store. One that is corrupt or newer is refused, and left as it was."""
+    # Read-only, or closing would fold a crash's log into the file. Without locks, as ours is held
+    # already, and exclusive, as SQLite then makes no shared-memory file.
+    with closing(connect(path, "mode=ro&vfs=unix-none")) as database:
+        try:
+            database.execute("PRAGMA locking_mode = EXCLUSIVE")
+            [version] = database.execute("PRAGMA user_version").fetchone()
+            if version <= FORMAT_VERSION:
+                [verdict] = database.execute("PRAGMA quick_check(1)").fetchone()
+                if verdict != "ok":
+                    raise ValueError(" ".join(verdict.split()))
+                rows = dict(database.execute("SELECT key, json FROM records ORDER BY rowid"))
+                decode(rows)
+                return rows
+        except (sqlite3.DatabaseError, ValueError) as error:
+            if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_CANTOPEN:
+                raise
+            raise ValueError(f"it is corrupt ({error})") from error
+    raise ValueError(
+        f"its format {version} is newer than this release's, {FORMAT_VERSION}; "
+        "upgrade agentvera_core"
+    )
+
+
+def write(database: sqlite3.Connection, changes: RowChanges) -> None:
+    with database:  # commits, or rolls back
+        database.execute("BEGIN")
+        for key, record in changes.items():
+            if record is None:
+                database.execute(_DELETE, (key,))
+            else:
+                database.execute(_PUT, (key, record))
+
+
+def make_draft(path: Path, rows: RowChanges) -> Path:
+    """A whole store beside `path`, so that no crash leaves half of one at `path` itself."""
+    draft = beside(path, "new")
+    draft.unlink(missing_ok=True)
+    draft.touch(0o600)
+    try:
+        with closing(connect(draft)) as database:
+            database.executescript(_SCHEMA)
+            write(database, rows)
+            database.execute("PRAGMA journal_mode = WAL")
+    except sqlite3.Error:
+        draft.unlink(missing_ok=True)  # it may be what has filled the disk
+        raise
+    return draft
+
+
+def install(draft: Path, path: Path) -> None:
+    beside(path, "wal").unlink(missing_ok=True)  # an earlier store's log would be replayed
+    draft.replace(path)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

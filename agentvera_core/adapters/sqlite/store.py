@@ -1,0 +1,103 @@
+"""The store port: a `Database`, used from a worker thread."""
+
+import logging
+import os
+import sqlite3
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Self, TypeVar
+
+import anyio
+import anyio.to_thread
+
+from ..._own_files import real_path
+from ...errors import StoreError
+from ...ports import Changes, Record
+from .database import Database, files_of
+from .format import decode, encode
+
+T = TypeVar("T")
+
+_log = logging.getLogger(__name__)
+
+
+class SqliteStore:
+    """Keeps records in a file that is private to its user. An async context manager.
+
+    A commit is on disk when it returns. Entering raises `StoreError` if the store is open
+    elsewhere, or if the file is corrupt, newer or another program's; it is then left as it was.
+    The path may begin with ``~``, and missing folders are made. Beside the file are ``-lock``,
+    which stays empty, and ``-wal``, which holds the latest commits: for a copy, use `backup`.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+        self._database: Database | None = None
+        # A limiter of its own, so that a commit never queues behind the host's other threads.
+        self._limiter = anyio.CapacityLimiter(1)
+        # asyncio's own cancellation can leave a thread at work, and free the limiter under it.
+        self._busy = threading.Lock()
+
+    @property
+    def own_files(self) -> Sequence[str]:
+        """The absolute paths of the files that it keeps, some of them only now and then."""
+        path = self._database.path if self._database else real_path(self.path)
+        return tuple(map(str, files_of(path)))
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._in_thread("opened", self._open)
+        except anyio.get_cancelled_exc_class():
+            await self.__aexit__()
+            raise
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        with anyio.CancelScope(shield=True):
+            await self._in_thread("closed", self._close)
+
+    async def load(self) -> dict[str, Record]:
+        """Every record, in the order in which the keys were added."""
+        return await self._in_thread("read", lambda: decode(self._opened().rows))
+
+    async def commit(self, changes: Changes) -> str | None:
+        """All of it, safely on disk, or none of it and a `StoreError`. None deletes a record.
+
+        If the store's files were deleted or replaced, it is written again whole, and the result is
+        a sentence for the user. If someone else has opened it since, this raises `StoreLost`.
+        """
+        return await self._in_thread("written", lambda: self._opened().commit(encode(changes)))
+
+    async def backup(self, path: str | os.PathLike[str]) -> None:
+        """Write all that is committed to one private file, which opens as a store.
+
+        An earlier backup at that path is replaced in one step. An open store or another program's
+        file is refused. Commits wait meanwhile.
+        """
+        await self._in_thread(
+            f"backed up to {path}", lambda: self._opened().back_up(real_path(path))
+        )
+
+    async def _in_thread(self, done: str, work: Callable[[], T]) -> T:
+        def run() -> T:
+            with self._busy:
+                return work()
+
+        try:
+            return await anyio.to_thread.run_sync(run, limiter=self._limiter)
+        except (sqlite3.Error, OSError, RuntimeError, TypeError, ValueError) as error:
+            raise StoreError(f"The store {self.path} could not be {done}: {error}.") from error
+
+    def _opened(self) -> Database:
+        if self._database is None:
+            raise ValueError("it is not open; enter it with `async with` first")
+        return self._database
+
+    def _open(self) -> None:
+        self._database = Database(real_path(self.path))
+
+    def _close(self) -> None:
+        database, self._database = self._database, None
+        if database and (news := database.close()):
+            _log.warning("%s", news)  # no alert can go out any more
