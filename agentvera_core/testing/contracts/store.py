@@ -1,30 +1,45 @@
 """The store port's contract."""
 
+import inspect
 import secrets
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from functools import partial
 from typing import Any
 
-from ...errors import StoreError
+import attrs
+
+from ...errors import StoreError, StoreLost
 from ...ports import Changes, Record, Store
 from ...text import MAX_PROMPT_CHARS, clip
 from .runner import PATIENCE_SECONDS, Contract, Unmet, expect, needs, opened
 
-_Open = Callable[[], Store]
+
+@attrs.frozen
+class _Open:
+    """Each call gives a store on the same data, which is new for each check."""
+
+    store_named: Callable[[str], Store]
+    lose_lock: Callable[[Any], object] | None
+    name: str = attrs.Factory(lambda: "check" + secrets.token_hex(6))
+
+    def __call__(self) -> Store:
+        return self.store_named(self.name)
 
 
 async def check_store(
     store_named: Callable[[str], Store],
     *,
+    lose_lock: Callable[[Any], object] | None = None,
     only: str | None = None,
     patience: float = PATIENCE_SECONDS,
 ) -> list[str]:
     """Check a store. `store_named` gives an empty one for a new name, and for a name that it has
-    had before, one on the same data. Names are letters and digits."""
-    return await CONTRACT.run(
-        lambda: nullcontext(partial(store_named, "check" + secrets.token_hex(6))), only, patience
-    )
+    had before, one on the same data. Names are letters and digits.
+
+    `lose_lock(store)`, which may be async, takes an open store's lock away without telling it, as
+    when its database server drops the connection.
+    """
+    return await CONTRACT.run(lambda: nullcontext(_Open(store_named, lose_lock)), only, patience)
 
 
 async def _expect_to_hold(store: Store, records: Mapping[str, Record]) -> None:
@@ -125,3 +140,29 @@ async def a_second_opener_is_refused(new: _Open) -> None:
         except StoreError:
             return
     raise Unmet("It was opened twice at once.")
+
+
+@CONTRACT.check
+async def a_store_that_lost_its_lock_commits_no_more(new: _Open) -> None:
+    """Another orchestrator may be running the same jobs. Test the lock in every commit, an empty
+    one too, and raise `StoreLost` from then on if anyone else may have had it."""
+    lose_lock = needs(new.lose_lock)
+    attempts: list[Changes] = [{"a": {"by": "the first"}}, {}]
+    for changes in attempts:
+        async with opened(new()) as first:
+            await first.commit({"a": {}})
+            if inspect.isawaitable(losing := lose_lock(first)):
+                await losing
+            async with opened(new()) as second:
+                await second.commit(kept := {"a": {"by": "the second"}})
+                await _expect_to_be_lost(first, changes, "while another had it open")
+            await _expect_to_be_lost(first, changes, "after another had opened it")
+        await _expect_after(new, holds=kept)
+
+
+async def _expect_to_be_lost(store: Store, changes: Changes, when: str) -> None:
+    try:
+        await store.commit(changes)
+    except StoreLost:
+        return
+    raise Unmet(f"commit({changes}) succeeded {when}.")
