@@ -5,22 +5,22 @@ line to use it defines it under "texts". A line is one write, so a killed host t
 """
 
 import json
-import mmap
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from hashlib import blake2b
 from pathlib import Path
-from typing import Any, Self, get_args
+from typing import Any, BinaryIO, Self, get_args
 
+import attrs
 import cattrs
 
 from ._converter import converter
+from ._own_files import hide_from_git, real_path, unused_name
+from ._recording_file import append_line, is_torn, prepare, read_lines, write_whole
 from .errors import RecordingError
-from .updates import Happening, Update
+from .updates import Happening, Opened, Update
 
-FORMAT = 1
-_SIGNATURE = b'{"agentvera_recording": '
-_HEADER = b"%s%d}\n" % (_SIGNATURE, FORMAT)
 _KINDS = {kind.__name__: kind for kind in get_args(Happening)}
 _SHARED = "\0"
 _LONG_CHARS = 200
@@ -32,6 +32,7 @@ class Recorder:
 
     Prompts and tool output are written as they are, so only its owner may read the file. A failed
     write never reaches the engine: recording ends, `error` says why, and `close` raises it.
+    Git is told to ignore the file, and if it is deleted all the same, it is written again whole.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
@@ -39,22 +40,27 @@ class Recorder:
         self.error: RecordingError | None = None
         self._digests: set[str] = set()
         try:
-            self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            _prepare(self.path)
-            self._file = self.path.open("ab")
-        except OSError as error:
+            self._real_path = real_path(path)
+            self._file = self._open()
+        except (OSError, UnicodeError) as error:
             raise RecordingError(f"Cannot record to {self.path}: {error}.") from error
+
+    @property
+    def own_files(self) -> Sequence[str]:
+        """The absolute path of the file."""
+        return (str(self._real_path),)
 
     def __call__(self, update: Update) -> None:
         if self.error or type(update.what).__name__ not in _KINDS:  # the engine refuses those
             return
-        try:
-            self._file.write(self._line(update).encode() + b"\n")
-            self._file.flush()
-        except (OSError, TypeError, ValueError) as error:
-            self.error = RecordingError(f"The recording in {self.path} ends early: {error}.")
+        with self._ending_on_error():
+            append_line(self._file, self._line(update))
+            self._restore_if_deleted()
 
     def close(self) -> None:
+        if not (self.error or self._file.closed):
+            with self._ending_on_error():
+                self._restore_if_deleted()
         try:
             self._file.close()
         finally:
@@ -66,6 +72,32 @@ class Recorder:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    @contextmanager
+    def _ending_on_error(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, RecursionError, TypeError, ValueError) as error:
+            self.error = RecordingError(f"The recording in {self.path} ends early: {error}.")
+
+    def _open(self) -> BinaryIO:
+        self._real_path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        prepare(self._real_path)
+        hide_from_git([self._real_path])
+        return self._real_path.open("a+b")
+
+    def _restore_if_deleted(self) -> None:
+        """A deleted file can still be read through our handle. What took its place is kept."""
+        if os.fstat(self._file.fileno()).st_nlink:
+            return
+        path = self._real_path
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if path.exists():
+            hide_from_git([path.rename(unused_name(path, "replaced"))])
+        with self._file as deleted:
+            deleted.seek(0)
+            write_whole(path, deleted)
+        self._file = self._open()
 
     def _line(self, update: Update) -> str:
         texts: dict[str, str] = {}
@@ -87,7 +119,7 @@ class Recorder:
             "agent": update.agent_id,
             "parent": update.parent_id,
             "kind": type(update.what).__name__,
-            "what": _each_text(converter().unstructure(update.what), share),
+            "what": _each_text(_fields(update.what), share),
             "texts": texts or None,
         }
         return json.dumps({key: value for key, value in line.items() if value is not None})
@@ -96,47 +128,31 @@ class Recorder:
 def read_recording(path: str | os.PathLike[str]) -> Iterator[Update]:
     """The updates as the listener was shown them, even while the file is being written.
 
-    A torn last line is left out. Any other damage raises `RecordingError`, once the updates before
-    it have been given.
+    It may have been saved by any editor. A torn last line is left out. Any other damage raises
+    `RecordingError`, once the updates before it have been given.
     """
     texts: dict[str, str] = {}
     try:
-        with Path(path).open("rb") as file:
-            _check_header(file.readline(100), path)
-            for number, line in enumerate(file, start=2):
-                if not line.endswith(b"\n"):
-                    return
+        with closing(read_lines(real_path(path), path)) as lines:
+            for number, line in lines:
                 try:
-                    update = _update(json.loads(line), texts)
+                    update = _update(json.loads(line.encode()), texts)
                 except Exception as error:
+                    if is_torn(line) and not (line.endswith("\n") and next(lines, None)):
+                        return
                     why = _describe(error)
                     raise RecordingError(f"Line {number} of {path} is damaged: {why}.") from error
                 yield update
-    except OSError as error:
-        raise RecordingError(f"Cannot read {path}: {error.strerror}.") from error
+    except (OSError, UnicodeError) as error:
+        why = getattr(error, "strerror", None) or str(error)
+        raise RecordingError(f"Cannot read {path}: {why}.") from error
 
 
-def _prepare(path: Path) -> None:
-    """Leave a private file that holds a header and whole lines."""
-    path.touch(0o600)
-    with path.open("r+b") as file:
-        _check_header(header := file.readline(100), path)
-        path.chmod(0o600)
-        if header != _HEADER:
-            file.write(_HEADER[len(header) :])
-            return
-        with mmap.mmap(file.fileno(), 0) as content:
-            whole = content.rfind(b"\n") + 1
-        file.truncate(whole)
-
-
-def _check_header(line: bytes, path: object) -> None:
-    if _HEADER.startswith(line):  # whole, or torn before anything was recorded
-        return
-    if not line.startswith(_SIGNATURE):
-        raise RecordingError(f"{path} is not a recording: its first line is not the header.")
-    version = line.removeprefix(_SIGNATURE).strip(b"}\n").decode(errors="replace")
-    raise RecordingError(f"{path} has format {version}; this release knows {FORMAT}.")
+def _fields(what: Happening) -> Any:
+    if isinstance(what, Opened):  # its records are JSON already, and may be too deep to convert
+        records = {key: dict(record) for key, record in what.records.items()}
+        return converter().unstructure(attrs.evolve(what, records={})) | {"records": records}
+    return converter().unstructure(what)
 
 
 def _update(line: dict[str, Any], texts: dict[str, str]) -> Update:
@@ -151,16 +167,25 @@ def _update(line: dict[str, Any], texts: dict[str, str]) -> Update:
 def _describe(error: Exception) -> str:
     if isinstance(error, cattrs.BaseValidationError):
         return "; ".join(cattrs.transform_error(error))
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
+    if isinstance(error, UnicodeEncodeError):
+        return f"it is not UTF-8 from column {error.start + 1}"
     if isinstance(error, json.JSONDecodeError):
         return f"it is not JSON from column {error.colno}"
     return f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error)
 
 
 def _each_text(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, str):
-        return change(value)
-    if isinstance(value, dict):
-        return {key: _each_text(item, change) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_each_text(item, change) for item in value]
-    return value
+    """A copy with every text changed. It does not recurse, since a job's data may be deep."""
+    result = [value]
+    unvisited: list[Any] = [result]
+    while unvisited:
+        copy = unvisited.pop()
+        for key, item in copy.items() if isinstance(copy, dict) else enumerate(copy):
+            if isinstance(item, str):
+                copy[key] = change(item)
+            elif isinstance(item, dict | list | tuple):
+                copy[key] = dict(item) if isinstance(item, dict) else list(item)
+                unvisited.append(copy[key])
+    return result[0]

@@ -1,3 +1,4 @@
+import codecs
 import json
 import os
 import signal
@@ -20,6 +21,7 @@ from agentvera_core import (
     Step,
     Tier,
     Wait,
+    _recording_file,
     effects,
     events,
     updates,
@@ -155,7 +157,7 @@ def test_cut_at_any_byte_loses_only_the_torn_line_and_the_next_host_appends(path
     first, whole = record(path, said, said), path.read_bytes()
     for size in range(len(whole) + 1):
         path.write_bytes(whole[:size])
-        kept = first[: max(0, whole[:size].count(b"\n") - 1)]
+        kept = first[: max(0, whole[: size + 1].count(b"\n") - 1)]  # whole, with no end yet
         assert list(read_recording(path)) == kept
         assert kept + record(path, said) == list(read_recording(path))
 
@@ -237,3 +239,99 @@ def test_full_disk_ends_the_recording_and_not_the_run(path):
     assert done.stdout == "50 RecordingError\n"
     assert "ends early: [Errno 27] File too large" in done.stderr.splitlines()[-1]
     assert 0 < len(list(read_recording(path))) < 50
+
+
+RESAVED = {
+    "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
+    "CR": lambda text: text.replace("\n", "\r").encode(),
+    "BOM": lambda text: text.encode("utf-8-sig"),
+    "blank lines": lambda text: ("\n" + text.replace("\n", "\n \t\n\n") + "  ").encode(),
+    "trailing spaces": lambda text: text.replace("\n", "  \n").encode(),
+    "no last line end": lambda text: text.rstrip().encode(),
+    "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16, big end": lambda text: codecs.BOM_UTF16_BE + text.rstrip().encode("utf-16-be"),
+    "reformatted": lambda text: text.replace('": ', '":').replace("\\u00e9", "é").encode(),
+    "NULs from a power cut": lambda text: text.encode() + bytes(100),
+}
+
+
+@pytest.mark.parametrize("torn", ["", '{"at": 3, "what": {"text": "}"}\n'])
+@pytest.mark.parametrize("count", [0, 2])
+@pytest.mark.parametrize("how", RESAVED)
+def test_resaved_recording_is_read_and_appended_to(path, how, count, torn):
+    said = events.Said("é" * 200)
+    first = record(path, *[said] * count)
+    path.write_bytes(RESAVED[how](path.read_text() + torn))
+    assert list(read_recording(path)) == first
+    assert first + record(path, said) == list(read_recording(path))
+    assert (os.listdir(path.parent), path.stat().st_mode & 0o777) == ([path.name], 0o600)  # noqa: PTH208
+
+
+@pytest.mark.parametrize(
+    ("rest", "complaint"),
+    [
+        (b"My notes", "not JSON from column 1"),
+        (b'{"at": 1, "wh\n{"at": 2}\n', "not JSON"),
+        (b'{"what": "caf\xe9"}\n', "not UTF-8 from column 14"),
+        (b"[" * 200_000 + b"]" * 200_000 + b"\n", "nested too deeply"),
+        (b"[1]\n", ""),
+    ],
+    ids=["notes", "torn in the middle", "another encoding", "deep", "no object"],
+)
+def test_damage_that_is_no_torn_end_is_named_and_kept(path, rest, complaint):
+    [good] = record(path, events.Said("hi"))
+    path.write_bytes(before := path.read_bytes() + b"\n" + rest)
+    record(path, events.Said("later"))
+    assert path.read_bytes().startswith(before)
+    reading = read_recording(path)
+    assert next(reading) == good
+    with pytest.raises(RecordingError, match=f"Line 4 of .* is damaged: .*{complaint}"):
+        next(reading)
+
+
+def test_line_past_the_limit_is_neither_read_nor_written(path, monkeypatch):
+    record(path, events.Said("x" * 1000))
+    longest = len(path.read_text().splitlines(keepends=True)[1])
+    monkeypatch.setattr(_recording_file, "MAX_LINE_CHARS", longest)
+    record(path, events.Said("y" * 1000))
+    with pytest.raises(RecordingError, match="ends early: a line would be longer than"):
+        record(path, events.Said("z" * 1001))
+    assert len(list(read_recording(path))) == 2
+    monkeypatch.setattr(_recording_file, "MAX_LINE_CHARS", longest - 1)
+    with pytest.raises(RecordingError, match=r"Line 2 of .* is longer than 1,\d+ characters"):
+        list(read_recording(path))
+
+
+def nested(depth):
+    return json.loads("[" * depth + '"core"' + "]" * depth)
+
+
+@pytest.mark.parametrize("data", [nested(490), "x" * 2_000_000], ids=["deep", "large"])
+def test_data_that_an_earlier_release_accepted_is_read_and_recorded_again(path, data):
+    record(path, updates.Submitted(job("Work", data="here"), events.Abilities()))
+    path.write_text(path.read_text().replace('"here"', json.dumps(data)))
+    [first] = read_recording(path)
+    record(path, first.what, updates.Opened(SETTINGS, {"agent/a1": {"data": data}}, "x-", True))
+    _, again, opened = (update.what for update in read_recording(path))
+    assert first.what.job.data == again.job.data == opened.records["agent/a1"]["data"] == data
+
+
+@pytest.mark.parametrize("replaced", [False, True])
+@pytest.mark.parametrize("more", [0, 2])
+def test_deleted_recording_is_written_again_whole(path, replaced, more):
+    made = [Update(n, n, events.Said("y" * 200), "a1", None) for n in range(1 + more)]
+    with Recorder(path) as recorder:
+        recorder(made[0])
+        path.unlink()
+        path.write_text("Mine") if replaced else path.parent.rmdir()
+        for update in made[1:]:
+            recorder(update)
+    assert (list(read_recording(path)), path.stat().st_mode & 0o777) == (made, 0o600)
+    assert [file.read_text() for file in path.parent.glob("*-replaced-1")] == ["Mine"] * replaced
+
+
+def test_path_may_begin_with_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    with Recorder("~/logs/night.jsonl") as recorder:
+        assert recorder.own_files == (str(tmp_path / "logs" / "night.jsonl"),)
+    assert list(read_recording("~/logs/night.jsonl")) == []
