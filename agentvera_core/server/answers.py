@@ -17,7 +17,7 @@ _log = logging.getLogger(__name__)
 
 
 @attrs.frozen
-class Answer:
+class ToolResponse:
     result: Result
     note: str
     helpers: tuple[AgentStatus, ...] = ()
@@ -40,28 +40,30 @@ class Answer:
         return {"result": self.result.value, "note": self.note, "helpers": helpers}
 
 
-async def answer(tools: HelperTools, name: str, arguments: Mapping[str, Any]) -> Answer:
+async def answer(tools: HelperTools, name: str, arguments: Mapping[str, Any]) -> ToolResponse:
     """Whatever goes wrong becomes an answer that the caller can read."""
     if (tool := TOOLS.get(name)) is None:
         known = ", ".join(TOOLS)
-        return Answer(Result.INVALID, f"There is no tool {clip(name, 80)!r}. There are: {known}.")
+        return ToolResponse(
+            Result.INVALID, f"There is no tool {clip(name, 80)!r}. There are: {known}."
+        )
     try:
         keywords = tool.check(arguments)
         if "timeout" in keywords:
             keywords["timeout"] = min(keywords["timeout"], MAX_WAIT_SECONDS)
         reply: HelperReply = await getattr(tools, tool.operation)(**keywords)
     except JobError as error:
-        return Answer(Result.INVALID, str(error))
+        return ToolResponse(Result.INVALID, str(error))
     except AgentveraError as error:
-        return Answer(Result.REFUSED, str(error))
+        return ToolResponse(Result.REFUSED, str(error))
     except Exception:
         _log.exception("%s failed", name)
-        return Answer(
+        return ToolResponse(
             Result.UNAVAILABLE,
             f"{name} failed inside the host, whose log has the cause. "
             "See agent_status before you try again.",
         )
-    return Answer(_news(reply) if tool is WAIT else Result.OK, reply.note, reply.helpers)
+    return ToolResponse(_news(reply) if tool is WAIT else Result.OK, reply.note, reply.helpers)
 
 
 def _describe(helper: AgentStatus, room: int) -> str:

@@ -12,7 +12,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from starlette.requests import Request
 
-from .answers import Answer, answer
+from .answers import ToolResponse, answer
 from .connections import serve_http
 from .gate import DEAD_TOKEN, Gate
 from .grants import Caller
@@ -82,7 +82,7 @@ async def _call_tool(
                 reply = await answer(caller.tools, params.name, params.arguments or {})
             watching.cancel_scope.cancel()
     if reply is None:
-        reply = Answer(Result.UNAVAILABLE, DEAD_TOKEN if caller.revoked else "Cancelled.")
+        reply = ToolResponse(Result.UNAVAILABLE, DEAD_TOKEN if caller.revoked else "Cancelled.")
     return types.CallToolResult(
         content=[types.TextContent(text=reply.text)],
         is_error=reply.is_error,

@@ -6,7 +6,7 @@ from agentvera_core import Access, JobError
 from agentvera_core.errors import Refused
 from agentvera_core.helpers import MAX_WAIT_SECONDS, HelperTools
 from agentvera_core.server import INSTRUCTIONS, TOOL_NAMES
-from agentvera_core.server.answers import Answer, answer
+from agentvera_core.server.answers import ToolResponse, answer
 from agentvera_core.server.tools import ACCESS, TOOLS, WAIT
 from agentvera_core.server.wire import Result
 from agentvera_core.text import MAX_OUTPUT_CHARS
@@ -82,9 +82,9 @@ async def test_a_fault_in_the_host_goes_to_its_log_and_not_to_the_model(caplog):
 
 def test_one_result_is_given_whole_and_many_share_its_room():
     long = helper(text="x" * MAX_OUTPUT_CHARS)
-    assert Answer(Result.OK, "", (long,)).text.endswith(long.text)
+    assert ToolResponse(Result.OK, "", (long,)).text.endswith(long.text)
 
-    listing = Answer(Result.OK, "", (helper(text="Short."), *[long] * 29))
+    listing = ToolResponse(Result.OK, "", (helper(text="Short."), *[long] * 29))
     assert len(listing.text) < 1.1 * MAX_OUTPUT_CHARS
     assert listing.text.count("call agent_status with only this id") == 29
     assert listing.report["helpers"][-1]["text"] == long.text

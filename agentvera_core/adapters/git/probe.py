@@ -28,7 +28,7 @@ _CACHES = frozenset(
 )
 
 
-class Probe:
+class Fingerprinter:
     """One look at one folder."""
 
     def __init__(self, digests: Digests) -> None:

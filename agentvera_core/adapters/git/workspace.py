@@ -19,7 +19,7 @@ from ...events import Worktree
 from . import work
 from .commands import STATUS, commit_of, git, git_at, ignores, shared_git_directory, top_of
 from .contents import Digests
-from .probe import Probe
+from .probe import Fingerprinter
 
 T = TypeVar("T")
 
@@ -49,7 +49,7 @@ class GitWorkspace:
 
     async def fingerprint(self, folder: str) -> str:
         """Equal for equal content and commit, whatever the files' times; blind to ignored files."""
-        return await Probe(self._digests).fingerprint(await _resolved(folder))
+        return await Fingerprinter(self._digests).fingerprint(await _resolved(folder))
 
     async def create_worktree(
         self,
