@@ -1,10 +1,10 @@
 """What an agent's run reports, in the order `Started`, turns, `Exited`."""
 
 from enum import StrEnum
-from typing import TypeVar
 
 import attrs
 
+from ._validation import read_member
 from .text import clip
 
 FIVE_HOURS = 300
@@ -43,22 +43,12 @@ class Outcome(StrEnum):
     LIMIT = "limit"  # the account's usage limit
 
 
-_Choice = TypeVar("_Choice", bound=StrEnum)
-
-
-def _member(choices: type[_Choice], name: str, value: str) -> _Choice:
-    try:
-        return choices(value)
-    except ValueError:
-        raise ValueError(f"{name} must be one of {', '.join(choices)}; got {value!r}.") from None
-
-
 def _kind(kind: ToolKind | str) -> ToolKind:
-    return kind if isinstance(kind, ToolKind) else _member(ToolKind, "kind", kind)
+    return read_member(ToolKind, "kind", kind)
 
 
 def _outcome(outcome: Outcome | str) -> Outcome:
-    return _member(Outcome, "outcome", outcome)
+    return read_member(Outcome, "outcome", outcome)
 
 
 def _text(text: str | None) -> str:

@@ -2,12 +2,13 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import attrs
 
+from ._validation import read_member
 from .errors import ConfigError, JobError
 from .settings import SupervisorSettings
 from .text import MAX_PROMPT_CHARS, clip, did_you_mean, excerpt
@@ -46,37 +47,12 @@ def check_prompt(text: object, what: str = "prompt") -> None:
         )
 
 
-_Choice = TypeVar("_Choice", bound=StrEnum)
-
-
-def _reader(choices: type[_Choice]) -> Callable[[object], _Choice]:
-    def spelling(value: object) -> str:
-        return str(value).strip().lower().replace("-", "_").replace(" ", "_")
-
-    known = {spelling(member): member for member in choices}
-
-    def read(value: object) -> _Choice:
-        if isinstance(value, choices):
-            return value
-        if member := known.get(spelling(value)):
-            return member
-        raise JobError(
-            f"{choices.__name__.lower()} must be one of {', '.join(choices)}; got {value!r}."
-            + did_you_mean(value, map(str, choices))
-        )
-
-    return read
-
-
-_read_source, _read_access = _reader(Source), _reader(Access)
-
-
 def _source(value: Source | str) -> Source:
-    return _read_source(value)
+    return read_member(Source, "source", value, JobError)
 
 
 def _access(value: Access | str) -> Access:
-    return _read_access(value)
+    return read_member(Access, "access", value, JobError)
 
 
 def _folder(path: str | os.PathLike[str]) -> str:

@@ -5,10 +5,10 @@ from typing import Any, ClassVar, Literal, Self
 
 import attrs
 
+from ._validation import Allowed
 from .errors import ConfigError
 from .text import did_you_mean
 from .tiers import AUTOMATIC, DEFAULT_MODELS, MODEL_WORDS, Tier, is_model_name
-from .validation import Allowed
 
 
 def _setting(default: object, kind: type | None, **rest: Any) -> Any:

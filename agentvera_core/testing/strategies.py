@@ -10,10 +10,10 @@ import attrs
 from hypothesis import strategies as st
 
 from .. import events as ev
+from .._validation import Allowed
 from ..jobs import Access, Job, Source
 from ..settings import Settings
 from ..tiers import AUTOMATIC, Tier
-from ..validation import Allowed
 
 __all__ = ["abilities", "events", "jobs", "readings", "settings", "tool_calls"]
 

@@ -4,9 +4,9 @@ from abc import ABC, abstractmethod
 
 import anyio
 
+from ..._validation import Allowed
 from ...effects import Alert
 from ...errors import ConfigError, DeliveryError
-from ...validation import Allowed
 
 _TIMEOUT = Allowed(default=15.0, kind=float, low=0.01, high=600)
 

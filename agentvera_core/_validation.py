@@ -1,12 +1,35 @@
-"""What a setting may hold: as data for a settings page, and as the check itself."""
+"""Checking single values: a setting against its range, and a word against an enum."""
 
 from collections.abc import Callable
-from typing import Any
+from enum import StrEnum
+from typing import Any, TypeVar
 
 import attrs
 
 from .errors import ConfigError
 from .text import clip, did_you_mean
+
+_Member = TypeVar("_Member", bound=StrEnum)
+
+
+def read_member(
+    enum: type[_Member], name: str, value: object, error: type[ValueError] = ValueError
+) -> _Member:
+    """The member that `value` names, in any case and with "-", "_" or " " between its words."""
+    if isinstance(value, enum):
+        return value
+    words = _words(value)
+    for member in enum:
+        if _words(member) == words:
+            return member
+    raise error(
+        f"{name} must be one of {', '.join(enum)}; got {clip(repr(value), 80)}."
+        + did_you_mean(value, map(str, enum))
+    )
+
+
+def _words(value: object) -> list[str]:
+    return str(value).lower().replace("-", " ").replace("_", " ").split()
 
 
 @attrs.frozen(kw_only=True)
