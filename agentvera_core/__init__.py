@@ -18,22 +18,22 @@ if TYPE_CHECKING:
     from .status import AgentStatus, FleetStatus, State
     from .tiers import Rating, Tier
 else:
-    __getattr__ = lazy_names(
+    __getattr__, __dir__ = lazy_names(
         __name__,
-        {
-            ".clock": "SystemClock",
-            ".decisions": "Action Finding Reason Rule Step Wait",
-            ".detectors": "StuckDetector",
-            ".engine": "Engine",
-            ".errors": "AgentveraError ConfigError JobError",
-            ".escalation": "EscalationLadder",
-            ".jobs": "Access Job Source",
-            ".policy": "DailyQuota PriorityQueue SlotPolicy SpawnLimits UsageGate",
-            ".runtime": "Orchestrator",
-            ".settings": "HelperSettings SchedulerSettings Settings SupervisorSettings",
-            ".status": "AgentStatus FleetStatus State",
-            ".tiers": "Rating Tier",
-        },
+        [
+            ".clock",
+            ".decisions",
+            ".detectors",
+            ".engine",
+            ".errors",
+            ".escalation",
+            ".jobs",
+            ".policy",
+            ".runtime",
+            ".settings",
+            ".status",
+            ".tiers",
+        ],
     )
 
 __all__ = [

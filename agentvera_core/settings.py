@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Literal, Self
+from zoneinfo import ZoneInfo
 
 import attrs
 
@@ -21,8 +22,6 @@ def _minutes(default: float, **rest: Any) -> Any:
 
 
 def _is_zone(name: str) -> bool:
-    from zoneinfo import ZoneInfo  # most hosts never name a zone
-
     try:
         ZoneInfo(name)
     except (KeyError, ValueError, OSError):

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from difflib import get_close_matches
 
 MAX_PROMPT_CHARS = 1_000_000
 MAX_OUTPUT_CHARS = 100_000
@@ -76,7 +77,5 @@ def excerpt(text: str, limit: int = 200) -> str:
 
 def did_you_mean(word: object, known: Iterable[str], cutoff: float = 0.6) -> str:
     """A sentence to append to an error, or nothing when no known word is close."""
-    from difflib import get_close_matches  # few hosts ever need it
-
     close = get_close_matches(str(word)[:100].lower(), list(known), n=1, cutoff=cutoff)
     return f" Did you mean {close[0]!r}?" if close else ""

@@ -3,22 +3,15 @@
 from typing import TYPE_CHECKING
 
 from .._lazy import lazy_names
+from .git import GitWorkspace
+from .notify import DesktopNotifier, TelegramNotifier
+from .sqlite import SqliteStore
 
 if TYPE_CHECKING:
     from .agents import AgentCli, LocalAgents
-    from .git import GitWorkspace
-    from .notify import DesktopNotifier, TelegramNotifier
-    from .sqlite import SqliteStore
 else:
-    __getattr__ = lazy_names(
-        __name__,
-        {
-            ".agents": "AgentCli LocalAgents",
-            ".git": "GitWorkspace",
-            ".notify": "DesktopNotifier TelegramNotifier",
-            ".sqlite": "SqliteStore",
-        },
-    )
+    # These need the agents extra.
+    __getattr__, __dir__ = lazy_names(__name__, [".agents"])
 
 __all__ = [
     "AgentCli",

@@ -10,15 +10,7 @@ if TYPE_CHECKING:
     from .tools import INSTRUCTIONS, SERVER_NAME, TOOL_NAMES
     from .wire import MAX_REQUEST_BYTES, TOKEN_VARIABLE, URL_VARIABLE
 else:
-    __getattr__ = lazy_names(
-        __name__,
-        {
-            ".grants": "Grant",
-            ".helper_server": "HelperServer",
-            ".tools": "INSTRUCTIONS SERVER_NAME TOOL_NAMES",
-            ".wire": "MAX_REQUEST_BYTES TOKEN_VARIABLE URL_VARIABLE",
-        },
-    )
+    __getattr__, __dir__ = lazy_names(__name__, [".tools", ".wire", ".grants", ".helper_server"])
 
 __all__ = [
     "INSTRUCTIONS",

@@ -3,32 +3,23 @@
 from typing import TYPE_CHECKING
 
 from .._lazy import lazy_names
+from .clock import ManualClock
+from .contracts import (
+    ContractViolation,
+    check_clock,
+    check_notifier,
+    check_process,
+    check_store,
+    check_workspace,
+)
+from .fakes import FakeAgent, FakeNotifier, FakeProcesses, MemoryStore
+from .simulation import CheckedHost, Violation, simulate
 
 if TYPE_CHECKING:
-    from .clock import ManualClock
-    from .contracts import (
-        ContractViolation,
-        check_clock,
-        check_notifier,
-        check_process,
-        check_store,
-        check_workspace,
-    )
-    from .fakes import FakeAgent, FakeNotifier, FakeProcesses, MemoryStore
     from .scripted import SCRIPTED, script
-    from .simulation import CheckedHost, Violation, simulate
 else:
-    __getattr__ = lazy_names(
-        __name__,
-        {
-            ".clock": "ManualClock",
-            ".contracts": "ContractViolation check_clock check_notifier check_process "
-            "check_store check_workspace",
-            ".fakes": "FakeAgent FakeNotifier FakeProcesses MemoryStore",
-            ".scripted": "SCRIPTED script",
-            ".simulation": "CheckedHost Violation simulate",
-        },
-    )
+    # These need the agents extra.
+    __getattr__, __dir__ = lazy_names(__name__, [".scripted"])
 
 __all__ = [
     "SCRIPTED",
