@@ -18,10 +18,10 @@ if TYPE_CHECKING:
     from .status import AgentStatus, FleetStatus, State
     from .tiers import Rating, Tier
 else:
+    # The agentvera-agents command passes through here, with only the standard library.
     __getattr__, __dir__ = lazy_names(
         __name__,
         [
-            ".clock",
             ".decisions",
             ".detectors",
             ".engine",
@@ -29,10 +29,11 @@ else:
             ".escalation",
             ".jobs",
             ".policy",
-            ".runtime",
             ".settings",
             ".status",
             ".tiers",
+            ".clock",
+            ".runtime",
         ],
     )
 

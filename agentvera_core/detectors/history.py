@@ -6,7 +6,6 @@ from ..events import ToolCall, ToolKind
 from .compare import key, same_result
 from .recent import Recent
 
-_EDIT = ToolKind.EDIT
 _OUTPUTS_KEPT = 32  # an older result is recognised only if it comes back letter for letter
 
 
@@ -41,7 +40,7 @@ class History:
         output = event.output.strip()
         wrote = event.changed_files
         if wrote is None:
-            wrote = event.kind is _EDIT and not event.failed
+            wrote = event.kind is ToolKind.EDIT and not event.failed
         call = Call(event, command, call_key, output, key(output), wrote)
         if wrote and call_key not in self._calls:
             self._edits += 1

@@ -21,7 +21,7 @@ class RepeatRule:
         if not earlier or not (in_vain or settings.repeat_literal):
             return None
         count = settings.repeat_count
-        times[:0] = earlier[1 - count :]
+        times[:0] = earlier[1 - count :]  # in place: this list is the one just stored
         if len(times) < count or now - times[0] > settings.repeat_minutes * 60:
             return None
         evidence = f"ran `{excerpt(call.command)}` {count} times in {duration(now - times[0])}"

@@ -51,12 +51,12 @@ class StuckDetector:
         self.settings = settings
         self.sees_tools = True
         self.progress = 0
-        self._awake = clock.awake
+        self._clock = clock
         self._read_only = read_only
         self._history = History()
         self._folder = Folder()
         self._waited_for_nothing = False  # since the last wait that the CLI reported
-        self._idle = IdleRule(self._awake())
+        self._idle = IdleRule(self._clock.awake())
         self.restart()
 
     def configure(self, settings: SupervisorSettings) -> None:
@@ -65,7 +65,7 @@ class StuckDetector:
 
     def observe(self, event: Event) -> Finding | None:
         """Take any event into account. Like `check`, it also reports an overdue idle rule."""
-        now = self._awake()
+        now = self._clock.awake()
         findings: list[Finding | None] = []
         if isinstance(event, ToolCall):
             findings += self._called(event, now)
@@ -82,7 +82,7 @@ class StuckDetector:
 
     def check(self) -> Finding | None:
         """The idle rule, for a timer: it fires whenever `clock.awake() >= deadline()`."""
-        return self._conclude(self._overdue(self._awake()))
+        return self._conclude(self._overdue(self._clock.awake()))
 
     def deadline(self) -> float | None:
         """The awake time at which `check` will fire; None while paused or with the rule off.
@@ -95,18 +95,18 @@ class StuckDetector:
 
     def pause(self) -> None:
         """Stop the idle time: the agent is not expected to work. Pausing twice is harmless."""
-        self._idle.pause(self._awake())
+        self._idle.pause(self._clock.awake())
 
     def resume(self) -> None:
         """Let the idle time go on from where it stopped."""
-        self._idle.resume(self._awake())
+        self._idle.resume(self._clock.awake())
 
     def restart(self) -> None:
         """Forget the evidence and start the idle time again. What was seen is still not new."""
         self._repeat = RepeatRule()
         self._error = ErrorRule()
         self._nowhere = NowhereRule()
-        self._idle.restart(self._awake())
+        self._idle.restart(self._clock.awake())
 
     def _conclude(self, *findings: Finding | None) -> Finding | None:
         """The first rule that tripped, with the evidence of the others."""

@@ -38,14 +38,14 @@ class DailyQuota:
     def __init__(
         self, limit: int = _LIMIT.default, *, clock: Clock, timezone: str = "local"
     ) -> None:
-        self._now, self._awake = clock.now, clock.awake
+        self._clock = clock
         self._counted_since = clock.awake()
         self.day = Day()
         self.configure(limit, timezone)
 
     @property
     def used(self) -> int:
-        now = self._now()
+        now = self._clock.now()
         return self.day.used if now < self._end_of_day(now) else 0
 
     def configure(self, limit: int, timezone: str = "local") -> None:
@@ -55,16 +55,17 @@ class DailyQuota:
         self._zone = None if timezone == "local" else ZoneInfo(timezone)
 
     def check(self) -> Wait | None:
-        if self.day.used >= self._limit and (now := self._now()) < (end := self._end_of_day(now)):
-            return Wait(Reason.DAILY_QUOTA, f"the daily limit is reached ({self._limit})", end)
-        return None
+        if self.used < self._limit:
+            return None
+        until = self._end_of_day(self._clock.now())
+        return Wait(Reason.DAILY_QUOTA, f"the daily limit is reached ({self._limit})", until)
 
     def commit(self) -> float:
         """Count one start, and return the receipt for `refund`."""
         day = self.day
         # The day only rolls forward: setting the clock back must not earn extra starts.
-        if (now := self._now()) >= self._end_of_day(now):
-            self._counted_since = self._awake()
+        if (now := self._clock.now()) >= self._end_of_day(now):
+            self._counted_since = self._clock.awake()
             tomorrow = datetime.fromtimestamp(now, self._zone).date() + timedelta(days=1)
             day.used, day.ends_at = 0, datetime.combine(tomorrow, time(), self._zone).timestamp()
         day.used += 1
@@ -79,4 +80,4 @@ class DailyQuota:
         if self.day.ends_at - now <= _WRONG_CLOCK_SECONDS:
             return self.day.ends_at
         # The clock is far out, or was when the day began, so only time really spent can end it.
-        return now + (self._counted_since + _LONGEST_DAY_SECONDS - self._awake())
+        return now + (self._counted_since + _LONGEST_DAY_SECONDS - self._clock.awake())

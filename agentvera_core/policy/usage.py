@@ -57,7 +57,7 @@ class UsageGate:
         clock: Clock,
         weekly_threshold_percent: float | str = _WEEKLY_THRESHOLD.default,
     ) -> None:
-        self._now = clock.now
+        self._clock = clock
         self.accounts: dict[str, Account] = {}
         self.configure(threshold_percent, weekly_threshold_percent)
 
@@ -91,7 +91,9 @@ class UsageGate:
         minutes = _nominal_length(window_minutes)
         if percent < 100 and any(w.minutes == minutes and w.percent >= 100 for w in state.windows):
             state.limited_until = 0.0  # the window that caused the limit has emptied
-        until = self._now() + min(minutes, FIVE_HOURS) * 60 if resets_at is None else resets_at
+        until = (
+            self._clock.now() + min(minutes, FIVE_HOURS) * 60 if resets_at is None else resets_at
+        )
         state.windows = [w for w in state.windows if w.minutes != minutes]
         state.windows.append(Window(minutes, percent, until))
         state.scouting_until = 0.0
@@ -100,7 +102,7 @@ class UsageGate:
     def report_limit(self, account: str, *, resets_at: float | None = None) -> bool:
         """Block the account. True for the first limit in a row whose end is unknown."""
         self._check_reset(resets_at)
-        state, now = self._refreshed(account), self._now()
+        state, now = self._refreshed(account), self._clock.now()
         first_undated = False
         if resets_at is not None and resets_at > now:
             state.limited_until = resets_at
@@ -115,7 +117,7 @@ class UsageGate:
 
     def report_work(self, account: str) -> None:
         """The account serves requests again, so the next undated limit starts at 5 minutes."""
-        if (state := self.accounts.get(account)) and state.limited_until <= self._now():
+        if (state := self.accounts.get(account)) and state.limited_until <= self._clock.now():
             state.undated_limits = 0
 
     def clear(self, account: str) -> None:
@@ -126,9 +128,9 @@ class UsageGate:
         """The hold that ends last, if any."""
         if (state := self.accounts.get(account)) is None:
             return None
-        if state.blocks and self._now() < (state.blocks[0].until or 0):
+        if state.blocks and self._clock.now() < (state.blocks[0].until or 0):
             return state.blocks[0]
-        if state.scouting_until and self._now() < state.scouting_until:
+        if state.scouting_until and self._clock.now() < state.scouting_until:
             detail = f"waiting for a fresh reading of {account}"
             return Wait(Reason.USAGE, detail, state.scouting_until)
         return None
@@ -136,19 +138,19 @@ class UsageGate:
     def commit(self, account: str) -> None:
         """Note a start. The first one after a block is the scout."""
         if (state := self.accounts.get(account)) and state.blocks:
-            self._refreshed(account).scouting_until = self._now() + _SCOUT_SECONDS
+            self._refreshed(account).scouting_until = self._clock.now() + _SCOUT_SECONDS
             self._judge(account)
 
     def waits(self, account: str) -> list[Wait]:
         """Every hold on the account."""
         if (longest := self.check(account)) is None:
             return []
-        now = self._now()
+        now = self._clock.now()
         return [w for w in self.accounts[account].blocks if now < (w.until or 0)] or [longest]
 
     def readings(self) -> dict[str, tuple[UsageRead, ...]]:
         """The readings that still hold, by account."""
-        now = self._now()
+        now = self._clock.now()
         return {
             name: tuple(
                 UsageRead(w.percent, w.until, w.minutes) for w in state.windows if now < w.until
@@ -157,7 +159,7 @@ class UsageGate:
         }
 
     def _refreshed(self, account: str) -> Account:
-        state, now = self.accounts.setdefault(account, Account()), self._now()
+        state, now = self.accounts.setdefault(account, Account()), self._clock.now()
         state.windows = [window for window in state.windows if now < window.until]
         if state.limited_until <= now:
             state.limited_until = 0.0
@@ -181,7 +183,7 @@ class UsageGate:
 
     def _check_reset(self, resets_at: float | None) -> None:
         if resets_at is not None:
-            furthest = self._now() + _FURTHEST_RESET_SECONDS
+            furthest = self._clock.now() + _FURTHEST_RESET_SECONDS
             _check_number(
                 "resets_at", resets_at, -furthest, furthest, "Unix seconds, within a year"
             )

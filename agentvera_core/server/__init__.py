@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from .tools import INSTRUCTIONS, SERVER_NAME, TOOL_NAMES
     from .wire import MAX_REQUEST_BYTES, TOKEN_VARIABLE, URL_VARIABLE
 else:
+    # The agentvera-agents command passes through here, with only the standard library.
     __getattr__, __dir__ = lazy_names(__name__, [".tools", ".wire", ".grants", ".helper_server"])
 
 __all__ = [
