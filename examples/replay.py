@@ -55,10 +55,10 @@ def assignment(text: str) -> dict[str, Any]:
     return {section: value}
 
 
-def spelled(changes: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+def as_assignments(changes: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
     for key, value in changes.items():
         if isinstance(value, dict):
-            yield from spelled(value, f"{prefix}{key}.")
+            yield from as_assignments(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key} = {json.dumps(value)}"
 
@@ -81,7 +81,7 @@ def report(history: Sequence[Update], changes: Mapping[str, Any]) -> Iterator[st
     night = left_open(history)
     old, new = Summary.of(play(night)), Summary.of(play(night, change))
     show = partial(calendar.time, seconds=night[-1].at - night[0].at < 3600)
-    yield f"\nWith {', '.join(spelled(changes))}:"
+    yield f"\nWith {', '.join(as_assignments(changes))}:"
     yield from (f"  {sentence}" for sentence in compare(old, new, show))
     yield ASSUMPTIONS
     if cut_off := [a for a, state in Summary.of(night).states.items() if not state.ended]:

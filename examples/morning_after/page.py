@@ -37,8 +37,8 @@ class Html(str):
 def tag(name: str, kind: str, *children: str, **attributes: str) -> Html:
     named = {"class": kind, **attributes}
     inside = "".join(child if isinstance(child, Html) else escape(child) for child in children)
-    spelled = "".join(f' {key}="{escape(value)}"' for key, value in named.items() if value)
-    return Html(f"<{name}{spelled}>{inside}</{name}>")
+    pairs = "".join(f' {key}="{escape(value)}"' for key, value in named.items() if value)
+    return Html(f"<{name}{pairs}>{inside}</{name}>")
 
 
 def page(runs: Sequence[Sequence[Update]], title: str, note: str) -> str:

@@ -1,4 +1,4 @@
-"""Running the real `Engine` on the tapes of a recording, under any settings."""
+"""Running the real `Engine` on the inputs of a recording, under any settings."""
 
 import math
 from collections import deque
@@ -13,9 +13,9 @@ from agentvera_core.effects import Effect
 from agentvera_core.events import Event
 from agentvera_core.updates import Update
 
+from .inputs import split_inputs
+from .replayed_agent import ReplayedAgent
 from .rerun import Rerun
-from .tapes import cut
-from .understudy import Understudy
 
 _TICK_GRACE_SECONDS = 1  # a host's own tick comes a little after its deadline
 _OVERTIME_SECONDS = 8 * 86400  # with no agent acting: enough for a weekly window to reset
@@ -35,28 +35,28 @@ class _Player:
         self._change = change
         self._heard: list[Update] = []
         self._host = Rerun(history, self._heard.append)
-        self._tapes = cut(history)
+        self._inputs = split_inputs(history)
         self._ticks = deque(
             (entry.time - entry.update.what.late, entry.time)
-            for entry in self._tapes.times
+            for entry in self._inputs.times
             if entry.update and isinstance(entry.update.what, u.Ticked)
         )
-        done = [w.worked(0) for w in self._tapes.watches.values() if w.state is State.DONE]
+        done = [w.worked(0) for w in self._inputs.work_times.values() if w.state is State.DONE]
         self._typical_work = median(done) if done else _UNKNOWN_WORK_SECONDS
         self._clock = self._host.clock
-        self._mark = self._tapes.times[0]  # the latest recorded reading of the clock
+        self._mark = self._inputs.times[0]  # the latest recorded reading of the clock
         self._time = self._last_act = 0.0
         self._tick_at = math.inf
         self._ids: dict[str, str] = {}  # in this replay, by recorded id: helpers may swap theirs
-        self._cast: dict[str, Understudy] = {}  # by the id in this replay
+        self._agents: dict[str, ReplayedAgent] = {}  # by the id in this replay
         self._due: dict[str, tuple[float, float]] = {}
 
     def run(self) -> list[Update]:
-        times = self._tapes.times
+        times = self._inputs.times
         while True:
             heard = len(self._heard)
-            actor = min(self._due, key=self._due.__getitem__, default="")
-            acts = self._due.get(actor, _NEVER)
+            next_id = min(self._due, key=self._due.__getitem__, default="")
+            acts = self._due.get(next_id, _NEVER)
             mark = (times[0].time, times[0].order) if times else _NEVER
             if self._tick_at < min(mark[0], acts[0], self._last_act + _OVERTIME_SECONDS):
                 self._set_clock(self._tick_at)
@@ -64,12 +64,12 @@ class _Player:
             elif times and mark <= acts:
                 self._mark = times.popleft()
                 self._set_clock(mark[0])
-                self._give(self._tapes.fleet.get(self._mark.order))
+                self._give(self._inputs.fleet.get(self._mark.order))
                 self._last_act = self._time
-            elif actor:
+            elif next_id:
                 self._set_clock(acts[0])
-                self._give(self._cast[actor].act(self._time, self._clock.now()))
-                self._schedule(actor)
+                self._give(self._agents[next_id].act(self._time, self._clock.now()))
+                self._schedule(next_id)
                 self._last_act = self._time
             else:
                 return [self._renamed(update) for update in self._heard]
@@ -91,36 +91,36 @@ class _Player:
             what = attrs.evolve(what, records=self._host.records)
         name, parent = update.agent_id or "", update.parent_id
         added = self._host.give(what, self._ids.get(name, ""), parent and self._ids.get(parent))
-        if added and added not in self._cast:
-            self._enrol(name, added)
+        if added and added not in self._agents:
+            self._add_agent(name, added)
         if is_first:
             for restored in self._host.engine.status().walk():
-                self._enrol(restored.id, restored.id)
+                self._add_agent(restored.id, restored.id)
 
-    def _enrol(self, name: str, agent_id: str) -> None:
-        state = self._tapes.watches[name].state
+    def _add_agent(self, name: str, agent_id: str) -> None:
+        state = self._inputs.work_times[name].state
         work = 0 if state and state.ended else self._typical_work
         self._ids[name] = agent_id
-        self._cast[agent_id] = Understudy(name, self._tapes.agents[name], work)
+        self._agents[agent_id] = ReplayedAgent(name, self._inputs.agents[name], work)
         self._schedule(agent_id)
 
     def _follow(self, news: Sequence[Update]) -> None:
         for update in news:
             if (agent_id := update.agent_id) is None:
                 continue
-            if agent_id not in self._cast:  # a helper that the recorded ceiling refused
-                self._enrol(f"extra {agent_id}", agent_id)
-            actor = self._cast[agent_id]
+            if agent_id not in self._agents:  # a helper that the recorded ceiling refused
+                self._add_agent(f"extra {agent_id}", agent_id)
+            agent = self._agents[agent_id]
             if isinstance(update.what, u.StateChanged):
-                actor.watch = actor.watch.moved(update.what.state, self._time)
+                agent.work_time = agent.work_time.moved(update.what.state, self._time)
             elif isinstance(update.what, Effect):
-                actor.told(update.what)
+                agent.told(update.what)
             self._schedule(agent_id)
         self._plan_tick(self._host.engine.next_deadline())
 
     def _schedule(self, agent_id: str) -> None:
         self._due.pop(agent_id, None)
-        if due := self._cast[agent_id].due(self._time):
+        if due := self._agents[agent_id].due(self._time):
             self._due[agent_id] = due
 
     def _plan_tick(self, deadline: float | None) -> None:
@@ -140,7 +140,9 @@ class _Player:
                 break
 
     def _renamed(self, update: Update) -> Update:
-        agent, parent = (self._cast.get(each or "") for each in (update.agent_id, update.parent_id))
+        agent, parent = (
+            self._agents.get(each or "") for each in (update.agent_id, update.parent_id)
+        )
         return attrs.evolve(
             update,
             agent_id=agent.name if agent else None,

@@ -1,7 +1,7 @@
-"""Cutting a recording into one tape for the fleet and one for each agent.
+"""Splitting a recording's inputs into those of the fleet and those of each agent.
 
-The fleet's tape is tied to the clock: jobs arrive, usage is read and the host restarts when they
-really did. An agent's tape is tied to its own working time, so it runs whenever the engine lets
+The fleet's are tied to the clock: jobs arrive, usage is read and the host restarts when they
+really did. An agent's are tied to its own working time, so they come whenever the engine lets
 that agent work. Times here are seconds for which a host was up and awake.
 """
 
@@ -18,18 +18,18 @@ from agentvera_core.updates import Update
 
 
 @attrs.frozen
-class Stopwatch:
+class WorkTime:
     """An agent's state, since when, and how much of the time before was not work."""
 
     state: State | None = None  # unknown until a restored agent first moves
     since: float = 0.0
     rest: float = 0.0
 
-    def moved(self, state: State, time: float) -> "Stopwatch":
+    def moved(self, state: State, time: float) -> "WorkTime":
         if state is self.state:
             return self
         rested = 0.0 if self.state is State.WORKING else time - self.since
-        return Stopwatch(state, time, self.rest + rested)
+        return WorkTime(state, time, self.rest + rested)
 
     def worked(self, time: float) -> float:
         return (time if self.state is State.WORKING else self.since) - self.rest
@@ -42,25 +42,25 @@ class Entry:
     time: float
     order: int = -1
     update: Update | None = None
-    watch: Stopwatch = Stopwatch()  # of the tape's agent, when it came
+    work_time: WorkTime = WorkTime()  # of its agent, when it came
 
 
 @attrs.define
-class Tapes:
+class Inputs:
     times: deque[Entry] = attrs.Factory(deque)  # every input, to set the clock by
     fleet: dict[int, Update] = attrs.Factory(dict)  # by order
     agents: defaultdict[str, deque[Entry]] = attrs.Factory(lambda: defaultdict(deque))
-    watches: defaultdict[str, Stopwatch] = attrs.Factory(lambda: defaultdict(Stopwatch))
+    work_times: defaultdict[str, WorkTime] = attrs.Factory(lambda: defaultdict(WorkTime))
 
     def note_silence(self, agent: str, time: float) -> None:
-        tape, watch = self.agents[agent], self.watches[agent]
-        if watch.state and time > max(watch.since, tape[-1].time if tape else 0):
-            tape.append(Entry(time, watch=watch))
+        entries, work_time = self.agents[agent], self.work_times[agent]
+        if work_time.state and time > max(work_time.since, entries[-1].time if entries else 0):
+            entries.append(Entry(time, work_time=work_time))
 
 
-def cut(history: Sequence[Update]) -> Tapes:
+def split_inputs(history: Sequence[Update]) -> Inputs:
     """Of the recorded decisions, only the states are used: to know what each input answered."""
-    tapes, time, shift = Tapes(), 0.0, 0.0
+    inputs, time, shift = Inputs(), 0.0, 0.0
     accounts: dict[str | None, str] = {}
     for order, update in enumerate(history):
         what, agent = update.what, update.agent_id
@@ -69,22 +69,22 @@ def cut(history: Sequence[Update]) -> Tapes:
         if isinstance(what, Start | u.Submitted):
             accounts[agent] = what.job.account
         if isinstance(what, u.StateChanged) and agent:
-            tapes.note_silence(agent, time)
-            tapes.watches[agent] = tapes.watches[agent].moved(what.state, time)
+            inputs.note_silence(agent, time)
+            inputs.work_times[agent] = inputs.work_times[agent].moved(what.state, time)
         elif isinstance(what, u.Request | Event):
             time = max(time, update.awake + shift)
-            tapes.times.append(Entry(time, order, update))
+            inputs.times.append(Entry(time, order, update))
             if isinstance(what, UsageRead) and agent in accounts:
-                tapes.fleet[order] = attrs.evolve(
+                inputs.fleet[order] = attrs.evolve(
                     update, what=u.UsageReported(accounts[agent], what), agent_id=None
                 )
             elif owner := _owner(update):
-                tapes.agents[owner].append(Entry(time, order, update, tapes.watches[owner]))
+                inputs.agents[owner].append(Entry(time, order, update, inputs.work_times[owner]))
             else:
-                tapes.fleet[order] = update
-    for agent in tapes.watches:
-        tapes.note_silence(agent, time)
-    return tapes
+                inputs.fleet[order] = update
+    for agent in inputs.work_times:
+        inputs.note_silence(agent, time)
+    return inputs
 
 
 def _owner(update: Update) -> str | None:

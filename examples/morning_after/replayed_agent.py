@@ -1,4 +1,4 @@
-"""Playing one agent from its tape, for an engine that may treat it differently this time."""
+"""Repeating one agent's inputs, for an engine that may treat it differently this time."""
 
 import math
 from collections import deque
@@ -19,21 +19,21 @@ from agentvera_core.events import (
 )
 from agentvera_core.updates import Update
 
-from .tapes import Entry, Stopwatch
+from .inputs import Entry, WorkTime
 
 _AWAITING_REPLY = (State.STARTING, State.INTERRUPTING, State.STOPPING)
 _GUESSED_EDIT_SECONDS = 60
 
 
 @attrs.define
-class Understudy:
-    """`work` is how long the agent works in all, should its tape run out before it has finished."""
+class ReplayedAgent:
+    """`work` is how long the agent works in all, should its recording end before it does."""
 
     name: str
-    tape: deque[Entry]
+    entries: deque[Entry]
     work: float
-    watch: Stopwatch = Stopwatch()
-    _reply: Event | None = None  # to the latest effect, should the tape have none
+    work_time: WorkTime = WorkTime()
+    _reply: Event | None = None  # to the latest effect, should none be recorded
     _edited_at: float = 0.0
 
     def told(self, effect: Effect) -> None:
@@ -49,14 +49,14 @@ class Understudy:
 
     def due(self, time: float) -> tuple[float, float] | None:
         """When it next acts, and its order among all that happens then. None while it waits."""
-        if self._must_improvise_reply():
+        if self._must_make_up_reply():
             return time, math.inf
-        if not self.tape:
-            if self.watch.state is not State.WORKING:
+        if not self.entries:
+            if self.work_time.state is not State.WORKING:
                 return None
-            edit_at = max(self._edited_at, self.watch.since) + _GUESSED_EDIT_SECONDS
-            return max(time, min(edit_at, self.watch.rest + self.work)), math.inf
-        head = self.tape[0]
+            edit_at = max(self._edited_at, self.work_time.since) + _GUESSED_EDIT_SECONDS
+            return max(time, min(edit_at, self.work_time.rest + self.work)), math.inf
+        head = self.entries[0]
         due = self._shifted(head)
         # Whatever else happens at that moment may yet bring it into the recorded state.
         order = head.order if self._is_in_step(head) else math.inf
@@ -64,32 +64,34 @@ class Understudy:
 
     def act(self, time: float, now: float) -> Update | None:
         """What it does when it is due, if anything."""
-        if self._must_improvise_reply():
+        if self._must_make_up_reply():
             reply, self._reply = self._reply, None
             return None if reply is None else Update(now, time, reply, self.name)
-        if not self.tape:
+        if not self.entries:
             self._edited_at = time
-            is_done = time >= self.watch.rest + self.work
+            is_done = time >= self.work_time.rest + self.work
             return Update(now, time, TurnEnded() if is_done else FilesChanged(), self.name)
-        entry = self.tape.popleft()
-        return None if self._is_moot(entry, now) else entry.update
+        entry = self.entries.popleft()
+        return None if self._no_longer_applies(entry, now) else entry.update
 
     def _is_in_step(self, entry: Entry) -> bool:
-        return entry.watch.state in (self.watch.state, None)
+        return entry.work_time.state in (self.work_time.state, None)
 
     def _is_past(self, entry: Entry) -> bool:
         """From a rest that is shorter this time, such as a wait in the queue."""
-        if self._is_in_step(entry) or entry.watch.state in (State.WORKING, *_AWAITING_REPLY):
+        if self._is_in_step(entry) or entry.work_time.state in (State.WORKING, *_AWAITING_REPLY):
             return False
-        return entry.update is None or self.watch.state is State.STARTING
+        return entry.update is None or self.work_time.state is State.STARTING
 
-    def _must_improvise_reply(self) -> bool:
-        if self._reply is None or self.watch.state not in _AWAITING_REPLY:
+    def _must_make_up_reply(self) -> bool:
+        if self._reply is None or self.work_time.state not in _AWAITING_REPLY:
             return False
-        return not self.tape or not (self._is_in_step(head := self.tape[0]) or self._is_past(head))
+        return not self.entries or not (
+            self._is_in_step(head := self.entries[0]) or self._is_past(head)
+        )
 
     def _shifted(self, entry: Entry) -> float | None:
-        then, now = entry.watch, self.watch
+        then, now = entry.work_time, self.work_time
         if then.state is None:
             return entry.time
         if now.state is State.WORKING:
@@ -106,7 +108,7 @@ class Understudy:
             return entry.time + _lag(now.since, then.since)
         return None if then.state is State.STARTING else 0.0
 
-    def _is_moot(self, entry: Entry, now: float) -> bool:
+    def _no_longer_applies(self, entry: Entry, now: float) -> bool:
         """An end that nobody asked for this time, or a limit that is already over."""
         if entry.update is None or not isinstance(what := entry.update.what, TurnEnded | Exited):
             return False
