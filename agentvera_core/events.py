@@ -215,6 +215,7 @@ class Worktree:
     kept: str = ""  # why releasing it did not remove it
     removed: bool = False
     planned: bool = False  # about to be made: whatever is there, no agent has been given it
+    set_up: bool = False  # `Job.setup` has ended well in it since it was last made
 
 
 @attrs.frozen

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import attrs
 import pytest
 
 from agentvera_core import Access, Job, JobError, Source
@@ -34,6 +35,15 @@ def test_fields_work_as_people_type_them():
         ({"model": "automatc"}, "Did you mean 'automatic'"),
         ({"network": "no"}, "network must be true or false"),
         ({"worktree": "no"}, "worktree must be true or false"),
+        ({"trust_project": None}, "trust_project must be true or false"),
+        ({"shared_folder": 1}, "shared_folder must be true or false"),
+        ({"setup": ["uv", "sync"]}, "setup must be text"),
+        ({"base": ""}, "base must be text"),
+        ({"base": "main", "worktree": False}, "worktree cannot be false"),
+        ({"after": [7]}, "Each of after, readable and writable must be text"),
+        ({"after": "other", "source": "user"}, "never waits"),
+        ({"readable": {"/data": True}}, "must be text"),
+        ({"writable": ["a\0b"]}, "no NUL"),
         ({"data": {1, 2}}, "fit for JSON"),
         ({"supervisor": {"repeat_cont": 8}}, "Did you mean 'repeat_count'"),
     ],
@@ -41,6 +51,45 @@ def test_fields_work_as_people_type_them():
 def test_bad_job_names_its_cause(fields, message):
     with pytest.raises(JobError, match=message):
         job(**fields)
+
+
+def test_one_name_or_path_stands_for_a_list_of_one():
+    typed = job(after="upgrade", readable=Path("/data"), writable=["/a", Path("/b"), "/a"])
+    assert (typed.after, typed.readable, typed.writable) == (("upgrade",), ("/data",), ("/a", "/b"))
+
+
+def test_default_account_follows_the_cli_and_a_named_one_stays():
+    assert attrs.evolve(job(), agent="codex").account == "codex"
+    assert attrs.evolve(job(account="second"), agent="codex").account == "second"
+    assert job(account="claude") == job()
+
+
+def nested(depth):
+    data = 1
+    for level in range(depth):
+        data = [data] if level % 2 else {"in": data}
+    return data
+
+
+def test_data_may_reach_its_limits():
+    assert job(data=nested(64)).data == nested(64)
+    assert len(job(data="x" * 999_998).data) == 999_998
+
+
+@pytest.mark.parametrize("depth", [65, 330, 5000])
+def test_data_that_is_too_deep_is_refused(depth):
+    with pytest.raises(JobError, match="more than 64 levels"):
+        job(data=nested(depth))
+
+
+def test_data_that_is_too_large_or_endless_is_refused():
+    endless, doubling = [], [1]
+    endless.append(endless)
+    for _ in range(60):
+        doubling = [doubling, doubling]
+    for data in ("x" * 999_999, [10**9] * 100_000, endless, doubling):
+        with pytest.raises(JobError, match="the limit"):
+            job(data=data)
 
 
 def test_table_needs_the_required_fields():

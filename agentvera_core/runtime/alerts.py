@@ -11,10 +11,10 @@ from ..policy.backoff import Backoff
 from ..ports import AsyncClock, Notifier, Record
 from ..text import excerpt
 from ..updates import DeliveryFailed
-from .bell import Bell
-from .faults import calling_port, describe
-from .journal import Journal
-from .stream import Stream
+from .exceptions import calling_port, describe
+from .saver import Saver
+from .stream import UpdateStream
+from .wakeup import Wakeup
 
 _RETRY = Backoff(5, 900)
 _ATTEMPT_SECONDS = 120
@@ -28,7 +28,7 @@ class _Channel:
         self.not_before: float = saved.get("not_before", 0.0)
         self.unsent: deque[Alert] = deque(maxlen=MAX_UNSENT_ALERTS)
         self.failures = 0
-        self.bell = Bell()
+        self.wakeup = Wakeup()
         self.settled = anyio.Event()  # nothing is being sent just now
 
 
@@ -41,11 +41,11 @@ class Alerts:
         records: Mapping[str, Record],
         *,
         clock: AsyncClock,
-        journal: Journal,
-        stream: Stream,
+        saver: Saver,
+        stream: UpdateStream,
         on_sent: Callable[[int], None],
     ) -> None:
-        self._clock, self._journal, self._stream, self._on_sent = clock, journal, stream, on_sent
+        self._clock, self._saver, self._stream, self._on_sent = clock, saver, stream, on_sent
         self._channels: list[_Channel] = []
         for index, notifier in enumerate(notifiers):
             twins = sum(type(other) is type(notifier) for other in notifiers[:index])
@@ -58,7 +58,7 @@ class Alerts:
                 channel.unsent.append(alert)
                 if channel.settled.is_set() and not channel.not_before:
                     channel.settled = anyio.Event()
-                channel.bell.ring()
+                channel.wakeup.set()
         if not any(channel.unsent for channel in self._channels):
             self._on_sent(alert.id)
 
@@ -76,14 +76,14 @@ class Alerts:
         while True:
             if not channel.unsent:
                 channel.settled.set()
-                await channel.bell.wait()
+                await channel.wakeup.wait()
             elif channel.not_before:
                 channel.settled.set()
                 await self._clock.sleep_until(channel.not_before)
                 channel.settled = anyio.Event()
                 await self._send(channel, _together(channel.unsent))
             else:
-                await self._journal.save_if_possible()
+                await self._saver.save_if_possible()
                 await self._send(channel, channel.unsent[0])
 
     async def _send(self, channel: _Channel, alert: Alert) -> None:
@@ -97,7 +97,7 @@ class Alerts:
                 channel.failures += 1
                 delay = known.retry_after or _RETRY.after(channel.failures)
             failure = DeliveryFailed(channel.name, alert, excerpt(str(known), 500), bool(delay))
-            self._stream.tell(failure, alert.agent_id)
+            self._stream.announce(failure, alert.agent_id)
         channel.not_before = self._clock.now() + delay if delay else 0.0
         if not delay:
             channel.sent_through, channel.failures = alert.id, 0
@@ -105,7 +105,7 @@ class Alerts:
                 channel.unsent.popleft()
             self._on_sent(min(each.sent_through for each in self._channels))
         record = {"sent_through": channel.sent_through, "not_before": channel.not_before}
-        self._journal.note({f"channel/{channel.name}": record})
+        self._saver.note({f"channel/{channel.name}": record})
 
 
 def _together(alerts: Sequence[Alert]) -> Alert:

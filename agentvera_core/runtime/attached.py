@@ -3,19 +3,19 @@
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 
-import anyio
 import attrs
 
+from ..engine import Engine
 from ..events import Abilities, Event
 from ..helpers import HelperTools
 from ..jobs import Job
 from ..ports import AgentControls
 from .driver import Driver
-from .faults import ungrouped
-from .helper_tools import BoundTools
-from .link import Link
+from .exceptions import ungrouped
+from .helper_tools import HelperToolsForParent
+from .relay import Relay
 
-_OUT_OF_REACH = Abilities(message=False, interrupt=False, switch_model=False)
+_NO_CONTROLS = Abilities(message=False, interrupt=False, switch_model=False)
 
 
 @attrs.frozen
@@ -31,30 +31,25 @@ class Attached:
 async def attach(
     driver: Driver, job: Job, controls: AgentControls | None
 ) -> AsyncIterator[Attached]:
-    engine = driver.engine
-    agent_id = engine.attach(job, _OUT_OF_REACH if controls is None else Abilities())
+    services, engine = driver.services, driver.services.engine
+    agent_id = engine.call(Engine.attach, job, _NO_CONTROLS if controls is None else Abilities())
+    relay = driver.relays[agent_id] = Relay(services, agent_id, can_answer=controls is not None)
+    is_watched = engine.view.settings.supervisor.watch == "all"
     try:
         with ungrouped():
-            async with anyio.create_task_group() as tasks:
-                link = Link(driver, agent_id, tasks, can_answer=controls is not None)
-                driver.links[agent_id] = link
-                driver.act()
-                if driver.workspace and engine.settings.supervisor.watch == "all":
-                    link.watch_folder(driver.workspace, job.cwd)
+            async with relay.open(job.cwd if is_watched else None) as tasks:
                 if controls is not None:
-                    tasks.start_soon(_obey, driver, agent_id, link, controls)
-                await link.first_look()
-                yield Attached(agent_id, BoundTools(driver, agent_id), link.report)
-                tasks.cancel_scope.cancel()
+                    tasks.start_soon(_deliver_commands, relay, controls)
+                await relay.first_look()
+                yield Attached(agent_id, HelperToolsForParent(services, agent_id), relay.report)
     finally:
-        del driver.links[agent_id]
-        engine.stop(agent_id)
-        driver.act()
+        del driver.relays[agent_id]
+        engine.call(Engine.stop, agent_id)
 
 
-async def _obey(driver: Driver, agent_id: str, link: Link, controls: AgentControls) -> None:
+async def _deliver_commands(relay: Relay, controls: AgentControls) -> None:
     while True:
         try:
-            await link.obey(controls)
+            await relay.deliver_commands(controls)
         except Exception as error:  # the agent is the host's, so a failure cannot end it
-            driver.stream.port_failed("controlling an attached agent", error, agent_id)
+            relay.port_failed("controlling an attached agent", error)

@@ -1,33 +1,29 @@
 """The five helper operations, bound to one parent."""
 
-import contextlib
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 import anyio
 import anyio.lowlevel
 import attrs
 
+from ..engine import Engine
 from ..errors import JobError, NoRoomYet, Refused
-from ..events import WaitedForNothing, Worktree
+from ..events import WaitedForNothing
 from ..helpers import MAX_WAIT_SECONDS, HelperReply
 from ..jobs import Access, Job, Source
 from ..status import AgentStatus, State
-from .faults import calling_port
+from .services import Services
 from .stream import ANY_AGENT
-
-if TYPE_CHECKING:
-    from .driver import Driver
 
 _T = TypeVar("_T")
 _STOP_SECONDS = 30
-_INSPECT_SECONDS = 30
 
 
-class BoundTools:
-    def __init__(self, driver: "Driver", parent_id: str) -> None:
-        self._driver = driver
-        self._engine = driver.engine
+class HelperToolsForParent:
+    def __init__(self, services: Services, parent_id: str) -> None:
+        self._services = services
+        self._engine = services.engine
         self._parent_id = parent_id
 
     async def spawn(
@@ -40,7 +36,7 @@ class BoundTools:
         access: Access | str | None = None,
         worktree: bool = False,
     ) -> HelperReply:
-        parent = self._engine.agent(self._parent_id)
+        parent = self._engine.view.agent(self._parent_id)
         own = parent.job
         job = Job(
             prompt,
@@ -55,9 +51,11 @@ class BoundTools:
             title=name or None,
             supervisor=own.supervisor,
         )
-        job, caveat = await self._fitted(job, own.access)
+        job, caveat = await self._narrowed_to_fit(job, own.access)
         began = anyio.current_time()
-        helper_id = await self._when_room(lambda: self._engine.spawn(self._parent_id, job))
+        helper_id = await self._when_room(
+            lambda: self._engine.call(Engine.spawn, self._parent_id, job)
+        )
         if worktree:
             left = began + MAX_WAIT_SECONDS - anyio.current_time()
             await self._until(helper_id, _has_worktree, left)
@@ -74,50 +72,49 @@ class BoundTools:
         await anyio.lowlevel.checkpoint()
         deadline = anyio.current_time() + max(0, min(timeout, MAX_WAIT_SECONDS))
         while True:
-            helpers = self._engine.helpers(self._parent_id, ids)
+            helpers = self._engine.view.helpers(self._parent_id, ids)
             working = [helper.id for helper in helpers if helper.working]
             if news := [helper.id for helper in helpers if helper.news]:
                 others = ", ".join(each for each in working if each not in news)
                 return await self._reply(f"Still working: {others}." if others else "", news)
             if not working:
-                self._driver.observe(self._parent_id, WaitedForNothing())
+                self._engine.observe(self._parent_id, WaitedForNothing())
                 return await self._reply("No helper is working: there is nothing to wait for.", ids)
             if anyio.current_time() >= deadline:
                 reply = await self._reply("Still running. That is normal: wait again.", working)
                 return attrs.evolve(reply, timed_out=True)
             with anyio.CancelScope(deadline=deadline):
-                await self._driver.stream.next_change(self._parent_id)
+                await self._services.stream.next_change(self._parent_id)
 
     async def status(self, ids: Sequence[str] = ()) -> HelperReply:
         reply = await self._reply("", ids)
         return reply if reply.helpers else HelperReply("You have no helpers.")
 
     async def message(self, id: str, text: str, *, interrupt: bool = False) -> HelperReply:
-        self._engine.helpers(self._parent_id, [id])
+        self._engine.view.helpers(self._parent_id, [id])
         await self._when_room(
-            lambda: self._engine.message(id, text, interrupt=interrupt, by_parent=True)
+            lambda: self._engine.call(Engine.message, id, text, interrupt=interrupt, by_parent=True)
         )
         return await self._reply("The message is accepted, and begins its next turn.", [id])
 
     async def stop(self, id: str) -> HelperReply:
-        self._engine.helpers(self._parent_id, [id])
-        self._engine.stop(id)
-        self._driver.act()
+        self._engine.view.helpers(self._parent_id, [id])
+        self._engine.call(Engine.stop, id)
         await self._until(id, lambda helper: False, _STOP_SECONDS)
         return await self._reply("Its work is kept, and message_agent resumes it.", [id])
 
-    async def _fitted(self, job: Job, parent_access: Access) -> tuple[Job, str]:
+    async def _narrowed_to_fit(self, job: Job, parent_access: Access) -> tuple[Job, str]:
         """The job as its CLI can run it here, and what the parent must be told of that."""
         if not job.access.within(parent_access):
             return job, ""  # the engine refuses it
-        abilities = await self._driver.process.check(job)
+        abilities = await self._services.process.check(job)
         if not abilities.local:
             raise Refused(f"{job.agent} runs on another computer, and helpers must be on this one.")
-        if not self._driver.would_deny_commands(job, abilities):
+        if not self._services.would_deny_commands(job, abilities):
             return job, ""
         narrowed = attrs.evolve(job, access=Access.EDIT)
         try:
-            await self._driver.process.check(narrowed)
+            await self._services.process.check(narrowed)
         except JobError as error:
             raise Refused(f"{job.agent} cannot sandbox commands here. {error}") from None
         return narrowed, f"It can edit but not run commands: {job.agent} has no sandbox here. "
@@ -131,39 +128,27 @@ class BoundTools:
             except NoRoomYet:
                 if anyio.current_time() >= deadline:
                     raise
-            finally:
-                self._driver.act()
             with anyio.CancelScope(deadline=deadline):
-                await self._driver.stream.next_change(ANY_AGENT)
+                await self._services.stream.next_change(ANY_AGENT)
 
     async def _until(self, id: str, test: Callable[[AgentStatus], bool], seconds: float) -> None:
         with anyio.move_on_after(seconds):
-            await self._driver.until(id, test)
+            await self._services.until(id, test)
 
     async def _reply(self, note: str, ids: Sequence[str]) -> HelperReply:
-        await self._driver.journal.save_if_possible()
-        worktrees = await self._inspected(self._engine.helpers(self._parent_id, ids))
+        await self._services.saver.save_if_possible()
+        worktrees = await self._services.worktrees.inspect_idle(
+            self._engine.view.helpers(self._parent_id, ids)
+        )
         # Nothing waits from here on, so the news that is marked as read is the news that is given.
         helpers = [
             attrs.evolve(helper, worktree=worktrees.get(helper.worktree, helper.worktree))
-            for helper in self._engine.helpers(self._parent_id, ids)
+            for helper in self._engine.view.helpers(self._parent_id, ids)
         ]
         for helper in helpers:
             if helper.news:
-                self._engine.collect(helper.id)
-        self._driver.act()
+                self._engine.call(Engine.collect, helper.id)
         return HelperReply(note, tuple(helpers))
-
-    async def _inspected(self, helpers: Sequence[AgentStatus]) -> dict[Worktree | None, Worktree]:
-        """Each idle helper's worktree, and how it is now."""
-        workspace = self._driver.workspace
-        fresh: dict[Worktree | None, Worktree] = {}
-        for helper in helpers:
-            if workspace and helper.worktree and helper.state is State.IDLE:
-                # Without it, the branch and path still say where to look.
-                with contextlib.suppress(Exception), calling_port(_INSPECT_SECONDS):
-                    fresh[helper.worktree] = await workspace.inspect(helper.worktree)
-        return fresh
 
 
 def _has_worktree(helper: AgentStatus) -> bool:

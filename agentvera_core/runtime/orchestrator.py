@@ -27,10 +27,11 @@ from ..status import AgentStatus, FleetStatus, State
 from ..tiers import Rater
 from ..updates import Update
 from .attached import Attached, attach
-from .driver import Approver, Driver, Ports
-from .faults import ungrouped
-from .intake import Intake, anchored
-from .stream import Stream
+from .driver import Driver, Ports
+from .exceptions import ungrouped
+from .services import Approver, Services
+from .stream import UpdateStream
+from .submissions import Submissions, with_absolute_paths
 
 _P = ParamSpec("_P")
 
@@ -72,7 +73,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
             notifiers=notifier if isinstance(notifier, Sequence) else [notifier],
             approve=approve,
         )
-        self._stream = Stream(self._ports.clock, listener)
+        self._stream = UpdateStream(self._ports.clock, listener)
         self._make_engine = partial(
             Engine,
             settings,
@@ -84,7 +85,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         )
         self._opened: Driver | None = None
         self._is_closing = False
-        self._intake = Intake(lambda: self._driver)
+        self._submissions = Submissions(lambda: self._driver.services)
 
     # Jobs
 
@@ -93,7 +94,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
 
         `JobError` and `StoreError` mean that it was not accepted, and nothing has changed.
         """
-        return await self._intake.submit(job)
+        return await self._submissions.submit(job)
 
     async def wait(self, agent_id: str, *, until_idle: bool = False) -> AgentStatus:
         """The agent's status once it has ended or needs attention.
@@ -105,8 +106,8 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
             return bool(status.attention) or (until_idle and status.state is State.IDLE)
 
         await anyio.lowlevel.checkpoint()  # or a host that waits in a loop could freeze its agents
-        status = await self._last_driver.until(agent_id, is_over)
-        await self._last_driver.journal.save_if_possible()
+        status = await self._services.until(agent_id, is_over)
+        await self._services.saver.save_if_possible()
         return status
 
     async def message(self, agent_id: str, text: str, *, interrupt: bool = False) -> None:
@@ -116,28 +117,28 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
     async def stop(self, agent_id: str) -> AgentStatus:
         """Cancel an agent and its helpers, and return once they are gone. Their work is kept."""
         await self._change(Engine.stop, agent_id)
-        return await self._last_driver.until(agent_id, lambda now: now.state is not State.STOPPING)
+        return await self._services.until(agent_id, lambda now: now.state is not State.STOPPING)
 
     def attach(
         self, job: Job, controls: AgentControls | None = None
     ) -> AbstractAsyncContextManager[Attached]:
         """Give an agent that the host runs itself the helper tools and, under ``watch = "all"``,
         supervision: alerts alone, or with `controls` the whole ladder. It is never killed."""
-        return attach(self._driver, anchored(job), controls)
+        return attach(self._driver, with_absolute_paths(job), controls)
 
     # Looking
 
     def status(self) -> FleetStatus:
         """Every agent as a tree, with the reasons for waiting."""
-        return self._last_driver.engine.status()
+        return self._services.engine.view.status()
 
     def agent(self, agent_id: str) -> AgentStatus:
         """One agent and its helpers, without `jobs_ahead`. O(1)."""
-        return self._last_driver.engine.agent(agent_id)
+        return self._services.engine.view.agent(agent_id)
 
     def find(self, key: str) -> AgentStatus | None:
         """The latest job with this key, finished or not."""
-        return self._last_driver.engine.find(key)
+        return self._services.engine.view.find(key)
 
     def updates(self) -> AbstractContextManager[AsyncIterator[Update]]:
         """All that happens from the ``with`` on. A reader that falls far behind gets `Missed`."""
@@ -151,21 +152,19 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
     @contextmanager
     def enter(self, agent_id: str) -> Iterator[AsyncIterator[Update]]:
         """The conversation so far, then live. Automatic stop and redirects pause meanwhile."""
-        driver = self._driver
-        driver.engine.enter(agent_id)
-        driver.act()
+        engine = self._driver.services.engine
+        engine.call(Engine.enter, agent_id)
         try:
             with self._stream.read(agent_id) as conversation:
                 yield conversation
         finally:
-            driver.engine.enter(agent_id, inside=False)
-            driver.act()
+            engine.call(Engine.enter, agent_id, inside=False)
 
     # The whole fleet
 
     @property
     def settings(self) -> Settings:
-        return self._last_driver.engine.settings
+        return self._services.engine.view.settings
 
     async def configure(self, settings: Settings) -> None:
         """Change the settings. Raising a limit acts at once; lowering one stops nobody."""
@@ -242,13 +241,18 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
 
     @property
     def _last_driver(self) -> Driver:
-        """For looking, which still works after closing."""
         if self._opened is None:
             raise AgentveraError("The orchestrator is not open: use `async with Orchestrator(…)`.")
         return self._opened
 
     @property
+    def _services(self) -> Services:
+        """For looking, which still works after closing."""
+        return self._last_driver.services
+
+    @property
     def _driver(self) -> Driver:
+        """For changing."""
         if self._is_closing:
             raise AgentveraError("The orchestrator has closed.")
         return self._last_driver
@@ -256,7 +260,6 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
     async def _change(
         self, method: Callable[Concatenate[Engine, _P], None], *args: _P.args, **kwargs: _P.kwargs
     ) -> None:
-        driver = self._driver
-        method(driver.engine, *args, **kwargs)
-        driver.act()
-        await driver.journal.save_if_possible()
+        services = self._driver.services
+        services.engine.call(method, *args, **kwargs)
+        await services.saver.save_if_possible()

@@ -19,9 +19,9 @@ from ..updates import (
     StateChanged,
     Update,
 )
-from .bell import Bell
-from .faults import describe
+from .exceptions import describe
 from .transcripts import CONVERSATION, Transcripts
+from .wakeup import Wakeup
 
 MAX_UNREAD = 50_000
 ANY_AGENT = ""
@@ -32,7 +32,7 @@ class _Reader(AsyncIterator[Update]):
     def __init__(self, agent_id: str | None, so_far: Iterable[Update], is_over: bool) -> None:
         self.agent_id = agent_id
         self.is_over = is_over
-        self.bell = Bell()
+        self.wakeup = Wakeup()
         self._unread = deque(so_far)
 
     def put(self, update: Update) -> None:
@@ -44,21 +44,21 @@ class _Reader(AsyncIterator[Update]):
             count = earlier.count + 1 if isinstance(earlier, Missed) else 1
             update = Update(update.at, update.awake, Missed(count))
         unread.append(update)
-        self.bell.ring()
+        self.wakeup.set()
 
     async def __anext__(self) -> Update:
         while not self._unread:
             if self.is_over:
                 raise StopAsyncIteration
-            await self.bell.wait()
+            await self.wakeup.wait()
         return self._unread.popleft()
 
     def end(self) -> None:
         self.is_over = True
-        self.bell.ring()
+        self.wakeup.set()
 
 
-class Stream:
+class UpdateStream:
     def __init__(self, clock: Clock, listener: Callable[[Update], None] | None) -> None:
         self._clock = clock
         self._listener = listener
@@ -88,11 +88,11 @@ class Stream:
                 self._listener = None
                 self.port_failed("calling the listener, which is now dropped", error)
 
-    def tell(self, what: Happening, agent_id: str | None = None) -> None:
+    def announce(self, what: Happening, agent_id: str | None = None) -> None:
         self.publish(Update(self._clock.now(), self._clock.awake(), what, agent_id))
 
     def port_failed(self, doing: str, error: Exception, agent_id: str | None = None) -> None:
-        self.tell(PortFailed(doing, describe(error)), agent_id)
+        self.announce(PortFailed(doing, describe(error)), agent_id)
 
     @contextmanager
     def read(self, agent_id: str | None = None) -> Iterator[AsyncIterator[Update]]:

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 import anyio
 
 from ...errors import ConfigError
+from ...runtime.exceptions import leaves
 from ...text import did_you_mean
 
 T = TypeVar("T")
@@ -78,17 +79,13 @@ class Contract(Generic[T]):
                 expect(not wait.cancelled_caught, f"It was still waiting after {patience:g} s.")
                 passed.append(name)
             except Exception as error:
-                if not isinstance(cause := _first(error), DoesNotApply):
+                if not isinstance(cause := leaves(error)[0], DoesNotApply):
                     failures[name] = cause
         if failures:
             told = {name: _advice(self.checks[name], cause) for name, cause in failures.items()}
             crashes = (cause for cause in failures.values() if not isinstance(cause, Unmet))
             raise ContractViolation(told) from next(crashes, None)
         return passed
-
-
-def _first(error: BaseException) -> BaseException:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 def _advice(check: Check[T], cause: BaseException) -> str:

@@ -10,7 +10,7 @@ from ..ports import AsyncClock
 _JITTER_SECONDS = 0.001  # between two readings of the same deadline
 
 
-class Timer:
+class Ticker:
     def __init__(self, clock: AsyncClock, next_deadline: Callable[[], float | None]) -> None:
         self._clock = clock
         self._next_deadline = next_deadline

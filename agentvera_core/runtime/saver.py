@@ -7,9 +7,9 @@ import anyio
 
 from ..errors import StoreError
 from ..ports import Changes, Record, Store
-from .bell import Bell
-from .faults import calling_port, describe
-from .stream import Stream
+from .exceptions import calling_port, describe
+from .stream import UpdateStream
+from .wakeup import Wakeup
 
 _RETRY_SECONDS = 2
 _PATIENCE_SECONDS = 5
@@ -21,17 +21,19 @@ class _Commit:
         self.error: Exception | None = None
 
 
-class Journal:
+class Saver:
     """All that changes during one commit goes into the next. Without a store it does nothing."""
 
-    def __init__(self, store: Store | None, take: Callable[[], Changes], stream: Stream) -> None:
+    def __init__(
+        self, store: Store | None, take: Callable[[], Changes], stream: UpdateStream
+    ) -> None:
         self._store = store
         self._take = take
         self._stream = stream
         self._unsaved: dict[str, Record | None] = {}
         self._next = _Commit()
         self._current: _Commit | None = None
-        self._bell = Bell()
+        self._wakeup = Wakeup()
         self.problem = ""  # why the last commit failed, if it did
 
     def note(self, changes: Changes | None = None) -> None:
@@ -40,12 +42,12 @@ class Journal:
             self._unsaved.update(self._take())
             self._unsaved.update(changes or ())
             if self._unsaved:
-                self._bell.ring()
+                self._wakeup.set()
 
     async def save(self) -> None:
         """Return when all that was noted is on disk, or raise `StoreError`."""
         if self._unsaved:
-            self._bell.ring()
+            self._wakeup.set()
         if commit := self._last_due():
             await commit.over.wait()
             if commit.error:
@@ -69,9 +71,9 @@ class Journal:
             while self._store is not None:
                 if self.problem:
                     with anyio.move_on_after(_RETRY_SECONDS):
-                        await self._bell.wait()
+                        await self._wakeup.wait()
                 else:
-                    await self._bell.wait()
+                    await self._wakeup.wait()
                 if self._unsaved:
                     await self._commit(self._store)
         finally:

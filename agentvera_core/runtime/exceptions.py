@@ -9,10 +9,18 @@ import anyio
 from ..errors import AgentveraError
 
 
-def describe(error: BaseException) -> str:
+def leaves(error: BaseException) -> list[BaseException]:
+    """The exceptions in a group, however it is nested; or the one exception itself."""
     if isinstance(error, BaseExceptionGroup):
-        return "; ".join(map(describe, error.exceptions))
-    return str(error) if isinstance(error, AgentveraError) else f"{type(error).__name__}: {error}"
+        return [leaf for member in error.exceptions for leaf in leaves(member)]
+    return [error]
+
+
+def describe(error: BaseException) -> str:
+    return "; ".join(
+        str(leaf) if isinstance(leaf, AgentveraError) else f"{type(leaf).__name__}: {leaf}"
+        for leaf in leaves(error)
+    )
 
 
 @contextmanager
@@ -50,9 +58,8 @@ def ungrouped() -> Iterator[None]:
         return
     except BaseExceptionGroup as group:
         # Trio raises Ctrl-C in any task, and what else fails then is only its echo.
-        lone: BaseException = group.subgroup(KeyboardInterrupt) or group
-        while isinstance(lone, BaseExceptionGroup) and len(lone.exceptions) == 1:
-            lone = lone.exceptions[0]
-        if lone is group:
+        interrupts = group.subgroup(KeyboardInterrupt)
+        lone, *others = leaves(interrupts or group)
+        if others and not interrupts:
             raise
     raise lone

@@ -1,0 +1,52 @@
+"""The runtime's one way into the engine."""
+
+from collections.abc import Callable, Sequence
+from typing import Concatenate, ParamSpec, Protocol, TypeVar
+
+from ..engine import Engine
+from ..events import Event
+from ..settings import Settings
+from ..status import AgentStatus, FleetStatus
+
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+class EngineView(Protocol):
+    """The calls of an `Engine` that change nothing."""
+
+    @property
+    def settings(self) -> Settings: ...
+
+    def status(self) -> FleetStatus: ...
+
+    def agent(self, agent_id: str) -> AgentStatus: ...
+
+    def find(self, key: str) -> AgentStatus | None: ...
+
+    def helpers(self, parent_id: str, ids: Sequence[str] = ()) -> list[AgentStatus]: ...
+
+
+class EngineGateway:
+    """Every input passes here, and `follow_up` then acts on what the engine made of it.
+
+    Nothing waits in between, so no task can see a decision that has not been handed on.
+    """
+
+    def __init__(self, engine: Engine, follow_up: Callable[[], None]) -> None:
+        self.view: EngineView = engine
+        self._engine = engine
+        self._follow_up = follow_up
+
+    def call(
+        self, method: Callable[Concatenate[Engine, _P], _T], *args: _P.args, **kwargs: _P.kwargs
+    ) -> _T:
+        """Make a request, as in ``call(Engine.stop, agent_id)``."""
+        try:
+            return method(self._engine, *args, **kwargs)
+        finally:
+            self._follow_up()  # a refusal can have effects too, such as an alert
+
+    def observe(self, agent_id: str, event: Event, run_id: str | None = None) -> None:
+        self._engine.observe(agent_id, event, run_id)
+        self._follow_up()

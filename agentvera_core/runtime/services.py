@@ -1,0 +1,57 @@
+"""What the tasks of an open orchestrator share."""
+
+from collections.abc import Awaitable, Callable
+
+import attrs
+
+from ..engine import Engine
+from ..events import Abilities, Exited, PermissionAsked
+from ..jobs import Access, Job
+from ..ports import ProcessPort, Workspace
+from ..status import AgentStatus
+from .exceptions import calling_port, describe
+from .gateway import EngineGateway
+from .saver import Saver
+from .stream import UpdateStream
+from .worktrees import Worktrees
+
+Approver = Callable[[AgentStatus, PermissionAsked], Awaitable[bool] | bool]
+
+_REAP_SECONDS = 120
+
+
+@attrs.frozen(kw_only=True)
+class Services:
+    """Runs, submissions and helper tools are given this, and know nothing of the driver."""
+
+    engine: EngineGateway
+    saver: Saver
+    stream: UpdateStream
+    worktrees: Worktrees
+    process: ProcessPort
+    workspace: Workspace | None
+    approve: Approver | None
+
+    async def until(self, agent_id: str, test: Callable[[AgentStatus], bool]) -> AgentStatus:
+        """The agent's status once it passes the test, or has ended."""
+        while not ((status := self.engine.view.agent(agent_id)).state.ended or test(status)):
+            await self.stream.next_change(agent_id)
+        return status
+
+    async def take_back(self, agent_id: str) -> None:
+        """Undo the acceptance of an agent that could not be saved, and so was never launched."""
+        self.engine.call(Engine.stop, agent_id)
+        await self.until(agent_id, lambda status: False)
+        self.engine.call(Engine.forget, agent_id)
+
+    async def reap(self, run_id: str) -> Exited:
+        """End what is left of a run. If that cannot be confirmed, its job must not run again."""
+        try:
+            with calling_port(_REAP_SECONDS):
+                await self.process.reap(run_id)
+        except Exception as error:
+            return Exited(1, f"Its process may still be running: {describe(error)}", fatal=True)
+        return Exited()
+
+    def would_deny_commands(self, job: Job, abilities: Abilities) -> bool:
+        return job.access is Access.WORKSPACE and not abilities.sandbox and self.approve is None

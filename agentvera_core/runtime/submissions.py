@@ -1,0 +1,73 @@
+"""Accepting a job: checked and saved, or else not at all."""
+
+import os
+from collections.abc import Callable
+
+import anyio
+import attrs
+
+from ..engine import Engine
+from ..errors import JobError, StoreError
+from ..events import Checkout
+from ..jobs import Job, check_job
+from .services import Services
+
+
+class Submissions:
+    """`services` gives the open orchestrator's, and raises if it has closed meanwhile."""
+
+    def __init__(self, services: Callable[[], Services]) -> None:
+        self._services = services
+        self._being_saved: dict[str, anyio.Event] = {}  # by key
+
+    async def submit(self, job: Job) -> str:
+        job, checkout = await self._checked(job)
+        if job.key is None:
+            return await self._accept(job, checkout)
+        # One at a time for a key, or a caller could be given a job that is then taken back.
+        while earlier := self._being_saved.get(job.key):
+            await earlier.wait()
+        self._being_saved[job.key] = anyio.Event()
+        try:
+            return await self._accept(job, checkout)
+        finally:
+            self._being_saved.pop(job.key).set()
+
+    async def _checked(self, job: Job) -> tuple[Job, Checkout | None]:
+        services = self._services()
+        check_job(job)
+        abilities = await services.process.check(job)
+        if services.would_deny_commands(job, abilities):
+            raise JobError(
+                f"{job.agent} cannot sandbox commands here, so with workspace access each one "
+                "would be denied. Give the Orchestrator an `approve` callback, or give the job "
+                "access='edit' (no commands) or access='full' (no limits)."
+            )
+        if abilities.local:
+            job = with_absolute_paths(job)
+        return job, await services.worktrees.checkout_of(job, is_local=abilities.local)
+
+    async def _accept(self, job: Job, checkout: Checkout | None) -> str:
+        services = self._services()
+        earlier = services.engine.view.find(job.key) if job.key else None
+        agent_id = services.engine.call(Engine.submit, job, checkout=checkout)
+        try:
+            await services.saver.save()
+        except StoreError:
+            if not (earlier and earlier.id == agent_id):
+                await services.take_back(agent_id)
+            raise
+        return agent_id
+
+
+def with_absolute_paths(job: Job) -> Job:
+    """With paths that mean the same after a ``chdir`` or a restart."""
+    cwd = _absolute(job.cwd)
+    readable, writable = tuple(map(_absolute, job.readable)), tuple(map(_absolute, job.writable))
+    if (cwd, readable, writable) == (job.cwd, job.readable, job.writable):
+        return job
+    return attrs.evolve(job, cwd=cwd, readable=readable, writable=writable)
+
+
+def _absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))  # noqa: PTH100, PTH111

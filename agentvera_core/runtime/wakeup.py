@@ -1,0 +1,17 @@
+"""Waking a task that has work to do."""
+
+import anyio
+
+
+class Wakeup:
+    """An event that `wait` clears again. Any number of `set`s before a `wait` count as one."""
+
+    def __init__(self) -> None:
+        self._event = anyio.Event()
+
+    def set(self) -> None:
+        self._event.set()
+
+    async def wait(self) -> None:
+        await self._event.wait()
+        self._event = anyio.Event()
