@@ -139,10 +139,6 @@ class Connection:
             self._ended = True
             self._wake()
 
-    @property
-    def was_killed(self) -> bool:
-        return self._code() == -signal.SIGKILL
-
     def _code(self) -> int:
         # Bubblewrap reports a signal as 128 + its number. A CLI that catches one may exit with
         # such a code by itself, but SIGKILL cannot be caught.

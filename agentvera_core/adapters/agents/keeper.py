@@ -8,7 +8,7 @@ It talks to its host over one socket. The host sends `Keeper`'s arguments, and l
 to ask for a stop. The keeper sends lines: "started PID" or "failed WHY", "exited CODE", "gone".
 """
 
-# Importing pathlib would nearly double the time that this takes to start.
+# Importing pathlib would add a quarter to the time that this takes to start.
 # ruff: noqa: PTH110, PTH120, PTH123, PTH208
 import ctypes
 import marshal

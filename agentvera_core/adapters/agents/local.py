@@ -3,9 +3,8 @@
 import os
 import secrets
 import shutil
-import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +12,7 @@ import anyio
 import attrs
 
 from ...effects import Start
-from ...errors import AgentError, JobError
+from ...errors import JobError
 from ...events import Abilities, UsageRead
 from ...helpers import HelperTools
 from ...jobs import Access, Job
@@ -21,6 +20,7 @@ from ...ports import AgentProcess, Workspace
 from ...server import HelperServer
 from ...text import did_you_mean
 from ..git import GitWorkspace
+from ..temporary import temporary_folder
 from .acp import Acp
 from .acp_flavours import Gemini, OpenCode
 from .catalogue import CATALOGUE
@@ -29,14 +29,15 @@ from .cli import AgentCli
 from .codex import Codex
 from .command import MAX_ARGUMENT_BYTES, Command
 from .dialect import Dialect
-from .placeholders import Placeholders
 from .plan import Plan
 from .sandbox import SandboxProbe
 
 try:
     from .connection import Connection, connect
+    from .placeholders import clearing_placeholders
+    from .recovery import clear_leftovers, reap
     from .remote import through_prefix
-    from .tree import end_tree, marked, new_mark, run_mark
+    from .tree import new_mark
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
         f"Running agents needs {error.name}, from the agents extra. "
@@ -85,6 +86,7 @@ class LocalAgents:
         self._stack = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
+        await clear_leftovers()
         await self._stack.enter_async_context(self.server)
         return self
 
@@ -135,17 +137,12 @@ class LocalAgents:
                 helpers=helpers,
                 own_subagents=not start.supervised and tools is None,
             )
-            afterwards = stack.enter_context(ExitStack())
-            connection = await self._connect(stack, plan, job.account, start.run_id)
             if cli.protocol == "claude" and abilities.local:
-                litter = Placeholders(plan.folder, start.worktree)
-                # After any other end, they belong to another agent at work in the same folder.
-                afterwards.callback(lambda: litter.remove_new() if connection.was_killed else None)
-            yield connection
+                stack.enter_context(clearing_placeholders(start.run_id, plan.folder, plan.worktree))
+            yield await self._connect(stack, plan, job.account, start.run_id)
 
     async def reap(self, run_id: str) -> None:
-        if not await end_tree(run_mark(run_id)):
-            raise AgentError(f"A process of run {run_id} is still there after SIGKILL.")
+        await reap(run_id)
 
     async def read_usage(self, agent: str, account: str) -> Sequence[UsageRead]:
         cli = self._cli(agent, account)
@@ -163,9 +160,11 @@ class LocalAgents:
     ) -> Connection:
         cli, mark = plan.cli, new_mark(run_id)
         own = self._own(cli, account)
-        parent = "/tmp" if cli.prefix else tempfile.gettempdir()
         inside = _present(own if cli.prefix else {**self._base, **own})
-        scratch = f"{parent}/agentvera-run-{secrets.token_hex(8)}"
+        if cli.prefix:
+            scratch = f"/tmp/agentvera-run-{secrets.token_hex(8)}"
+        else:
+            scratch = str(await stack.enter_async_context(temporary_folder()))
         dialect = _DIALECTS[cli.protocol](attrs.evolve(plan, environment=inside, scratch=scratch))
         if cli.prefix:
             command, script = through_prefix(dialect, own | dialect.variables(), mark)
@@ -175,10 +174,7 @@ class LocalAgents:
             command, folder = dialect.command(), plan.folder
             environment = self.server.environment(inside, plan.helpers) | dialect.variables()
             environment["PWD"] = folder  # some CLIs trust this more than their working directory
-            if files := dialect.files():
-                stack.callback(shutil.rmtree, scratch, ignore_errors=True)
-                _write_files(Path(scratch), files)
-        environment |= marked(mark)
+            _write_files(Path(scratch), dialect.files())
         return await stack.enter_async_context(connect(dialect, command, folder, environment, mark))
 
     def _cli(self, name: str, account: str) -> AgentCli:
@@ -240,6 +236,5 @@ def _present(variables: Mapping[str, str | None]) -> dict[str, str]:
 
 
 def _write_files(folder: Path, files: Mapping[str, str]) -> None:
-    folder.mkdir(mode=0o700)
     for name, text in files.items():
         (folder / name).write_text(text, encoding="utf-8")

@@ -1,33 +1,109 @@
-"""What Claude Code's own sandbox leaves in a repository when it is killed."""
+"""The empty, read-only files that Claude Code's sandbox mounts over while a command runs.
 
+SIGKILL leaves them in the repository, where `config.lock` stops git from changing its settings.
+So each run has a note, in a temporary folder that outlasts a crash, of the places where they may
+appear. Of the runs that share a place, the last to end clears it.
+"""
+
+import json
+import os
+import re
 import stat
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import attrs
+import psutil
+
 from ...events import Worktree
+from ..temporary import folders_of, is_locked, locked_folder, remove
+from .search import Search
+from .tree import run_mark
+
+_IN_CLAUDE_FOLDER = (
+    *("agents", "commands", "hooks", "launch.json", "loop.md", "output-styles", "routines"),
+    *("scheduled_tasks.json", "settings.json", "settings.local.json", "skills", "workflows"),
+)
+PLACEHOLDER_NAMES = (
+    *(".bash_profile", ".bashrc", ".profile", ".zprofile", ".zshrc", ".gitconfig", ".gitmodules"),
+    *(".idea", ".vscode", ".mcp.json", ".ripgreprc"),
+    *(f".claude/{name}" for name in _IN_CLAUDE_FOLDER),
+)
+_KIND, _NOTE = "placeholders", "note.json"
 
 
-class Placeholders:
-    """The empty, read-only files that Claude Code's sandbox mounts over while a command runs.
+@attrs.frozen
+class _Note:
+    folder: Path
+    run_id: str
+    places: frozenset[str] = attrs.field(converter=frozenset)
 
-    SIGKILL leaves them in the folder, where `config.lock` stops git from changing its settings.
-    """
 
-    def __init__(self, folder: str, worktree: Worktree | None) -> None:
-        self._folder = Path(folder)
-        self._lock = Path(worktree.repository if worktree else self._folder / ".git", "config.lock")
-        self._earlier = self._find()
+@contextmanager
+def clearing_placeholders(run_id: str, folder: str, worktree: Worktree | None) -> Iterator[None]:
+    """Enter before the run's processes start, and leave when they are gone."""
+    lock = Path(worktree.repository if worktree else Path(folder, ".git"), "config.lock")
+    paths = [lock, *(Path(folder, name) for name in PLACEHOLDER_NAMES)]
+    places = [str(Path(os.path.realpath(path.parent), path.name)) for path in paths]
+    shared = {place for note in _notes() for place in note.places}
+    unexplained = set(filter(_is_placeholder, set(places) - shared))
+    # A few are the user's own files. Most of the list is a run's whose note went with a reboot.
+    if len(unexplained) < len(places) / 2:
+        places = [place for place in places if place not in unexplained]
+    try:
+        with locked_folder(_KIND) as noted:
+            (noted / _NOTE).write_text(json.dumps([run_id, places]), encoding="ascii")
+            yield
+    finally:
+        # After unlocking, so that two runs that end together cannot each leave it to the other.
+        clear_placeholders(ended_run=run_id)
 
-    def remove_new(self) -> None:
-        for path in self._find() - self._earlier:
+
+def clear_placeholders(*, ended_run: str | None = None) -> None:
+    """Remove those of every run that is over, whichever host it had."""
+    notes = list(_notes())
+    over = [note for note in notes if note.run_id == ended_run or _is_over(note)]
+    in_use = {place for note in notes if note not in over for place in note.places}
+    for note in over:
+        left = set(filter(_is_placeholder, note.places - in_use))
+        # The user's own session of Claude Code has no note, and would lose the mount's protection.
+        mounted = left & _mount_points() if left else set()
+        for place in left - mounted:
             with suppress(OSError):
-                path.unlink()
+                Path(place).unlink()
+        if not mounted:
+            remove(note.folder)
 
-    def _find(self) -> set[Path]:
-        found = set()
-        for path in (*self._folder.glob(".*"), *self._folder.glob(".claude/*"), self._lock):
-            with suppress(OSError):
-                info = path.lstat()
-                if (info.st_mode, info.st_size) == (stat.S_IFREG | 0o444, 0):
-                    found.add(path)
-        return found
+
+def _notes() -> Iterator[_Note]:
+    for folder in folders_of(_KIND):
+        try:
+            yield _Note(folder, *json.loads((folder / _NOTE).read_bytes()))
+        except (OSError, ValueError):  # it is being written, or a crash came in between
+            yield _Note(folder, "", frozenset())
+
+
+def _is_over(note: _Note) -> bool:
+    return not is_locked(note.folder) and not Search(run_mark(note.run_id)).find()
+
+
+def _is_placeholder(place: str) -> bool:
+    try:
+        info = os.lstat(place)
+    except OSError:
+        return False
+    return (info.st_mode, info.st_size) == (stat.S_IFREG | 0o444, 0)
+
+
+def _mount_points() -> set[str]:
+    """Those of every process, since each sandbox has its own."""
+    escaped = set()
+    for pid in psutil.pids():
+        with suppress(OSError):
+            table = Path(f"/proc/{pid}/mountinfo").read_bytes()
+            escaped |= {line.split(b" ")[4] for line in table.split(b"\n") if line}
+    return {
+        os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), point))
+        for point in escaped
+    }
