@@ -13,20 +13,33 @@ from agentvera_core import Settings
 from tests.support.git import make_repo
 from tests.support.manual import PAGES, ROOT, blocks
 
+RELEASED_PAGES = sorted(ROOT.glob("tests/released/*.md"))
+
 
 def pages_with(language):
     chosen = [page for page in PAGES if blocks(page, language)]
     return pytest.mark.parametrize("page", chosen, ids=lambda page: page.name)
 
 
-@pages_with("python")
-def test_python_snippets_run(page, tmp_path):
+def run_snippets(page, tmp_path):
+    assert blocks(page, "python")
     make_repo(tmp_path / "repo")
     (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")))
     environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path)}
     subprocess.run(
         [sys.executable, "../page.py"], cwd=tmp_path / "repo", env=environment, check=True
     )
+
+
+@pages_with("python")
+def test_python_snippets_run(page, tmp_path):
+    run_snippets(page, tmp_path)
+
+
+@pytest.mark.parametrize("page", RELEASED_PAGES, ids=lambda page: page.name)
+def test_python_snippets_of_the_first_release_run_unchanged(page, tmp_path):
+    """Hosts were written from these. Mend the code, never the snippet."""
+    run_snippets(page, tmp_path)
 
 
 @pages_with("toml")
