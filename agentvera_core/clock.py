@@ -6,6 +6,8 @@ from collections.abc import Callable
 import anyio
 import anyio.lowlevel
 
+__all__ = ["SystemClock"]
+
 _NAP_SECONDS = 60.0  # so that a suspend cannot delay midnight for long
 
 

@@ -4,6 +4,8 @@ from enum import StrEnum
 
 import attrs
 
+__all__ = ["Action", "Finding", "Reason", "Rule", "Step", "Wait"]
+
 
 class Reason(StrEnum):
     """What can hold a job, or refuse a helper."""

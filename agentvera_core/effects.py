@@ -6,6 +6,22 @@ from .events import Worktree
 from .jobs import Job
 from .tiers import Tier
 
+__all__ = [
+    "Alert",
+    "Answer",
+    "Effect",
+    "Interrupt",
+    "Notify",
+    "Probe",
+    "Prune",
+    "ReadUsage",
+    "Release",
+    "Send",
+    "Start",
+    "Stop",
+    "SwitchModel",
+]
+
 MAX_UNSENT_ALERTS = 200  # past it, the oldest are dropped
 
 

@@ -1,5 +1,20 @@
 """Every error that the library raises on purpose."""
 
+__all__ = [
+    "AgentError",
+    "AgentveraError",
+    "ConfigError",
+    "DeliveryError",
+    "JobError",
+    "NoRoomYet",
+    "RecordingError",
+    "Refused",
+    "StoreError",
+    "StoreLost",
+    "UnknownAgent",
+    "WorkspaceError",
+]
+
 
 class AgentveraError(Exception):
     """The base of them all."""

@@ -7,6 +7,33 @@ import attrs
 from ._validation import read_member
 from .text import clip
 
+__all__ = [
+    "Abilities",
+    "Checkout",
+    "Delayed",
+    "Event",
+    "Exited",
+    "FilesChanged",
+    "Outcome",
+    "PermissionAsked",
+    "PermissionWithdrawn",
+    "Retrying",
+    "Said",
+    "SettingUp",
+    "Started",
+    "SwitchFailed",
+    "ToolCall",
+    "ToolKind",
+    "ToolStarted",
+    "TurnEnded",
+    "TurnStarted",
+    "UsageRead",
+    "WaitedForNothing",
+    "Worktree",
+    "WorktreeReady",
+    "WorktreeReleased",
+]
+
 FIVE_HOURS = 300
 ONE_WEEK = 7 * 24 * 60
 

@@ -10,6 +10,8 @@ from .events import Worktree
 from .jobs import Access
 from .status import AgentStatus, State
 
+__all__ = ["HelperReply", "HelperTools"]
+
 MAX_WAIT_SECONDS = 50  # below the shortest time-out of any MCP client measured
 _MAX_FILES_LISTED = 50
 

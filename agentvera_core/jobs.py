@@ -14,6 +14,8 @@ from .settings import SupervisorSettings
 from .text import MAX_PROMPT_CHARS, clip, did_you_mean, excerpt
 from .tiers import MODEL_WORDS, is_model_name
 
+__all__ = ["Access", "Job", "Source"]
+
 
 class Source(StrEnum):
     """Who wants the job. Background classes are listed in the order in which they start."""

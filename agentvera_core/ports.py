@@ -26,6 +26,19 @@ from .helpers import HelperTools
 from .jobs import Job
 from .tiers import Tier
 
+__all__ = [
+    "AgentControls",
+    "AgentProcess",
+    "AsyncClock",
+    "Changes",
+    "Clock",
+    "Notifier",
+    "ProcessPort",
+    "Record",
+    "Store",
+    "Workspace",
+]
+
 Record = Mapping[str, Any]  # fit for JSON
 Changes = Mapping[str, Record | None]  # by key; None deletes
 

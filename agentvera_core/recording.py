@@ -21,6 +21,8 @@ from ._recording_file import append_line, is_torn, prepare, read_lines, write_wh
 from .errors import RecordingError
 from .updates import Happening, Opened, Update
 
+__all__ = ["Recorder", "read_recording"]
+
 _KINDS = {kind.__name__: kind for kind in get_args(Happening)}
 _SHARED = "\0"
 _LONG_CHARS = 200

@@ -11,6 +11,8 @@ from .errors import ConfigError
 from .text import did_you_mean
 from .tiers import AUTOMATIC, DEFAULT_MODELS, MODEL_WORDS, Tier, is_model_name
 
+__all__ = ["HelperSettings", "SchedulerSettings", "Settings", "SupervisorSettings"]
+
 
 def _setting(default: object, kind: type | None, **rest: Any) -> Any:
     allowed = Allowed(default=default, kind=kind, **rest)

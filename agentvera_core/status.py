@@ -10,6 +10,8 @@ from .events import PermissionAsked, UsageRead, Worktree
 from .jobs import Job
 from .tiers import Rating, Tier
 
+__all__ = ["AgentStatus", "FleetStatus", "State"]
+
 
 class State(StrEnum):
     QUEUED = "queued"  # or parked: its waits say why

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+__all__ = ["clip", "excerpt"]
+
 MAX_PROMPT_CHARS = 1_000_000
 MAX_OUTPUT_CHARS = 100_000
 

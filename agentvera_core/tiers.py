@@ -7,6 +7,8 @@ import attrs
 
 from .text import did_you_mean
 
+__all__ = ["Rating", "Tier"]
+
 AUTOMATIC = "automatic"
 
 

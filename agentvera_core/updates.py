@@ -13,6 +13,38 @@ from .settings import Settings
 from .status import State
 from .tiers import Rating
 
+__all__ = [
+    "AlertsSent",
+    "Answered",
+    "AttentionChanged",
+    "CeilingMet",
+    "Closed",
+    "Collected",
+    "Configured",
+    "DeliveryFailed",
+    "Entered",
+    "ForgetAsked",
+    "Forgotten",
+    "HandedIn",
+    "Happening",
+    "LimitReported",
+    "Messaged",
+    "Missed",
+    "Notice",
+    "Opened",
+    "Paused",
+    "PortFailed",
+    "Rated",
+    "Request",
+    "StateChanged",
+    "StopAsked",
+    "Submitted",
+    "Ticked",
+    "Update",
+    "UsageCleared",
+    "UsageReported",
+]
+
 
 @attrs.frozen
 class Opened:

@@ -8,14 +8,13 @@ if TYPE_CHECKING:
     from .grants import Grant
     from .helper_server import HelperServer
     from .tools import INSTRUCTIONS, SERVER_NAME, TOOL_NAMES
-    from .wire import MAX_REQUEST_BYTES, TOKEN_VARIABLE, URL_VARIABLE
+    from .wire import TOKEN_VARIABLE, URL_VARIABLE
 else:
     # The agentvera-agents command passes through here, with only the standard library.
     __getattr__, __dir__ = lazy_names(__name__, [".tools", ".wire", ".grants", ".helper_server"])
 
 __all__ = [
     "INSTRUCTIONS",
-    "MAX_REQUEST_BYTES",
     "SERVER_NAME",
     "TOKEN_VARIABLE",
     "TOOL_NAMES",

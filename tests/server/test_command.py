@@ -15,7 +15,7 @@ from agentvera_core import JobError, State
 from agentvera_core.errors import Refused
 from agentvera_core.events import Worktree
 from agentvera_core.helpers import HelperReply
-from agentvera_core.server import MAX_REQUEST_BYTES, TOKEN_VARIABLE, URL_VARIABLE
+from agentvera_core.server.wire import MAX_REQUEST_BYTES, TOKEN_VARIABLE, URL_VARIABLE
 from agentvera_core.text import MAX_PROMPT_CHARS
 from tests.server.support import RecordingTools, command, helper, served, tool_call
 

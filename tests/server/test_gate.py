@@ -8,7 +8,7 @@ import anyio
 import attrs
 import pytest
 
-from agentvera_core.server import MAX_REQUEST_BYTES
+from agentvera_core.server.wire import MAX_REQUEST_BYTES
 from agentvera_core.text import MAX_PROMPT_CHARS
 from tests.server.support import RecordingTools, http_client, post, served, tool_call
 
