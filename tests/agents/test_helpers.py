@@ -63,3 +63,12 @@ async def test_the_token_is_in_no_command_line_and_no_file(bench, cli):
         assert not [process for process in processes if token in " ".join(process.cmdline())]
         files = [path for path in bench.root.rglob("*") if path.is_file() and not path.is_symlink()]
         assert not [path for path in files if token.encode() in path.read_bytes()]
+
+
+@pytest.mark.parametrize("cli", ["claude", "codex", "gemini", "opencode"])
+async def test_waiting_again_and_again_for_no_helper_is_a_loop(bench, cli):
+    job = bench.job(cli, {"mcp": "wait_agent", "loop": True, "delay": 0.1}, access="read-only")
+    async with bench.fleet() as fleet:
+        agent = await fleet.submit(job)
+        step, *_ = await until(lambda: fleet.agent(agent).steps)
+    assert step.finding.evidence.startswith("ran `wait_agent` 5 times")

@@ -209,3 +209,14 @@ def test_task_is_restated_with_care_in_a_conversation_that_may_have_it(scenario)
     scenario.start(prompt="Merge the branch")
     (start,) = only(Start, scenario.restart())
     assert start.prompt.endswith("Do not redo what is already done.\n\nMerge the branch")
+
+
+@pytest.mark.parametrize(("hours", "name"), [(0, "30-minute"), (5, "5-hour"), (168, "weekly")])
+def test_usage_window_that_was_saved_in_hours_still_blocks(hours, name):
+    window = {"hours": hours, "percent": 100, "until": NOON_UTC + 600}
+    fleet = {"format": 1, "last_number": 0, "paused": False, "day": {}, "outages": []}
+    records = {"fleet": fleet | {"accounts": {"claude": {"windows": [window]}}}}
+    engine = Engine(Settings(), clock=ManualClock(NOON_UTC), records=records)
+    (wait,) = engine.agent(engine.submit(job())).waits
+    assert wait.detail == f"claude has used 100 % of its {name} window"
+    assert wait.until == window["until"]

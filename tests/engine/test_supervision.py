@@ -14,6 +14,7 @@ from agentvera_core.events import (
     ToolStarted,
     TurnEnded,
     TurnStarted,
+    WaitedForNothing,
 )
 from tests.support.scenario import Scenario, alerts, job, kinds, only, started
 
@@ -567,3 +568,26 @@ def test_reading_is_progress_only_for_a_read_only_job(scenario, access, expected
         scenario.see(agent, ToolCall("read", "Read", f"page {page}", f"text {page}", False, False))
         effects += scenario.advance(minutes=5)
     assert kinds(effects) == expected
+
+
+# Reasons
+
+
+def test_every_reason_reaches_the_agent_and_the_user_and_survives_a_restart(scenario):
+    agent = scenario.start()
+    for _ in range(3):
+        effects = scenario.shell(agent, times=5, failed=True) + scenario.turn_stops(agent)
+    redirect, (alert,) = only(Send, scenario.history)[0], alerts(effects)
+    steps = scenario[agent].steps
+    for text in (redirect.text, alert.body, scenario[agent].attention):
+        assert "ran `pytest -x` 5 times" in text
+        assert "got the same error on 5 calls" in text
+    scenario.restart()
+    assert scenario[agent].steps == steps
+
+
+def test_waiting_for_no_helper_is_a_loop(scenario):
+    wait = (WaitedForNothing(), ToolCall("other", "wait_agent"))
+    agent = scenario.start()
+    assert scenario.see(agent, *wait * 4) == []
+    assert kinds(scenario.see(agent, *wait)) == [Interrupt]

@@ -267,10 +267,10 @@ async def test_an_attached_agent_is_supervised_from_its_hosts_reports_and_never_
 
 @pytest.mark.parametrize("options", ["", "--json", "--quiet", "> /dev/null"])
 async def test_waiting_again_and_again_for_no_helper_is_a_loop_whatever_is_printed(host, options):
-    waits = [{"shell": f"agentvera-agents wait {options}"}] * 5
+    waits = [{"shell": f"agentvera-agents wait {options}"}] * 10
     async with host.open() as fleet:
         parent = await fleet.submit(host.job(script(*waits, BUSY)))
-        [step] = await host.until(lambda: fleet.agent(parent).steps)
+        step, *_ = await host.until(lambda: fleet.agent(parent).steps)
     assert step.finding.evidence.startswith("ran `agentvera-agents wait")
 
 
