@@ -8,13 +8,14 @@ Some members are optional, and so are not in the protocols:
 - ``own_files: Sequence[str]``, of a store or a listener: the absolute paths that it writes, which
   need not exist yet.
 - ``protect(paths: Sequence[str]) -> None``, of a process port or a workspace: a plain method that
-  is given all those paths once, after the store is entered and before anything runs. A sandbox
+  is given all those paths once, after the ports are entered and before anything runs. A sandbox
   hides them from agents, and a look at a folder ignores them.
 - ``secrets: Iterable[str]``, of a process port, an `AgentProcess`, a store or a notifier: exact
   values, such as keys and tokens, to mask in all that is saved or shown. They are read once the
   port is entered, and a process port's again at each launch.
 """
 
+import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, NamedTuple, Protocol
@@ -44,7 +45,7 @@ Changes = Mapping[str, Record | None]  # by key; None deletes
 
 
 class CommandResult(NamedTuple):
-    code: int
+    code: int | None  # None if its time ran out
     output: str  # the end of its standard output and error, as they came
 
 
@@ -142,10 +143,14 @@ class ProcessPort(Protocol):
         """What the job's CLI can do here. Raises `JobError` if the job could not run."""
         return Abilities()
 
-    async def run_command(self, start: Start, command: str, *, network: bool) -> CommandResult:
+    async def run_command(
+        self, start: Start, command: str, *, network: bool, seconds: float = math.inf
+    ) -> CommandResult:
         """Run a command line in `start.folder`, confined as the commands of a workspace job are
-        unless the job has full access. When it returns or is cancelled, all that it started is
-        gone; after a crash, `reap(start.run_id)` ends it.
+        unless the job has full access. After `seconds`, end it and return its output so far.
+
+        When it returns or is cancelled, all that it started is gone; after a crash,
+        `reap(start.run_id)` ends it.
         """
         raise AgentError("This process port cannot run commands.")
 

@@ -31,6 +31,12 @@ class _Channel:
         self.wakeup = Wakeup()
         self.settled = anyio.Event()  # nothing is being sent just now
 
+    def add(self, alert: Alert) -> None:
+        self.unsent.append(alert)
+        if self.settled.is_set() and not self.not_before:
+            self.settled = anyio.Event()
+        self.wakeup.set()
+
 
 class Alerts:
     """A channel that fails is held, and what piles up meanwhile goes out as one alert."""
@@ -55,12 +61,14 @@ class Alerts:
     def add(self, alert: Alert) -> None:
         for channel in self._channels:
             if alert.id > channel.sent_through:
-                channel.unsent.append(alert)
-                if channel.settled.is_set() and not channel.not_before:
-                    channel.settled = anyio.Event()
-                channel.wakeup.set()
-        if not any(channel.unsent for channel in self._channels):
+                channel.add(alert)
+        if not any(queued.id for channel in self._channels for queued in channel.unsent):
             self._on_sent(alert.id)
+
+    def add_unsaved(self, alert: Alert) -> None:
+        """An alert about the store itself: the engine does not know of it, and its id is 0."""
+        for channel in self._channels:
+            channel.add(alert)
 
     async def run(self) -> None:
         async with anyio.create_task_group() as tasks:
@@ -81,13 +89,13 @@ class Alerts:
                 channel.settled.set()
                 await self._clock.sleep_until(channel.not_before)
                 channel.settled = anyio.Event()
-                await self._send(channel, _together(channel.unsent))
+                await self._send(channel, tuple(channel.unsent))
             else:
                 await self._saver.save_if_possible()
-                await self._send(channel, channel.unsent[0])
+                await self._send(channel, (channel.unsent[0],))
 
-    async def _send(self, channel: _Channel, alert: Alert) -> None:
-        delay = None
+    async def _send(self, channel: _Channel, alerts: Sequence[Alert]) -> None:
+        alert, delay = _together(alerts), None
         try:
             with calling_port(_ATTEMPT_SECONDS):
                 await channel.notifier.notify(alert)
@@ -100,9 +108,10 @@ class Alerts:
             self._stream.announce(failure, alert.agent_id)
         channel.not_before = self._clock.now() + delay if delay else 0.0
         if not delay:
-            channel.sent_through, channel.failures = alert.id, 0
-            while channel.unsent and channel.unsent[0].id <= alert.id:
-                channel.unsent.popleft()
+            channel.sent_through, channel.failures = max(channel.sent_through, alert.id), 0
+            for sent in alerts:
+                if channel.unsent[0] is sent:  # unless newer ones have pushed it out meanwhile
+                    channel.unsent.popleft()
             self._on_sent(min(each.sent_through for each in self._channels))
         record = {"sent_through": channel.sent_through, "not_before": channel.not_before}
         self._saver.note({f"channel/{channel.name}": record})
@@ -112,4 +121,4 @@ def _together(alerts: Sequence[Alert]) -> Alert:
     if len(alerts) == 1:
         return alerts[0]
     body = "\n\n".join(f"{alert.title}\n{alert.body}" for alert in alerts)
-    return Alert(f"{len(alerts)} alerts", body, id=alerts[-1].id)
+    return Alert(f"{len(alerts)} alerts", body, id=max(alert.id for alert in alerts))

@@ -40,6 +40,7 @@ async def attach(
             async with relay.open(job.cwd if is_watched else None) as tasks:
                 if controls is not None:
                     tasks.start_soon(_deliver_commands, relay, controls)
+                await services.saver.save()
                 await relay.first_look()
                 yield Attached(agent_id, HelperToolsForParent(services, agent_id), relay.report)
     finally:

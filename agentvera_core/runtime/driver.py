@@ -1,24 +1,25 @@
 """Hands each of the engine's effects to the task that carries it out."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
 import anyio
 import attrs
 from anyio.abc import TaskGroup
 
-from ..effects import Effect, Notify, Prune, ReadUsage, Release, Start, Stop
+from ..effects import Alert, Effect, Notify, Prune, ReadUsage, Release, Start, Stop
 from ..engine import Engine
-from ..ports import AsyncClock, Notifier, ProcessPort, Record, Store, Workspace
+from ..errors import StoreLost
+from ..ports import Record
 from .alerts import Alerts
-from .exceptions import calling_port
+from .exceptions import calling_port, describe
 from .gateway import EngineGateway
+from .host_ports import HostPorts
 from .relay import Relay
 from .run import Run
 from .saver import Saver
-from .services import Approver, Services
+from .services import Services
 from .stream import UpdateStream
 from .ticker import Ticker
 from .wakeup import Wakeup
@@ -28,35 +29,21 @@ _READ_USAGE_SECONDS = 120
 _LAST_ALERTS_SECONDS = 5
 
 
-@attrs.frozen(kw_only=True)
-class Ports:
-    clock: AsyncClock
-    process: ProcessPort
-    workspace: Workspace | None
-    store: Store | None
-    notifiers: Sequence[Notifier]
-    approve: Approver | None
-
-    async def open(self, stack: AsyncExitStack) -> Mapping[str, Record]:
-        """Enter those that are context managers, and return the saved records."""
-        for port in (self.store, self.process, *self.notifiers):
-            if isinstance(port, AbstractAsyncContextManager):
-                await stack.enter_async_context(port)
-        return {} if self.store is None else await self.store.load()
-
-
 class Driver:
+    """Sets `closing` itself if it cannot go on, and `failure` then says why."""
+
     def __init__(
         self,
         engine: Engine,
-        ports: Ports,
+        ports: HostPorts,
         stream: UpdateStream,
         records: Mapping[str, Record],
         tasks: TaskGroup,
+        closing: anyio.Event,
     ) -> None:
         self._take_effects = engine.take_effects
         self._engine = EngineGateway(engine, self._follow_up)
-        self._saver = Saver(ports.store, engine.take_changes, stream)
+        self._saver = Saver(ports.store, engine.take_changes, self)
         self._ticker = Ticker(ports.clock, engine.next_deadline)
         self._alerts = Alerts(
             ports.notifiers,
@@ -76,6 +63,9 @@ class Driver:
             approve=ports.approve,
         )
         self.relays: dict[str, Relay] = {}  # by agent id: of each run, and each attached agent
+        self.failure: StoreLost | KeyboardInterrupt | None = None
+        self._closing = closing
+        self._has_stopped_runs = False
         self._has_store = ports.store is not None
         self._tasks = tasks
         self._effects: deque[Effect] = deque()
@@ -89,13 +79,47 @@ class Driver:
 
     async def close(self) -> None:
         """Stop every run, save, and give the last alerts a moment."""
-        # With no store nothing could resume them, and ending them frees their empty worktrees.
-        self._engine.call(Engine.close, cancel=not self._has_store)
+        self._stop_runs()
         while self._under_way:
             await self._work_ended.wait()
+        self._saver.ask_for_commit()
+        await self._saver.save_if_possible()
+        if self._saver.problem:
+            body = f"{self._saver.problem}\nThe next opening goes on from what was last saved."
+            self.tell_user("The store could not be written at closing", body)
         with anyio.move_on_after(_LAST_ALERTS_SECONDS):
             await self._alerts.finish()
         await self._saver.save_if_possible()
+
+    def _stop_runs(self) -> None:
+        if not self._has_stopped_runs:
+            self._has_stopped_runs = True
+            # With no store nothing could resume them, and ending them frees their empty worktrees.
+            self._engine.call(Engine.close, cancel=not self._has_store)
+
+    def _give_up(self, failure: StoreLost | KeyboardInterrupt) -> None:
+        self.failure = self.failure or failure
+        self._stop_runs()
+        self._closing.set()
+
+    # What the saver asks and tells
+
+    def has_runs(self) -> bool:
+        return bool(self.relays)
+
+    def saving_failed(self, error: Exception) -> None:
+        self.services.stream.port_failed("saving; nothing starts until it works again", error)
+
+    def tell_user(self, title: str, body: str) -> None:
+        self._alerts.add_unsaved(Alert(title, body))
+
+    def store_lost(self, error: StoreLost) -> None:
+        self._give_up(error)
+        self.services.stream.port_failed("saving; the orchestrator stops", error)
+        body = f"{describe(error)}\nIts agents are being ended, and nothing more is saved."
+        self.tell_user("The orchestrator has lost its store, and stops", body)
+
+    # Effects
 
     def _follow_up(self) -> None:
         # One queue keeps the order when handing an effect on is itself an input to the engine.
@@ -116,7 +140,7 @@ class Driver:
             case Stop():
                 self._begin(effect, partial(self._end_leftover, effect))
             case Release() | Prune():
-                self._begin(effect, partial(self._give_up_worktree, effect))
+                self._begin(effect, partial(self._release_or_prune, effect))
             case ReadUsage():
                 self._tasks.start_soon(self._read_usage, effect)
             case Notify():
@@ -131,7 +155,11 @@ class Driver:
             self._tasks.start_soon(self._carry_out, key, work)
 
     async def _carry_out(self, key: object, work: Callable[[], Awaitable[None]]) -> None:
-        await work()
+        try:
+            await work()
+        except* KeyboardInterrupt:
+            # Trio raised it in a port's own task. Only this piece of work ends as in a crash.
+            self._give_up(KeyboardInterrupt())
         self._under_way.remove(key)
         self._work_ended.set()
 
@@ -143,9 +171,11 @@ class Driver:
     async def _end_leftover(self, stop: Stop) -> None:
         self._engine.observe(stop.agent_id, await self.services.reap(stop.run_id), stop.run_id)
 
-    async def _give_up_worktree(self, effect: Release | Prune) -> None:
+    async def _release_or_prune(self, effect: Release | Prune) -> None:
         worktrees = self.services.worktrees
         await self._saver.save_if_possible()
+        if self._saver.lost:
+            return  # the host that has the store now may be using this worktree
         if isinstance(effect, Release):
             self._engine.observe(effect.agent_id, await worktrees.release(effect))
             return

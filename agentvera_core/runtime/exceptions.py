@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import anyio
 
-from ..errors import AgentveraError
+from ..errors import AgentveraError, StoreLost
 
 
 def leaves(error: BaseException) -> list[BaseException]:
@@ -60,6 +60,7 @@ def ungrouped() -> Iterator[None]:
         # Trio raises Ctrl-C in any task, and what else fails then is only its echo.
         interrupts = group.subgroup(KeyboardInterrupt)
         lone, *others = leaves(interrupts or group)
-        if others and not interrupts:
+        is_one_cause = all(isinstance(each, StoreLost) for each in (lone, *others))
+        if others and not (interrupts or is_one_cause):
             raise
     raise lone

@@ -47,15 +47,22 @@ class HelperToolsForParent:
             model=model or None,
             access=access or own.access,
             network=own.network,
+            readable=own.readable,
+            writable=own.writable,
+            trust_project=own.trust_project,
             worktree=worktree,
+            setup=own.setup if worktree else None,  # the parent's folder is set up already
             title=name or None,
             supervisor=own.supervisor,
         )
+        if job.access is Access.READ_ONLY and job.writable:
+            job = attrs.evolve(job, readable=job.readable + job.writable, writable=())
         job, caveat = await self._narrowed_to_fit(job, own.access)
         began = anyio.current_time()
         helper_id = await self._when_room(
             lambda: self._engine.call(Engine.spawn, self._parent_id, job)
         )
+        await self._services.save_or_take_back(helper_id)
         if worktree:
             left = began + MAX_WAIT_SECONDS - anyio.current_time()
             await self._until(helper_id, _has_worktree, left)
@@ -95,12 +102,14 @@ class HelperToolsForParent:
         await self._when_room(
             lambda: self._engine.call(Engine.message, id, text, interrupt=interrupt, by_parent=True)
         )
+        await self._services.saver.save_change()
         return await self._reply("The message is accepted, and begins its next turn.", [id])
 
     async def stop(self, id: str) -> HelperReply:
         self._engine.view.helpers(self._parent_id, [id])
         self._engine.call(Engine.stop, id)
         await self._until(id, lambda helper: False, _STOP_SECONDS)
+        await self._services.saver.save_change()
         return await self._reply("Its work is kept, and message_agent resumes it.", [id])
 
     async def _narrowed_to_fit(self, job: Job, parent_access: Access) -> tuple[Job, str]:

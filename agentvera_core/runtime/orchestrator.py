@@ -1,7 +1,7 @@
 """The asynchronous public face."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -17,18 +17,20 @@ import anyio.lowlevel
 
 from ..clock import SystemClock
 from ..engine import Engine
-from ..errors import AgentveraError
+from ..errors import AgentveraError, StoreLost
 from ..events import FIVE_HOURS
 from ..jobs import Job
 from ..policy import rate_difficulty
-from ..ports import AgentControls, AsyncClock, Notifier, ProcessPort, Store, Workspace
+from ..ports import AgentControls, AsyncClock, Notifier, ProcessPort, Record, Store, Workspace
 from ..settings import Settings
 from ..status import AgentStatus, FleetStatus, State
 from ..tiers import Rater
 from ..updates import Update
 from .attached import Attached, attach
-from .driver import Driver, Ports
+from .ctrl_c import defer_ctrl_c
+from .driver import Driver
 from .exceptions import ungrouped
+from .host_ports import HostPorts
 from .services import Approver, Services
 from .stream import UpdateStream
 from .submissions import Submissions, with_absolute_paths
@@ -41,6 +43,10 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
 
     Leaving it, in any way, ends every process that it started. With a store, running jobs are
     parked and the queue is kept; with none, they are stopped.
+
+    A call that changes something returns once that is saved, or raises `StoreError`. A job is then
+    not accepted; any other change holds, and is saved as soon as the store works again. If the
+    store loses its lock, the block is ended, and it and such calls raise `StoreLost`.
 
     - `notifier`: one channel, or several.
     - `approve`: answers what a job's access does not cover. With none, that is denied.
@@ -65,13 +71,14 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         paused: bool | None = None,
     ) -> None:
         notifier = () if notifier is None else notifier
-        self._ports = Ports(
+        self._ports = HostPorts(
             clock=clock or SystemClock(),
             process=process,
             workspace=workspace or process.workspace,
             store=store,
             notifiers=notifier if isinstance(notifier, Sequence) else [notifier],
             approve=approve,
+            listener=listener,
         )
         self._stream = UpdateStream(self._ports.clock, listener)
         self._make_engine = partial(
@@ -84,7 +91,8 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
             paused=paused,
         )
         self._opened: Driver | None = None
-        self._is_closing = False
+        self._closing: anyio.Event | None = None
+        self._records: Mapping[str, Record] = {}  # between loading them and making the engine
         self._submissions = Submissions(lambda: self._driver.services)
 
     # Jobs
@@ -106,8 +114,10 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
             return bool(status.attention) or (until_idle and status.state is State.IDLE)
 
         await anyio.lowlevel.checkpoint()  # or a host that waits in a loop could freeze its agents
+        self._check_store_is_held()
         status = await self._services.until(agent_id, is_over)
         await self._services.saver.save_if_possible()
+        self._check_store_is_held()
         return status
 
     async def message(self, agent_id: str, text: str, *, interrupt: bool = False) -> None:
@@ -116,8 +126,11 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
 
     async def stop(self, agent_id: str) -> AgentStatus:
         """Cancel an agent and its helpers, and return once they are gone. Their work is kept."""
-        await self._change(Engine.stop, agent_id)
-        return await self._services.until(agent_id, lambda now: now.state is not State.STOPPING)
+        services = self._driver.services
+        services.engine.call(Engine.stop, agent_id)
+        status = await services.until(agent_id, lambda now: now.state is not State.STOPPING)
+        await services.saver.save_change()
+        return status
 
     def attach(
         self, job: Job, controls: AgentControls | None = None
@@ -206,38 +219,57 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
 
     @asynccontextmanager
     async def __asynccontextmanager__(self) -> AsyncIterator[Self]:
-        if self._opened or self._is_closing:
+        if self._closing is not None:
             raise AgentveraError("An Orchestrator opens once; make a new one.")
-        opened, closing = anyio.Event(), anyio.Event()
+        defer_ctrl_c()
+        opened, self._closing = anyio.Event(), anyio.Event()
         with ungrouped():
             async with anyio.create_task_group() as tasks:
                 # Not `tasks.start`: cancelled, it would wait for ever for the shielded task.
-                tasks.start_soon(self._serve, opened, closing)
+                tasks.start_soon(self._serve, opened, self._closing)
                 try:
                     await opened.wait()
                     yield self
                 finally:
-                    self._is_closing = True
-                    closing.set()
+                    self._closing.set()
 
     async def _serve(self, opened: anyio.Event, closing: anyio.Event) -> None:
-        ports = self._ports
+        """Keep the ports open until the driver has closed."""
         with anyio.CancelScope() as scope, ungrouped():
             async with AsyncExitStack() as stack:
-                stack.callback(self._stream.end)
+                stack.callback(self._end_stream)
                 try:
-                    records = await ports.open(stack)
+                    self._records = await self._ports.open(stack)
                 finally:
                     # From here a cancelled host closes in order, as one that leaves the block does.
                     scope.shield = True
-                engine = self._make_engine(records=records)
                 async with anyio.create_task_group() as tasks:
-                    self._opened = Driver(engine, ports, self._stream, records, tasks)
-                    del records
-                    opened.set()
-                    await closing.wait()
-                    await self._opened.close()
-                    tasks.cancel_scope.cancel()
+                    tasks.start_soon(self._drive, opened, closing)
+                    try:
+                        await closing.wait()
+                    finally:
+                        closing.set()  # a task of a port's own has failed, and cancelled this one
+        if failure := self._last_driver.failure:
+            raise failure
+
+    async def _drive(self, opened: anyio.Event, closing: anyio.Event) -> None:
+        with anyio.CancelScope(shield=True):
+            async with anyio.create_task_group() as tasks:
+                records, self._records = self._records, {}
+                engine = self._make_engine(records=records)
+                self._opened = Driver(engine, self._ports, self._stream, records, tasks, closing)
+                del records  # they may be large, and this task lasts all night
+                opened.set()
+                await closing.wait()
+                await self._opened.close()
+                tasks.cancel_scope.cancel()
+
+    def _end_stream(self) -> None:
+        self._stream.end(self._opened.services.saver.lost if self._opened else None)
+
+    def _check_store_is_held(self) -> None:
+        if lost := self._services.saver.lost:
+            raise StoreLost(*lost.args) from lost
 
     @property
     def _last_driver(self) -> Driver:
@@ -253,7 +285,9 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
     @property
     def _driver(self) -> Driver:
         """For changing."""
-        if self._is_closing:
+        if self._closing and self._closing.is_set():
+            if self._opened:
+                self._check_store_is_held()
             raise AgentveraError("The orchestrator has closed.")
         return self._last_driver
 
@@ -262,4 +296,4 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
     ) -> None:
         services = self._driver.services
         services.engine.call(method, *args, **kwargs)
-        await services.saver.save_if_possible()
+        await services.saver.save_change()

@@ -1,15 +1,17 @@
 """One run of one agent: from its `Start` to its one `Exited`, whatever the ports do."""
 
 import anyio
+import attrs
 
 from ..effects import Send, Start
 from ..errors import AgentError, WorkspaceError
-from ..events import Delayed, Exited, Started, Worktree, WorktreeReady
+from ..events import Delayed, Exited, SettingUp, Started, Worktree, WorktreeReady
 from ..ports import AgentProcess
 from .exceptions import calling_port, describe
 from .helper_tools import HelperToolsForParent
 from .relay import Relay
 from .services import Services
+from .setup_command import SETUP_SECONDS, needs_setup, run_setup
 
 _EXIT_REASON_SECONDS = 1
 _DELAY_SECONDS = 60
@@ -25,6 +27,7 @@ class Run:
         self._conversation: anyio.CancelScope | None = None
         self._exited: Exited | None = None
         self._launched = False
+        self._is_setting_up = False
         self._ready = anyio.Event()
 
     def stop(self) -> None:
@@ -39,14 +42,18 @@ class Run:
                 await self._run()
         except Exception as error:
             return await self._failed(error)
-        if self._whole_run.cancelled_caught and self._launched:
-            # The port was cut short as it ended the process.
-            return await self._services.reap(self._start.run_id)
-        return self._exited or Exited(launched=self._launched)
+        if self._whole_run.cancelled_caught:
+            return await self._reaped()
+        return self._exited or Exited()
+
+    async def _reaped(self) -> Exited:
+        """After a port raised or was cut short, it may not have ended all that it started."""
+        if not (self._launched or self._is_setting_up):
+            return Exited(launched=False)
+        return attrs.evolve(await self._services.reap(self._start.run_id), launched=self._launched)
 
     async def _failed(self, error: Exception) -> Exited:
-        # The port may have raised while it was ending the process.
-        reaped = await self._services.reap(self._start.run_id) if self._launched else Exited()
+        reaped = await self._reaped()
         is_workspace_error = isinstance(error, WorkspaceError)
         needs_person = isinstance(error, WorkspaceError) and error.needs_person
         return Exited(
@@ -61,6 +68,8 @@ class Run:
         services = self._services
         is_local = (await services.process.check(self._start.job)).local
         start = await services.worktrees.prepare(self._start, self._record, is_local=is_local)
+        if needs_setup(start):
+            start = await self._set_up(start)
         has_tools = start.helper_tools and is_local
         tools = HelperToolsForParent(services, start.agent_id) if has_tools else None
         async with (
@@ -73,8 +82,25 @@ class Run:
             await self._report_events(process)
             conversation.cancel_scope.cancel()
 
+    async def _set_up(self, start: Start) -> Start:
+        self.relay.report(SettingUp(SETUP_SECONDS))
+        self._is_setting_up = True
+        await run_setup(start, self._services.process)
+        self._is_setting_up = False
+        if start.worktree is None:
+            await self._saved_anew()
+            return start
+        worktree = await self._services.worktrees.after_setup(start.worktree)
+        await self._record(worktree)
+        return attrs.evolve(start, worktree=worktree)
+
     async def _record(self, worktree: Worktree) -> None:
         self.relay.report(WorktreeReady(worktree))
+        await self._saved_anew()
+
+    async def _saved_anew(self) -> None:
+        """After a slow step. Another host may have taken the store, and this job, meanwhile."""
+        self._services.saver.ask_for_commit()
         await self._saved()
 
     async def _saved(self) -> None:

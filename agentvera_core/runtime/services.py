@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 import attrs
 
 from ..engine import Engine
+from ..errors import StoreError
 from ..events import Abilities, Exited, PermissionAsked
 from ..jobs import Access, Job
 from ..ports import ProcessPort, Workspace
@@ -38,11 +39,15 @@ class Services:
             await self.stream.next_change(agent_id)
         return status
 
-    async def take_back(self, agent_id: str) -> None:
-        """Undo the acceptance of an agent that could not be saved, and so was never launched."""
-        self.engine.call(Engine.stop, agent_id)
-        await self.until(agent_id, lambda status: False)
-        self.engine.call(Engine.forget, agent_id)
+    async def save_or_take_back(self, new_agent_id: str) -> None:
+        """Raises `StoreError` if the agent cannot be saved. It was never launched, and is gone."""
+        try:
+            await self.saver.save()
+        except StoreError:
+            self.engine.call(Engine.stop, new_agent_id)
+            await self.until(new_agent_id, lambda status: False)
+            self.engine.call(Engine.forget, new_agent_id)
+            raise
 
     async def reap(self, run_id: str) -> Exited:
         """End what is left of a run. If that cannot be confirmed, its job must not run again."""

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import anyio
 
-from ..errors import AgentveraError
+from ..errors import AgentveraError, StoreLost
 from ..events import Exited, WorktreeReady
 from ..ports import Clock
 from ..updates import (
@@ -65,6 +65,7 @@ class UpdateStream:
         self._readers: list[_Reader] = []
         self._changes: dict[str, anyio.Event] = {}
         self._is_over = False
+        self._lost: StoreLost | None = None
         self.transcripts = Transcripts()
 
     def publish(self, update: Update) -> None:
@@ -107,12 +108,14 @@ class UpdateStream:
 
     async def next_change(self, agent_id: str) -> None:
         """Until the status of this agent, or of a helper of its, may have changed."""
+        if self._lost:
+            raise StoreLost(*self._lost.args) from self._lost
         if self._is_over:
             raise AgentveraError("The orchestrator closed before the wait was over.")
         await self._changes.setdefault(agent_id, anyio.Event()).wait()
 
-    def end(self) -> None:
-        self._is_over = True
+    def end(self, lost: StoreLost | None) -> None:
+        self._is_over, self._lost = True, lost
         for reader in self._readers:
             reader.end()
         for change in self._changes.values():

@@ -7,10 +7,11 @@ import anyio
 import attrs
 
 from ..engine import Engine
-from ..errors import JobError, StoreError
+from ..errors import JobError
 from ..events import Checkout
 from ..jobs import Job, check_job
 from .services import Services
+from .setup_command import check_setup
 
 
 class Submissions:
@@ -36,6 +37,7 @@ class Submissions:
     async def _checked(self, job: Job) -> tuple[Job, Checkout | None]:
         services = self._services()
         check_job(job)
+        check_setup(job, services.process)
         abilities = await services.process.check(job)
         if services.would_deny_commands(job, abilities):
             raise JobError(
@@ -51,12 +53,10 @@ class Submissions:
         services = self._services()
         earlier = services.engine.view.find(job.key) if job.key else None
         agent_id = services.engine.call(Engine.submit, job, checkout=checkout)
-        try:
+        if earlier and earlier.id == agent_id:
             await services.saver.save()
-        except StoreError:
-            if not (earlier and earlier.id == agent_id):
-                await services.take_back(agent_id)
-            raise
+        else:
+            await services.save_or_take_back(agent_id)
         return agent_id
 
 

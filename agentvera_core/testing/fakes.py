@@ -1,6 +1,7 @@
 """Ports that live in memory, for testing a host with no process, file or network."""
 
 import json
+import math
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
 
@@ -13,7 +14,7 @@ from ..errors import AgentError, StoreError
 from ..events import Abilities, Event, Exited, Outcome, Started, TurnEnded, TurnStarted
 from ..helpers import HelperTools
 from ..jobs import Job
-from ..ports import Changes, ProcessPort, Record
+from ..ports import Changes, CommandResult, ProcessPort, Record
 from ..tiers import Tier
 
 
@@ -98,6 +99,8 @@ class FakeProcesses(ProcessPort):
     ) -> None:
         self.agents: dict[str, FakeAgent] = {}  # the latest run of each, by agent id
         self.reaped: list[str] = []
+        self.commands: list[tuple[str, str]] = []  # the folder and line of each that was run
+        self.command_results: dict[str, CommandResult] = {}  # by line; any other succeeds
         self._on_prompt = on_prompt
         self._abilities = abilities
 
@@ -112,6 +115,13 @@ class FakeProcesses(ProcessPort):
             yield agent
         finally:
             agent.is_running = False
+
+    async def run_command(
+        self, start: Start, command: str, *, network: bool, seconds: float = math.inf
+    ) -> CommandResult:
+        self.commands.append((start.folder, command))
+        await anyio.lowlevel.checkpoint()
+        return self.command_results.get(command, CommandResult(0, ""))
 
     async def reap(self, run_id: str) -> None:
         self.reaped.append(run_id)

@@ -125,13 +125,17 @@ async def test_store_that_meets_a_cancelled_future_fails_only_that_commit():
 
 
 async def test_launch_goes_ahead_as_soon_as_a_failed_commit_is_made_good():
+    async def resume_unsaved():
+        with pytest.raises(StoreError):
+            await fleet.resume()
+
     for _ in range(20):  # trio wakes tasks in a random order
         store, process = SteppedStore(), FakeProcesses()
         async with Orchestrator(Settings(), process=process, store=store, paused=True) as fleet:
             agent_id = await fleet.submit(job())
             store.hold()
             async with anyio.create_task_group() as tasks:
-                tasks.start_soon(fleet.resume)
+                tasks.start_soon(resume_unsaved)
                 await settled()
                 tasks.start_soon(fleet.report_usage, "other", 1)
                 await settled()
@@ -310,7 +314,8 @@ async def test_full_disk_holds_an_accepted_job_for_hours_and_tells_the_user_once
     async with Orchestrator(Settings(), process=FakeProcesses(echo), paused=True, **ports) as fleet:
         agent_id = await fleet.submit(job())
         store.is_full = True
-        await fleet.resume()
+        with pytest.raises(StoreError):
+            await fleet.resume()
         while clock.awake() < 2 * 3600:
             clock.advance(500)
             with fleet.updates() as updates:

@@ -1,0 +1,36 @@
+"""The ports and callbacks that a host gave its orchestrator."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+
+import attrs
+
+from ..ports import AsyncClock, Notifier, ProcessPort, Record, Store, Workspace
+from ..updates import Update
+from .services import Approver
+
+
+@attrs.frozen(kw_only=True)
+class HostPorts:
+    clock: AsyncClock
+    process: ProcessPort
+    workspace: Workspace | None
+    store: Store | None
+    notifiers: Sequence[Notifier]
+    approve: Approver | None
+    listener: Callable[[Update], None] | None
+
+    async def open(self, stack: AsyncExitStack) -> Mapping[str, Record]:
+        """Enter those that are context managers, and return the saved records."""
+        for port in (self.store, self.process, *self.notifiers):
+            if isinstance(port, AbstractAsyncContextManager):
+                await stack.enter_async_context(port)
+        self._protect_own_files()
+        return {} if self.store is None else await self.store.load()
+
+    def _protect_own_files(self) -> None:
+        writers = (self.store, self.listener)
+        paths = tuple(path for writer in writers for path in getattr(writer, "own_files", ()))
+        for port in (self.process, self.workspace):
+            if protect := getattr(port, "protect", None):
+                protect(paths)

@@ -1,0 +1,42 @@
+"""`Job.setup`: the command that prepares a job's folder before its first prompt."""
+
+from ..effects import Start
+from ..errors import JobError, WorkspaceError
+from ..jobs import Job
+from ..ports import ProcessPort
+from .exceptions import calling_port, describe
+
+SETUP_SECONDS = 30 * 60
+_GRACE_SECONDS = 60  # for the port to end it and say what it printed
+_OUTPUT_CHARS = 2000
+
+
+def check_setup(job: Job, process: ProcessPort) -> None:
+    """Raise `JobError` if the job has a set-up that this port could not run."""
+    run_command = getattr(process, "run_command", ProcessPort.run_command)
+    if job.setup and getattr(run_command, "__func__", run_command) is ProcessPort.run_command:
+        raise JobError(
+            f"The job has a setup, and {type(process).__name__} cannot run commands. "
+            "Leave setup out, or give that process port a run_command method."
+        )
+
+
+def needs_setup(start: Start) -> bool:
+    """Once for each worktree that is made; with none, until there is a conversation to resume."""
+    is_done = start.worktree.set_up if start.worktree else start.resume is not None
+    return start.job.setup is not None and not is_done
+
+
+async def run_setup(start: Start, process: ProcessPort) -> None:
+    """Raises `WorkspaceError`, with the end of the output, unless the command ends well."""
+    assert start.job.setup
+    try:
+        with calling_port(SETUP_SECONDS + _GRACE_SECONDS):
+            code, output = await process.run_command(
+                start, start.job.setup, network=True, seconds=SETUP_SECONDS
+            )
+    except Exception as error:
+        raise WorkspaceError(f"Its set-up failed: {describe(error)}") from error
+    if code != 0:
+        how = f"failed with code {code}" if code else f"took over {SETUP_SECONDS / 60:g} minutes"
+        raise WorkspaceError(f"Its set-up {how}.\n{output[-_OUTPUT_CHARS:]}".rstrip())

@@ -1,0 +1,120 @@
+"""Ctrl-C under trio, which raises it in whichever code is running unless that is protected."""
+
+import signal
+import sys
+from contextlib import asynccontextmanager
+
+import anyio
+import pytest
+import trio
+
+from agentvera_core import Orchestrator, Settings, State
+from agentvera_core.events import PermissionAsked, ToolCall
+from agentvera_core.testing import FakeNotifier, FakeProcesses, MemoryStore
+from agentvera_core.updates import Closed, StateChanged
+from tests.support.scenario import job
+
+
+@pytest.fixture(autouse=True)
+def ctrl_c_is_not_ignored():
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
+def test_no_step_of_the_runtime_or_the_engine_is_open_to_ctrl_c():
+    protected = {}
+
+    def note(frame, event, _):
+        module = frame.f_globals.get("__name__", "")
+        if event == "call" and module.startswith(("agentvera_core.runtime", "agentvera_core.eng")):
+            name = frame.f_code.co_qualname
+            protected[name] = protected.get(name, True) and trio.lowlevel.currently_ki_protected()
+
+    def busy(agent, prompt):
+        agent.emit(PermissionAsked("r1"), ToolCall("shell", input="make"))
+        if agent.start.parent_id:
+            agent.finish()
+
+    async def host():
+        process = FakeProcesses(busy)
+        ports = {"process": process, "store": MemoryStore(), "notifier": FakeNotifier()}
+        async with Orchestrator(Settings(), **ports) as fleet:
+            sys.setprofile(note)
+            agent_id = await fleet.submit(job(setup="make"))
+            await anyio.wait_all_tasks_blocked()
+            await process.agents[agent_id].tools.spawn("Help")
+            await process.agents[agent_id].tools.wait()
+            with fleet.enter(agent_id):
+                await fleet.message(agent_id, "Stop that", interrupt=True)
+            async with fleet.attach(job()) as mine:
+                mine.report(ToolCall("read"))
+            await fleet.report_limit("claude")
+        sys.setprofile(None)
+
+    try:
+        trio.run(host)
+    finally:
+        sys.setprofile(None)
+    assert len(protected) > 100
+    assert [name for name, is_protected in protected.items() if not is_protected] == []
+
+
+@pytest.mark.parametrize("moment", [State.QUEUED, State.STARTING, State.WORKING])
+def test_ctrl_c_inside_an_engine_call_closes_in_order(moment):
+    store, process = MemoryStore(), FakeProcesses()
+
+    def press_once(update):
+        if isinstance(update.what, StateChanged) and update.what.state is moment and not pressed:
+            pressed.append(update)
+            signal.raise_signal(signal.SIGINT)
+
+    async def host():
+        async with fleet:
+            await fleet.wait(await fleet.submit(job()))
+
+    pressed, fleet = [], Orchestrator(Settings(), process=process, store=store, listener=press_once)
+    with pytest.raises(KeyboardInterrupt):
+        trio.run(host)
+    assert [agent.state for agent in fleet.status().agents] == [State.QUEUED]
+    assert not any(agent.is_running for agent in process.agents.values())
+
+
+@pytest.mark.parametrize("owner", ["port", "run"])
+def test_ctrl_c_in_a_ports_own_task_still_parks_the_other_jobs(owner):
+    async def press():
+        await go.wait()
+        signal.raise_signal(signal.SIGINT)
+
+    @asynccontextmanager
+    async def own_task(is_pressed):
+        async with anyio.create_task_group() as tasks:
+            if is_pressed:
+                tasks.start_soon(press)
+            yield
+            tasks.cancel_scope.cancel()
+
+    class Busy(FakeProcesses, anyio.AsyncContextManagerMixin):
+        def __asynccontextmanager__(self):
+            return own_task(owner == "port")
+
+        @asynccontextmanager
+        async def launch(self, start, tools):
+            is_pressed = owner == "run" and start.prompt == "second"
+            async with own_task(is_pressed), super().launch(start, tools) as agent:
+                yield agent
+
+    async def host():
+        async with fleet:
+            await fleet.submit(job("first"))
+            await fleet.submit(job("second"))
+            await anyio.wait_all_tasks_blocked()
+            go.set()
+            await anyio.sleep_forever()
+
+    go, seen = trio.Event(), []
+    fleet = Orchestrator(Settings(), process=Busy(), store=MemoryStore(), listener=seen.append)
+    with pytest.raises(KeyboardInterrupt):
+        trio.run(host)
+    assert fleet.agent("a1").state is State.QUEUED
+    assert sum(isinstance(update.what, Closed) for update in seen) == 1
