@@ -9,8 +9,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from agentvera_core import DailyQuota, Settings, Source, UsageGate, updates
 from agentvera_core.events import Exited, Outcome, Started, ToolCall, TurnEnded
 from agentvera_core.testing import CheckedHost, ManualClock, strategies
-from agentvera_core.testing.simulation.cast import EVES, ZONES
-from agentvera_core.testing.simulation.oracle.gates import Days, Gate
+from agentvera_core.testing.simulation.choices import DAYS_BEFORE_CLOCK_CHANGES, ZONES
+from agentvera_core.testing.simulation.oracle.limits import DayCount, Usage
 
 NOW = 1_800_000_000.0
 EXAMPLES = int(os.environ.get("STATE_MACHINE_EXAMPLES", 30))
@@ -50,7 +50,7 @@ class EngineMachine(RuleBasedStateMachine):
         self.host.submit(job)
 
     def agents(self):
-        return list(self.host.oracle.facts.agents)
+        return list(self.host.oracle.fleet.agents)
 
     def agent(self, place):
         return self.agents()[place % len(self.agents())]
@@ -125,20 +125,23 @@ class EngineMachine(RuleBasedStateMachine):
 class PolicyMachine(RuleBasedStateMachine):
     """The quota and the gate on their own, as a host with no engine uses them."""
 
-    @initialize(start=st.sampled_from(EVES), zone=st.sampled_from(ZONES), limit=st.integers(1, 3))
+    @initialize(
+        start=st.sampled_from(DAYS_BEFORE_CLOCK_CHANGES),
+        zone=st.sampled_from(ZONES),
+        limit=st.integers(1, 3),
+    )
     def open(self, start, zone, limit):
         self.clock, self.zone, self.limit = ManualClock(start), zone, limit
         self.settings = Settings().scheduler
         self.quota = DailyQuota(limit, clock=self.clock, timezone=zone)
-        self.days = Days(self.clock.awake)
-        self.gate, self.model = UsageGate(clock=self.clock), Gate()
+        self.days = DayCount(self.clock.awake)
+        self.gate, self.model = UsageGate(clock=self.clock), Usage()
         self.receipts = []
 
     @precondition(lambda self: not (self.quota.check() or self.gate.check("work")))
     @rule()
     def start(self):
-        self.days.count(self.clock.now(), self.zone)
-        self.receipts.append((self.quota.commit(), self.days.number))
+        self.receipts.append((self.quota.commit(), self.days.count(self.clock.now(), self.zone)))
         self.gate.commit("work")
         self.model.start(self.clock.now())
 
@@ -182,7 +185,7 @@ class PolicyMachine(RuleBasedStateMachine):
         now = self.clock.now()
         assert self.quota.used == self.days.used(now)
         assert bool(self.quota.check()) == (self.days.used(now) >= self.limit)
-        must, may = (self.model.is_closed(now, self.settings, surely=s) for s in (True, False))
+        must, may = (self.model.holds_jobs(now, self.settings, surely=s) for s in (True, False))
         assert must <= bool(self.gate.check("work")) <= may
 
 

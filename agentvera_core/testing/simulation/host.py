@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, get_args
 
+import attrs
+
 from ... import updates
 from ...effects import Effect
 from ...engine import Engine, apply
@@ -16,12 +18,11 @@ from ...ports import Record
 from ...settings import Settings
 from ...updates import Ticked, Update
 from ..clock import ManualClock
-from .oracle import Exchange, Oracle, Violation
-from .oracle.model import Input, Restarted, Spawned, require
+from .calls import Call, Input, Looked, Restarted, Spawned
+from .oracle import EFFECTS, Oracle, Violation, require
 
-_EFFECTS = frozenset(get_args(Effect))
-_OUTPUTS = _EFFECTS | frozenset(get_args(updates.Notice))
-_EXCHANGES_KEPT = 3000
+_OUTPUTS = EFFECTS | frozenset(get_args(updates.Notice))
+_CALLS_KEPT = 3000
 _LINES_SHOWN = 60
 
 
@@ -35,15 +36,15 @@ class CheckedHost:
         self.records: dict[str, Record] = {}
         self.steps = 0
         self.seen: Counter[str] = Counter()  # saved inputs and outputs, by type
-        self._unsaved: list[Exchange] = []
+        self._unsaved: list[Call] = []
         self._outputs: list[Update] = []
-        self._history: deque[Exchange] = deque(maxlen=_EXCHANGES_KEPT)
+        self._history: deque[Call] = deque(maxlen=_CALLS_KEPT)
         self.restart()
 
     def restart(self, off_seconds: float = 0.0) -> None:
         def reopen() -> None:
             records = json.loads(json.dumps(self.records, allow_nan=False))
-            settings = self.oracle.facts.settings
+            settings = self.oracle.fleet.settings
             self.engine = Engine(settings, clock=self.clock, records=records, listener=self._hear)
 
         self._unsaved.clear()
@@ -60,25 +61,25 @@ class CheckedHost:
                 self.records.pop(key, None)
             else:
                 self.records[key] = record
-        exchanges, self._unsaved, told = self._unsaved, [], []
-        for exchange in exchanges:
-            self._history.append(exchange)
-            self.oracle.see(exchange)
-            self.seen[type(exchange.refusal or exchange.input).__name__] += 1
-            for update in exchange.outputs:
+        calls, self._unsaved, told = self._unsaved, [], []
+        for call in calls:
+            self._history.append(call)
+            self.oracle.see(call)
+            call.status = None  # too large for the history
+            self.seen[type(call.refusal or call.input).__name__] += 1
+            for update in call.outputs:
                 self.seen[type(update.what).__name__] += 1
-                if type(update.what) in _EFFECTS:
+                if type(update.what) in EFFECTS:
                     told.append(update.what)
         effects = self.engine.take_effects()
         require(effects == told, "The listener is told of every effect")
-        if exchanges and isinstance(exchanges[-1].input, Restarted):
-            self.audit()
         return effects
 
     def audit(self) -> None:
-        """Compare the engine's whole status with the oracle's, if nothing is unsaved or due."""
-        if not (self._unsaved or self.is_tick_due()) and self.oracle.facts.now == self.clock.now():
-            self.oracle.audit(self.engine.status())
+        """Have the oracle judge the status as it is now, unless a step is unsaved."""
+        if not self._unsaved:
+            look = Call(self.clock.now(), self.clock.awake(), Looked(), status=self.engine.status())
+            self.oracle.see(attrs.evolve(look, is_tick_due=self.is_tick_due()))
 
     def is_tick_due(self) -> bool:
         deadline = self.engine.next_deadline()
@@ -109,10 +110,10 @@ class CheckedHost:
         try:
             yield
         except Exception as error:
-            exchanges = [*self._history, *self._unsaved]
-            agent_id = error.agent_id if isinstance(error, Violation) else exchanges[-1].agent_id
-            lines = [line for each in exchanges[:-1] for line in _describe(each, agent_id)]
-            lines += _describe(exchanges[-1], None)
+            calls = [*self._history, *self._unsaved]
+            agent_id = error.agent_id if isinstance(error, Violation) else calls[-1].agent_id
+            lines = [line for each in calls[:-1] for line in _describe(each, agent_id)]
+            lines += _describe(calls[-1], None)
             title = f"{heading}, step {self.steps}. The history of {agent_id or 'the fleet'}:"
             error.add_note("\n".join([title, *lines[-_LINES_SHOWN:]]))
             raise
@@ -123,28 +124,30 @@ class CheckedHost:
 
     def _call(
         self, what: Input, agent_id: str | None, method: Callable[..., str | None], *args: Any
-    ) -> Exchange:
+    ) -> Call:
         self.steps += 1
-        exchange = Exchange(self.clock.now(), self.clock.awake(), what, agent_id)
-        self._outputs = exchange.outputs
-        self._unsaved.append(exchange)
+        call = Call(self.clock.now(), self.clock.awake(), what, agent_id)
+        self._outputs = call.outputs
+        self._unsaved.append(call)
         try:
-            exchange.agent_id = method(*args) or agent_id
+            call.agent_id = method(*args) or agent_id
         except (Refused, JobError) as refusal:
-            exchange.refusal = refusal.with_traceback(None)
-        exchange.is_tick_due = self.is_tick_due()
-        return exchange
+            call.refusal = refusal.with_traceback(None)
+        if call.outputs or not isinstance(what, Event):
+            call.status = self.engine.status()
+        call.is_tick_due = self.is_tick_due()
+        return call
 
 
-def _describe(exchange: Exchange, agent_id: str | None) -> list[str]:
-    """The input and the agent's outputs, if the exchange touched it or the whole fleet."""
-    outputs = [update for update in exchange.outputs if agent_id in (None, update.agent_id)]
-    is_for_all = exchange.agent_id is None and not isinstance(exchange.input, Ticked | Spawned)
-    if not (outputs or is_for_all or agent_id in (None, exchange.agent_id)):
+def _describe(call: Call, agent_id: str | None) -> list[str]:
+    """The input and the agent's outputs, if the call touched it or the whole fleet."""
+    outputs = [update for update in call.outputs if agent_id in (None, update.agent_id)]
+    is_for_all = call.agent_id is None and not isinstance(call.input, Ticked | Spawned)
+    if not (outputs or is_for_all or agent_id in (None, call.agent_id)):
         return []
-    when = f"{exchange.at:.1f} (awake {exchange.awake:.1f})"
-    refusal = f" refused: {exchange.refusal}" if exchange.refusal else ""
+    when = f"{call.at:.1f} (awake {call.awake:.1f})"
+    refusal = f" refused: {call.refusal}" if call.refusal else ""
     return [
-        f"{when} {exchange.run_id or exchange.agent_id or '-'} {exchange.input!r:.160}{refusal}",
+        f"{when} {call.run_id or call.agent_id or '-'} {call.input!r:.160}{refusal}",
         *(f"    -> {update.agent_id or '-'} {update.what!r:.160}" for update in outputs),
     ]

@@ -5,10 +5,10 @@ from random import Random
 
 from ... import effects, events
 from ...events import Event, Outcome, ToolCall, TurnEnded
-from .cast import CLIS, any_reading, any_reset
+from .choices import CLIS, any_reading, any_reset
 
 
-class Habit(Enum):
+class Behaviour(Enum):
     WORKS = auto()
     LOOPS = auto()
     STALLS = auto()
@@ -17,7 +17,7 @@ class Habit(Enum):
     OFFLINE = auto()  # its provider is failing
 
 
-_HABITS = [Habit.WORKS] * 8 + [Habit.LOOPS] * 2 + list(Habit)
+_BEHAVIOURS = [Behaviour.WORKS] * 8 + [Behaviour.LOOPS] * 2 + list(Behaviour)
 _LOOP = ToolCall("shell", "Bash", "pytest -x", "1 failed")
 
 
@@ -27,8 +27,8 @@ class Process:
         self.run_id = run_id
         self.can = CLIS[cli]
         self.is_ready = self.turn_open = False
-        self.is_calm = False  # from now on it does its work and nothing else
-        self.habit = random.choice(_HABITS)
+        self.has_faults = True  # without them it does its work and nothing else
+        self.behaviour = random.choice(_BEHAVIOURS)
         self.model: str | None = None
         self.request: str | None = None
         self._random = random
@@ -42,7 +42,7 @@ class Process:
     def open_turn(self) -> list[Event]:
         self.turn_open = True
         if self._random.random() < 0.25:
-            self.habit = self._random.choice(_HABITS)
+            self.behaviour = self._random.choice(_BEHAVIOURS)
         return [events.TurnStarted(self.model if self._random.random() < 0.5 else None)]
 
     def end_turn(self, turn: TurnEnded) -> list[Event]:
@@ -51,7 +51,7 @@ class Process:
 
     def take(self, effect: effects.Effect) -> list[Event]:
         odds = 0.4 if isinstance(effect, effects.SwitchModel) else 0.15  # switches are few
-        misbehaves = not self.is_calm and self._random.random() < odds
+        misbehaves = self.has_faults and self._random.random() < odds
         match effect:
             case effects.Send() if not misbehaves or self._random.random() < 0.7:
                 return self.open_turn()
@@ -70,7 +70,7 @@ class Process:
 
     def act(self, now: float) -> list[Event]:
         """The next events of an open turn."""
-        if self.is_calm:
+        if not self.has_faults:
             return [self._edit(), *self.end_turn(TurnEnded(text="done"))]
         roll = self._random.random()
         if self.request:
@@ -78,18 +78,18 @@ class Process:
                 withdrawn, self.request = self.request, None
                 return [events.PermissionWithdrawn(withdrawn)]
             return []
-        if roll < 0.06 or self.habit is Habit.WORKS:
+        if roll < 0.06 or self.behaviour is Behaviour.WORKS:
             return self._work(now)
-        match self.habit:
-            case Habit.LOOPS:
+        match self.behaviour:
+            case Behaviour.LOOPS:
                 return [_LOOP]
-            case Habit.TALKS:
+            case Behaviour.TALKS:
                 return [events.Said("ok"), *self.end_turn(TurnEnded(text="ok"))]
-            case Habit.ERRS:
+            case Behaviour.ERRS:
                 return self.end_turn(TurnEnded(Outcome.ERROR, error="bad request"))
-            case Habit.OFFLINE if roll < 0.3:
+            case Behaviour.OFFLINE if roll < 0.3:
                 return self.end_turn(TurnEnded(Outcome.PROVIDER_FAULT, error="overloaded"))
-            case Habit.OFFLINE if roll < 0.6:
+            case Behaviour.OFFLINE if roll < 0.6:
                 return [events.Retrying("overloaded")]
         return []
 
@@ -104,6 +104,8 @@ class Process:
             return [events.ToolStarted("shell", "Bash", "make")]
         if roll < 65:
             return [ToolCall("shell", "Bash", "make", f"{random.randrange(3)} errors", roll < 55)]
+        if roll < 66:
+            return [events.WaitedForNothing(), ToolCall("other", "wait_agent", "{}", "none")]
         if roll < 70:
             return [events.Said("Thinking.")]
         if roll < 74:
@@ -116,7 +118,7 @@ class Process:
         if roll < 80:
             return self.end_turn(TurnEnded(random.choice(list(Outcome)), error="something"))
         if roll < 84:
-            self.habit = random.choice(_HABITS)
+            self.behaviour = random.choice(_BEHAVIOURS)
             return []
         return self.end_turn(TurnEnded(text="done"))
 

@@ -1,4 +1,4 @@
-"""Days of work and faults, then calm, all drawn from one seed."""
+"""Days of work and faults, then no more faults, all drawn from one seed."""
 
 from collections.abc import Callable, Mapping
 from random import Random
@@ -8,15 +8,25 @@ import attrs
 from ... import updates
 from ...jobs import Source
 from ...settings import Settings
-from .cast import ACCOUNTS, CLIS, EVES, ZONES, any_job, any_reading, any_reset, other_settings
+from .choices import (
+    ACCOUNTS,
+    CLIS,
+    DAYS_BEFORE_CLOCK_CHANGES,
+    ZONES,
+    any_job,
+    any_reading,
+    any_reset,
+    other_settings,
+)
+from .computer import Computer
 from .host import CheckedHost
-from .machine import Machine
-from .oracle import Violation
-from .oracle.model import Known, require
+from .oracle import Violation, require
+from .oracle.fleet import Agent
 
 _DAY = 86400
-_MAX_WAITING = 20
-_DRAIN_DAYS = 30
+_MAX_WAITING = 12
+_DAYS_TO_FINISH = 30
+_STEPS_TO_FINISH = 10_000
 _AUDIT_STEPS = 200
 _MAX_STEPS_AT_ONE_INSTANT = 2000
 
@@ -45,24 +55,28 @@ def simulate(seed: int, steps: int = 5000) -> Report:
     with host.explaining(f"simulate(seed={seed}, steps={steps})"):
         while host.steps < steps:
             simulator.step()
-        simulator.drain()
+        simulator.finish()
     days = (host.clock.now() - began) / _DAY
-    return Report(seed, host.steps, days, dict(host.seen), simulator.machine.digest)
+    return Report(seed, host.steps, days, dict(host.seen), simulator.computer.digest)
 
 
 class _Simulator:
-    """Each seed has a temper of its own: some faults are common, and others never happen."""
+    """Each seed has a mix of its own: some faults are common, and others never happen."""
 
     def __init__(self, seed: int) -> None:
         self._random = random = Random(seed)
         settings = Settings.from_mapping({"scheduler": {"timezone": random.choice(ZONES)}})
         for _ in range(random.choice([0, 0, 1, 4])):
             settings = other_settings(random, settings)
-        self.host = CheckedHost(settings, start=random.choice(EVES) + random.random() * _DAY)
-        self._facts = self.host.oracle.facts
-        self.machine = Machine(random, self.host, noise=random.choice([0, 0.01, 0.05, 0.2]))
+        self.host = CheckedHost(
+            settings, start=random.choice(DAYS_BEFORE_CLOCK_CHANGES) + random.random() * _DAY
+        )
+        self._fleet = self.host.oracle.fleet
+        self.computer = Computer(random, self.host, loss_chance=random.choice([0, 0.01, 0.05, 0.2]))
+        self.computer.broken_cli = random.choice([None] * 5 + ["claude"])
         self._crash_chance = random.choice([0, 0.0005, 0.002, 0.01])
         self._pace_seconds = random.choice([10, 60, 300])
+        self._ended_kept = random.choice([1, 3, 3, 20])  # each step costs time for each agent
         usual: dict[Callable[[], None], float] = {
             self._spawn: 10,
             self._message: 6,
@@ -71,7 +85,6 @@ class _Simulator:
             self._enter: 2,
             self._stop: 2,
             self._open_own: 2,
-            self._forget: 3,
             self._report_usage: 2,
             self._configure: 1,
             self._pause: 1,
@@ -87,49 +100,50 @@ class _Simulator:
         self._save_and_act()
 
     def step(self) -> None:
-        """Do the next thing that is due: the engine's tick, a process's deed, or a person's."""
+        """Do the next thing that is due: the engine's tick, what a process does, or a person."""
         host, random = self.host, self._random
         if self._advance(self._next_action):
             self._next_action = host.clock.awake() + random.expovariate(1 / self._pace_seconds)
             random.choices(self._actions, self._weights)[0]()
         # Changes are saved in groups, so a crash can take several with it.
-        if random.random() < 0.1 and self.machine.next_due() == host.clock.awake():
-            self.machine.run_next()
+        if random.random() < 0.1 and self.computer.next_due() == host.clock.awake():
+            self.computer.run_next()
         while random.random() < self._crash_chance:  # before the save
             self._crash()
         self._save_and_act()
 
-    def drain(self) -> None:
+    def finish(self) -> None:
         """No more faults. The user leaves, answers, and closes their own agents; the rest is the
         engine's to finish."""
-        host, facts = self.host, self._facts
-        self.machine.calm_down()
-        self._crash_chance, limit = 0, host.clock.awake() + _DRAIN_DAYS * _DAY
+        host, fleet = self.host, self._fleet
+        self.computer.stop_faults()
+        self._crash_chance, limit = 0, host.clock.awake() + _DAYS_TO_FINISH * _DAY
+        last_step = host.steps + _STEPS_TO_FINISH
         host.request(updates.Paused(False))
         self._run_for(3600)  # for the last late events
-        self.machine.resync()
-        while unfinished := [agent for agent in facts.agents.values() if not agent.state.ended]:
-            require(host.clock.awake() < limit, "All work ends once faults stop", unfinished[0])
-            for agent in list(facts.agents.values()):
+        self.computer.repeat_turn_ends()
+        while unfinished := [agent for agent in fleet.agents.values() if not agent.has_ended]:
+            if host.clock.awake() > limit or host.steps > last_step:
+                raise Violation("All work ends once faults stop", unfinished[0].id)
+            for agent in list(fleet.agents.values()):
                 self._look_after(agent)
             self._run_for(3600)
-        for agent_id in self.machine.strays():
+        for agent_id in self.computer.agents_with_a_process():
             raise Violation("No process outlives its agent", agent_id)
         host.restart()
         self._save_and_act()
 
-    def _look_after(self, agent: Known) -> None:
-        if agent.id not in self._facts.agents:
+    def _look_after(self, agent: Agent) -> None:
+        if agent.id not in self._fleet.agents:
             return
-        for _ in range(agent.entered):
+        while self.host.engine.agent(agent.id).entered:
             self.host.request(updates.Entered(False), agent.id)
-        if agent.is_users or (agent.attention and not agent.can.message):
+        for asked in agent.status.approvals:
+            self.host.request(updates.Answered(asked.request, True), agent.id)
+        if agent.is_users or (agent.is_stuck and not agent.can.message):
             self.host.request(updates.StopAsked(), agent.id)
-        elif agent.attention:
+        elif agent.is_stuck:
             self.host.request(updates.Messaged("Try again."), agent.id)
-        elif agent.run:
-            for request in list(agent.run.approvals):
-                self.host.request(updates.Answered(request, True), agent.id)
         self._save_and_act()
 
     def _run_for(self, seconds: float) -> None:
@@ -139,17 +153,17 @@ class _Simulator:
             self._save_and_act()
 
     def _advance(self, until: float) -> bool:
-        """Go on to the next tick or deed and do it. True if `until` comes first."""
+        """Go on to the next tick or scheduled action and do it. True if `until` comes first."""
         host, clock = self.host, self.host.clock
-        deadline, due = host.engine.next_deadline(), self.machine.next_due()
+        deadline, due = host.engine.next_deadline(), self.computer.next_due()
         to_tick = _DAY if deadline is None else deadline - clock.now()
-        to_deed = _DAY if due is None else due - clock.awake()
-        seconds = min(to_tick, to_deed, until - clock.awake())
+        to_action = _DAY if due is None else due - clock.awake()
+        seconds = min(to_tick, to_action, until - clock.awake())
         self._steps_at_this_instant = 0 if seconds > 0 else self._steps_at_this_instant + 1
         require(self._steps_at_this_instant < _MAX_STEPS_AT_ONE_INSTANT, "Time moves on")
         clock.advance(max(0.0, seconds))
-        if seconds == to_deed and due is not None:
-            self.machine.run_next()
+        if seconds == to_action and due is not None:
+            self.computer.run_next()
         elif seconds == to_tick:
             host.tick()
         else:
@@ -165,37 +179,39 @@ class _Simulator:
                 self._crash()
                 effects = self.host.save()
             else:
-                self.machine.carry_out(effects.pop(0))
-        for agent_id, process in list(self.machine.processes.items()):
-            if process.run_id is None and agent_id not in self._facts.live:
-                del self.machine.processes[agent_id]  # the host's own, now detached
+                self.computer.carry_out(effects.pop(0))
+        for agent_id, process in list(self.computer.processes.items()):
+            agent = self._fleet.agents.get(agent_id)
+            if process.run_id is None and not (agent and agent.is_live):
+                del self.computer.processes[agent_id]  # the host's own, now detached
         if self.host.steps >= self._next_audit:
             self._next_audit += _AUDIT_STEPS
             self.host.audit()
 
     # What people, parents and the computer do
 
-    def _pick(self, agents: Mapping[str, Known]) -> Known | None:
-        return self._random.choice(list(agents.values())) if agents else None
+    def _pick(self, agents: list[Agent]) -> Agent | None:
+        return self._random.choice(agents) if agents else None
 
-    def _anyone(self) -> Known | None:
-        facts = self._facts
-        return self._pick(facts.live if self._random.random() < 0.7 else facts.agents)
+    def _anyone(self) -> Agent | None:
+        fleet = self._fleet
+        return self._pick(fleet.live() if self._random.random() < 0.7 else [*fleet.agents.values()])
 
     def _submit(self) -> None:
+        self._forget()
         for _ in range(self._random.choice([1, 1, 1, 5])):
-            if len(self._facts.waiting) < _MAX_WAITING:
+            if len(self._fleet.queued()) < _MAX_WAITING:
                 self.host.submit(any_job(self._random, self._random.choice(list(Source)[:3])))
 
     def _open_own(self) -> None:
-        own = {name: agent for name, agent in self._facts.live.items() if agent.is_users}
+        own = [agent for agent in self._fleet.live() if agent.is_users]
         job = any_job(self._random, Source.USER)
         if len(own) > 2:
-            self.host.request(updates.StopAsked(), next(iter(own)))
+            self.host.request(updates.StopAsked(), own[0].id)
         elif self._random.random() < 0.6:
             self.host.submit(job)
         elif agent_id := self.host.attach(attrs.evolve(job, key=None), CLIS[job.agent]):
-            self.machine.attach(agent_id, job.agent)
+            self.computer.attach(agent_id, job.agent)
 
     def _spawn(self) -> None:
         if parent := self._anyone():
@@ -204,16 +220,16 @@ class _Simulator:
 
     def _message(self) -> None:
         random, self._messages = self._random, self._messages + 1
-        stuck = {name: agent for name, agent in self._facts.waiting.items() if agent.parked}
+        stuck = [agent for agent in self._fleet.queued() if agent.status.attention]
         if agent := (random.random() < 0.5 and self._pick(stuck)) or self._anyone():
             by_parent = agent.parent is not None and random.random() < 0.7
             message = updates.Messaged(f"Note {self._messages}.", random.random() < 0.3, by_parent)
             self.host.request(message, agent.id)
 
     def _answer(self) -> None:
-        for agent in list(self._facts.live.values()):
-            if agent.run and agent.run.approvals:
-                answer = updates.Answered(min(agent.run.approvals), self._random.random() < 0.5)
+        for agent in self._fleet.live():
+            if agent.approvals:
+                answer = updates.Answered(min(agent.approvals), self._random.random() < 0.5)
                 self.host.request(answer, agent.id)
 
     def _collect(self) -> None:
@@ -221,17 +237,17 @@ class _Simulator:
             self.host.request(updates.Collected(), self._random.choice(parent.helpers).id)
 
     def _enter(self) -> None:
-        inside = {name: agent for name, agent in self._facts.agents.items() if agent.entered}
+        inside = [agent for agent in self._fleet.agents.values() if agent.status.entered]
         if agent := self._pick(inside) or self._anyone():
-            self.host.request(updates.Entered(not agent.entered), agent.id)
+            self.host.request(updates.Entered(not agent.status.entered), agent.id)
 
     def _stop(self) -> None:
         if agent := self._anyone():
             self.host.request(updates.StopAsked(), agent.id)
 
     def _forget(self) -> None:
-        agents = self._facts.agents.values()
-        for agent in [a for a in agents if a.state.ended and not a.parent][:-3]:
+        agents = self._fleet.agents.values()
+        for agent in [a for a in agents if a.has_ended and not a.parent][: -self._ended_kept]:
             self.host.request(updates.ForgetAsked(), agent.id)
 
     def _report_usage(self) -> None:
@@ -242,14 +258,14 @@ class _Simulator:
         self.host.request(random.choice(reports))
 
     def _configure(self) -> None:
-        self.host.request(updates.Configured(other_settings(self._random, self._facts.settings)))
+        self.host.request(updates.Configured(other_settings(self._random, self._fleet.settings)))
 
     def _pause(self) -> None:
-        self.host.request(updates.Paused(not self._facts.paused and self._random.random() < 0.3))
+        self.host.request(updates.Paused(not self._fleet.is_paused and self._random.random() < 0.3))
 
     def _break_a_cli(self) -> None:
-        is_mended = self.machine.broken_cli or self._random.random() < 0.5
-        self.machine.broken_cli = None if is_mended else self._random.choice(["claude", "codex"])
+        is_mended = self.computer.broken_cli or self._random.random() < 0.5
+        self.computer.broken_cli = None if is_mended else self._random.choice(["claude", "codex"])
 
     def _jump(self) -> None:
         """A suspend, or a clock set either way: the wall clock moves, and awake time does not."""
@@ -261,6 +277,6 @@ class _Simulator:
         self._crash()
 
     def _crash(self) -> None:
-        self.machine.host_died()
+        self.computer.host_died()
         self.host.restart(off_seconds=self._random.choice([0, 1, 60, 10 * 3600, -600]))
         self._next_action = 0.0

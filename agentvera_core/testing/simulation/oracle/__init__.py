@@ -1,10 +1,11 @@
-"""A naive model of the rules, which judges an engine by what goes in and what comes out.
+"""The promises that a host can see, checked against what goes into an engine and what comes out.
 
-It shares no code with the policies or the engine. Where the rules leave a choice it keeps two
-bounds, what surely holds and what may, and accepts anything between them.
+It shares no code with the engine or the policies, and never reads their wording. Where the manual
+leaves room, it keeps two bounds, what surely holds and what may, and accepts anything between.
 """
 
-from .model import Exchange, Violation
-from .oracle import Oracle
+from . import endings, helpers, supervision, waits, work  # noqa: F401  (they add their promises)
+from .oracle import EFFECTS, Oracle
+from .promise import Violation, require
 
-__all__ = ["Exchange", "Oracle", "Violation"]
+__all__ = ["EFFECTS", "Oracle", "Violation", "require"]

@@ -1,114 +1,147 @@
-"""Shows each exchange to the rules, and compares the engine's status with their account."""
+"""Shows each call to the promises, and keeps those that are about no one agent."""
 
-from collections import defaultdict
+from typing import get_args
 
-from .... import events
-from ....effects import Notify
-from ....events import Event
+from .... import effects, events, updates
+from ....errors import Refused
 from ....settings import Settings
-from ....status import FleetStatus, State
-from ....updates import Submitted
-from .admission import Admission
-from .conduct import Conduct
-from .family import Family
-from .ledger import Ledger
-from .model import Check, Exchange, Facts, Known, Restarted, Spawned, require
-from .watching import Watching
+from ....status import FleetStatus
+from ..calls import Call, Restarted, Spawned
+from .fleet import Agent, Fleet, Phase
+from .history import Tag
+from .promise import PROMISES, Violation, require
 
+EFFECTS = frozenset(get_args(effects.Effect))
 _AT_ANY_TIME = (events.UsageRead, events.WorktreeReleased)
-_WHILE_IT_RUNS = (events.Delayed, events.Started, events.Exited, events.WorktreeReady)
+_OUTSIDE_TURNS = (
+    events.Delayed,
+    events.SettingUp,
+    events.WorktreeReady,
+    events.Started,
+    events.Exited,
+)
 
 
 class Oracle:
-    """Raises `Violation` at the first broken rule. Show it only exchanges that were saved."""
+    """Raises `Violation` at the first broken promise. Show it only calls that were saved."""
 
     def __init__(self, settings: Settings) -> None:
-        self.facts = facts = Facts(settings)
-        self._admission = Admission(facts)
-        self._family = Family(facts, self._admission)
-        self._watching = Watching(facts, self._admission)
-        self._ledger = Ledger(facts)
-        self._parts = (Conduct(facts), self._admission, self._family, self._watching, self._ledger)
-        self._checks: defaultdict[str, list[Check]] = defaultdict(list)
-        for part in self._parts:
-            for name, check in part.checks().items():
-                self._checks[name].append(check)
+        self.fleet = Fleet(settings)
+        self._ids: set[str] = set()
+        self._unsent: list[effects.Alert] = []
+        self._last_alert_id = 0
 
-    def see(self, exchange: Exchange) -> None:
-        self._move_time(exchange)
-        if exchange.refusal:
-            self._family.refused(exchange)
+    def see(self, call: Call) -> None:
+        """The input, then the new status, then the notices, and last the effects."""
+        fleet = self.fleet
+        fleet.begin(call)
+        self._see_input(call)
+        if call.status:
+            self._see_status(call.status, call)
+        for update in sorted(call.outputs, key=lambda update: type(update.what) in EFFECTS):
+            if update.agent_id in fleet.agents:
+                self._show(fleet.agents[update.agent_id], update.what)
+        self._see_alerts(call)
+        for update in call.outputs:
+            if isinstance(update.what, updates.Forgotten):
+                del fleet.agents[update.agent_id or ""]
+        if call.status and not call.is_tick_due:
+            running = sum(agent.is_job for agent in fleet.live())
+            require(call.status.paused == fleet.is_paused, "The pause is kept")
+            require(call.status.running == running, "A slot is held as long as its run")
+            require(call.status.started_today == fleet.day.used(fleet.now), "The count is exact")
+            for agent in fleet.agents.values():
+                self._check(agent, None, [Tag.AT_REST])
+
+    def _see_input(self, call: Call) -> None:
+        fleet, what = self.fleet, call.input
+        agent = fleet.agents.get(
+            what.parent_id if isinstance(what, Spawned) else call.agent_id or ""
+        )
+        if call.refusal:
+            if agent and isinstance(call.refusal, Refused):
+                self._check(agent, what, [Refused])
+        elif isinstance(what, events.Event):
+            if agent and call.run_id in (
+                None,
+                getattr(agent.last(effects.Start).what, "run_id", None),
+            ):
+                self._see_event(agent, what)
+        elif isinstance(what, updates.Submitted | Spawned):
+            self._see_job(call.agent_id or "", what)
+        elif agent:
+            self._show(agent, what)
         else:
-            self._take_input(exchange)
-        for update in exchange.outputs:
-            if not (isinstance(update.what, Notify) and self._ledger.is_repeat(update.what)):
-                self._show(update.what, self.facts.agents.get(update.agent_id or ""))
-        for part in self._parts:
-            part.exchange_ends()
-        if not exchange.is_tick_due:
-            for part in self._parts:
-                part.at_rest()
+            fleet.note_request(what)
+            if isinstance(what, Restarted | updates.Closed | updates.Configured):
+                for agent in fleet.agents.values():
+                    cancels = what == updates.Closed(cancel=True)
+                    self._show(agent, updates.StopAsked() if cancels else what)
 
-    def audit(self, status: FleetStatus) -> None:
-        """Compare a status taken just after the last exchange."""
-        facts, shown = self.facts, {agent.id: agent for agent in status.walk()}
-        require(status.paused == facts.paused, "The pause is kept")
-        require(status.running == self._admission.running(), "A slot is held as long as its run")
-        require(status.started_today == self._admission.days.used(facts.now), "The count is exact")
-        require(len(shown) <= len(facts.agents), "A forgotten agent does not come back")
-        for known in facts.agents.values():
-            require(known.id in shown, "No accepted job is lost", known)
-            agent = shown[known.id]
-            require(agent.state is known.state, "Each change of state is told and kept", known)
-            last_step = agent.steps[-1] if agent.steps else None
-            require(last_step == known.last_step, "The ladder's steps are kept", known)
-            if agent.state is State.QUEUED and not facts.closed:
-                require(agent.waits, "A waiting job says why", known)
-
-    def _move_time(self, exchange: Exchange) -> None:
-        facts = self.facts
-        if exchange.awake > facts.awake and not isinstance(exchange.input, Restarted):
-            self._watching.time_passes(exchange.awake - facts.awake)
-        if exchange.at != facts.now:
-            self._admission.time_moves(exchange.at)
-        facts.now, facts.awake = exchange.at, exchange.awake
-
-    def _take_input(self, exchange: Exchange) -> None:
-        what, agent = exchange.input, self.facts.agents.get(exchange.agent_id or "")
-        if isinstance(what, Event):
-            if agent and exchange.run_id in (None, agent.run and agent.run.id):
-                self._take_event(what, agent)
-        elif isinstance(what, Submitted | Spawned):
-            self._take_job(what, exchange.agent_id or "")
-        else:
-            self._show(what, agent)
-
-    def _take_event(self, event: Event, agent: Known) -> None:
-        run = agent.run
-        if isinstance(event, _AT_ANY_TIME) or (run and isinstance(event, _WHILE_IT_RUNS)):
-            self._show(event, agent)
-        elif run and run.stopping:
-            agent.used_tools |= isinstance(event, events.ToolStarted | events.ToolCall)
-        elif run:
-            if not run.is_ready and not isinstance(event, events.FilesChanged):
-                self._show(events.Started(abilities=agent.can), agent)
-            self._show(event, agent)
-
-    def _take_job(self, what: Submitted | Spawned, agent_id: str) -> None:
-        agents = self.facts.agents
-        if isinstance(what, Submitted) and (key := what.job.key):
-            jobs = (a for a in agents.values() if not (a.parent or a.state.ended))
-            twins = [job.id for job in jobs if job.job.key == key]
-            if twins:
-                require(agent_id in twins, "An unfinished key is one job", agents[twins[0]])
-                return
-        require(agent_id not in agents, "Each agent has an id of its own", agents.get(agent_id))
+    def _see_job(self, agent_id: str, what: updates.Submitted | Spawned) -> None:
+        agents = self.fleet.agents
         parent = agents[what.parent_id] if isinstance(what, Spawned) else None
-        agents[agent_id] = agent = Known(agent_id, what.job, parent)
-        self._show(what, agent)
+        unfinished = (agent for agent in agents.values() if not (agent.parent or agent.has_ended))
+        twins = [agent.id for agent in unfinished if what.job.key and agent.job.key == what.job.key]
+        if twins and not parent:
+            require(agent_id in twins, "An unfinished key is one job")
+            return
+        require(agent_id not in self._ids, "Each agent has an id of its own")
+        self._ids.add(agent_id)
+        agents[agent_id] = Agent(agent_id, what.job, parent)
+        self._show(agents[agent_id], what)
         if parent:
-            parent.helpers.append(agent)
+            parent.helpers.append(agents[agent_id])
 
-    def _show(self, what: object, agent: Known | None) -> None:
-        for check in self._checks[type(what).__name__]:
-            check(agent, what)
+    def _see_event(self, agent: Agent, event: events.Event) -> None:
+        """Events may be lost, late or repeated. Keep only those that can still mean something."""
+        if isinstance(event, _AT_ANY_TIME) or (agent.is_live and isinstance(event, _OUTSIDE_TURNS)):
+            self._show(agent, event)
+        elif agent.phase is Phase.STOPPING and isinstance(
+            event, events.ToolStarted | events.ToolCall
+        ):
+            self.fleet.note(agent, event, [events.ToolStarted])  # it counts only as work begun
+        elif agent.phase not in (Phase.STOPPING, Phase.NO_PROCESS):
+            if agent.phase is Phase.LAUNCHING and not isinstance(event, events.FilesChanged):
+                self._show(agent, events.Started(abilities=agent.can))  # the real one was lost
+            is_repeat = (
+                isinstance(event, events.TurnEnded) and event.outcome is not events.Outcome.LIMIT
+            )
+            if not (is_repeat and agent.phase is Phase.BETWEEN_TURNS):
+                self._show(agent, event)
+
+    def _see_status(self, status: FleetStatus, call: Call) -> None:
+        shown = {agent.id: agent for agent in status.walk()}
+        require(shown.keys() <= self.fleet.agents.keys(), "A forgotten agent does not come back")
+        for agent in self.fleet.agents.values():
+            if not (agent.id in shown or call.led_to(agent.id, updates.Forgotten)):
+                raise Violation("No accepted job is lost", agent.id)
+            agent.status = shown.get(agent.id, agent.status)
+
+    def _see_alerts(self, call: Call) -> None:
+        alerts = [u.what.alert for u in call.outputs if isinstance(u.what, effects.Notify)]
+        if isinstance(call.input, updates.AlertsSent):
+            self._unsent = [alert for alert in self._unsent if alert.id > call.input.through_id]
+        elif isinstance(call.input, Restarted):
+            require(all(a in alerts for a in self._unsent), "Unsent alerts survive a restart")
+            alerts = [alert for alert in alerts if alert not in self._unsent]
+        for alert in alerts:
+            require(alert.id > self._last_alert_id, "A sent alert does not come again")
+            self._unsent, self._last_alert_id = (
+                [*self._unsent, alert][-effects.MAX_UNSENT_ALERTS :],
+                alert.id,
+            )
+
+    def _show(self, agent: Agent, what: object) -> None:
+        tags = agent.tags_of(what)
+        self._check(agent, what, tags)
+        self.fleet.note(agent, what, tags)
+
+    def _check(self, agent: Agent, what: object, tags: list[object]) -> None:
+        try:
+            for tag in tags:
+                for promise in PROMISES[tag]:
+                    promise(self.fleet, agent, what)
+        except Violation as violation:
+            violation.agent_id = agent.id
+            raise

@@ -14,42 +14,44 @@ from .host import CheckedHost
 from .oracle import Violation
 from .process import Process
 
+_SETUP_SECONDS = 900
 
-class Machine:
-    """Carries out effects. `noise` is the chance that an event is lost, late or repeated."""
 
-    def __init__(self, random: Random, host: CheckedHost, noise: float) -> None:
-        self.noise = noise
-        self.is_calm = False
+class Computer:
+    """Carries out effects. `loss_chance` is the chance that an event is lost, late or repeated."""
+
+    def __init__(self, random: Random, host: CheckedHost, loss_chance: float) -> None:
+        self.loss_chance = loss_chance
+        self.has_faults = True
         self.digest = 0  # of every effect carried out
         self.broken_cli: str | None = None
         self.processes: dict[str, Process] = {}  # by agent
         self._random = random
         self._host = host
-        self._agenda: list[tuple[float, int, Callable[[], None]]] = []  # in awake time
+        self._scheduled: list[tuple[float, int, Callable[[], None]]] = []  # in awake time
         self._order = itertools.count()
         self._leftovers: dict[str, Process] = {}
 
     def next_due(self) -> float | None:
-        return self._agenda[0][0] if self._agenda else None
+        return self._scheduled[0][0] if self._scheduled else None
 
     def run_next(self) -> None:
-        heapq.heappop(self._agenda)[2]()
+        heapq.heappop(self._scheduled)[2]()
 
     def host_died(self) -> None:
         """Its agents live on unheard, until a later host stops them."""
         self._leftovers |= {name: p for name, p in self.processes.items() if p.run_id}
-        self.processes, self._agenda = {}, []
+        self.processes, self._scheduled = {}, []
 
-    def strays(self) -> list[str]:
+    def agents_with_a_process(self) -> list[str]:
         return [*self.processes, *self._leftovers]
 
-    def calm_down(self) -> None:
-        self.is_calm, self.noise, self.broken_cli = True, 0.0, None
+    def stop_faults(self) -> None:
+        self.has_faults, self.loss_chance, self.broken_cli = False, 0.0, None
         for process in self.processes.values():
-            process.is_calm = True
+            process.has_faults = False
 
-    def resync(self) -> None:
+    def repeat_turn_ends(self) -> None:
         """Make up for lost events: each agent between turns says so once more."""
         for process in self.processes.values():
             if process.is_ready and not process.turn_open:
@@ -58,7 +60,7 @@ class Machine:
     def attach(self, agent_id: str, cli: str) -> None:
         process = self.processes[agent_id] = Process(self._random, agent_id, None, cli)
         process.is_ready = True
-        self._later(5, partial(self._live, process))
+        self._later(5, partial(self._run, process))
 
     def carry_out(self, effect: effects.Effect) -> None:
         self.digest = zlib.crc32(repr(effect).encode(), self.digest)
@@ -67,7 +69,7 @@ class Machine:
                 self._launch(effect)
             case effects.Stop():
                 self._later(self._delay(70), partial(self._stop, effect))
-            case effects.Release() if self._random.random() >= self.noise:
+            case effects.Release() if self._random.random() >= self.loss_chance:
                 released = events.WorktreeReleased(effect.worktree)
                 self._later(self._delay(70), partial(self._host.observe, effect.agent_id, released))
             case effects.Notify() if self._random.random() < 0.7:
@@ -80,7 +82,7 @@ class Machine:
     def report(self, process: Process, happened: Iterable[Event]) -> None:
         for event in happened:
             deliver = partial(self._host.observe, process.agent_id, event, process.run_id)
-            fault = self._random.randrange(3) if self._random.random() < self.noise else None
+            fault = self._random.randrange(3) if self._random.random() < self.loss_chance else None
             # A lost exit is only a late one: the next liveness check finds it.
             if fault != 0 or isinstance(event, Exited):
                 self._later(0 if fault in (None, 1) else self._random.expovariate(1 / 40), deliver)
@@ -88,50 +90,56 @@ class Machine:
                 self._later(self._random.expovariate(1 / 20), deliver)
 
     def _launch(self, start: effects.Start) -> None:
-        if start.agent_id in self.strays():
+        if start.agent_id in self.agents_with_a_process():
             raise Violation("No agent runs twice at once", start.agent_id)
         process = Process(self._random, start.agent_id, start.run_id, start.job.agent)
-        process.model, process.is_calm = start.model, self.is_calm
+        process.model, process.has_faults = start.model, self.has_faults
         self.processes[start.agent_id] = process
-        self._later(self._delay(700), partial(self._come_up, process, start))
+        self._later(self._delay(700), partial(self._finish_launch, process, start))
 
-    def _come_up(self, process: Process, start: effects.Start) -> None:
+    def _finish_launch(
+        self, process: Process, start: effects.Start, is_set_up: bool = False
+    ) -> None:
         random = self._random
         if self.processes.get(process.agent_id) is not process:
             return
-        if not self.is_calm and random.random() < 0.05:
+        if self.has_faults and random.random() < 0.05:
             self.report(process, [events.Delayed("The disk is full.")])
-            self._later(400, partial(self._come_up, process, start))
+            self._later(400, partial(self._finish_launch, process, start))
             return
         if start.wants_worktree is not False:
             path = f"/worktrees/{start.agent_id}"
             worktree = Worktree(path, path, f"oto/{start.agent_id}", "base", "/repo/.git")
             self.report(process, [events.WorktreeReady(worktree)])
-        if start.job.agent == self.broken_cli or (not self.is_calm and random.random() < 0.05):
+        if start.job.setup and not is_set_up:
+            self.report(process, [events.SettingUp(_SETUP_SECONDS)])
+            seconds = self._delay(_SETUP_SECONDS + random.choice([300, 700]))
+            self._later(seconds, partial(self._finish_launch, process, start, is_set_up=True))
+        elif start.job.agent == self.broken_cli or (self.has_faults and random.random() < 0.05):
             is_made, is_fatal = random.random() < 0.5, random.random() < 0.05
             self._exit(process, Exited(1, "not logged in", launched=is_made, fatal=is_fatal))
         else:
             self.report(process, process.begin(start.resume))
-            self._later(1, partial(self._live, process))
+            self._later(1, partial(self._run, process))
 
-    def _live(self, process: Process) -> None:
+    def _run(self, process: Process) -> None:
         random = self._random
         if self.processes.get(process.agent_id) is not process:
             return
-        if not self.is_calm and random.random() < 0.004:
+        if self.has_faults and random.random() < 0.004:
             self._exit(process, random.choice([Exited(), Exited(139)]))
             return
         if process.turn_open:
             self.report(process, process.act(self._host.clock.now()))
-        elif not self.is_calm and random.random() < (0.01 if process.run_id else 0.3):
+        elif self.has_faults and random.random() < (0.01 if process.run_id else 0.3):
             self.report(process, process.open_turn())  # typed into its own terminal
-        self._later(random.expovariate(1 / 30), partial(self._live, process))
+        self._later(random.expovariate(1 / 30), partial(self._run, process))
 
     def _stop(self, stop: effects.Stop) -> None:
         for group in (self.processes, self._leftovers):
             if (process := group.get(stop.agent_id)) and process.run_id == stop.run_id:
                 del group[stop.agent_id]
-        if self._random.random() >= self.noise:
+        if self._random.random() >= self.loss_chance:
             self._host.observe(stop.agent_id, Exited(), stop.run_id)
 
     def _exit(self, process: Process, exited: Exited) -> None:
@@ -139,9 +147,9 @@ class Machine:
         self.report(process, [exited])
 
     def _delay(self, slow_seconds: float) -> float:
-        is_slow = not self.is_calm and self._random.random() < 0.03
+        is_slow = self.has_faults and self._random.random() < 0.03
         return slow_seconds if is_slow else self._random.random() * 3
 
     def _later(self, seconds: float, action: Callable[[], None]) -> None:
         due = self._host.clock.awake() + seconds
-        heapq.heappush(self._agenda, (due, next(self._order), action))
+        heapq.heappush(self._scheduled, (due, next(self._order), action))

@@ -22,9 +22,17 @@ ACCOUNTS = ("work", "home")
 # Between them: clock changes at midnight, of half an hour, and none.
 ZONES = ("UTC", "Europe/Paris", "America/Santiago", "America/Havana", "Australia/Lord_Howe")
 # A day or so before one of those zones changes its clocks, in 2026.
-EVES = (1774656000, 1792800000, 1775260800, 1788566400, 1772841600, 1793404800, 1790985600)
+DAYS_BEFORE_CLOCK_CHANGES = (
+    1774656000,
+    1792800000,
+    1775260800,
+    1788566400,
+    1772841600,
+    1793404800,
+    1790985600,
+)
 
-CHOICES: dict[str, dict[str, tuple[Any, ...]]] = {
+_SETTINGS: dict[str, dict[str, tuple[Any, ...]]] = {
     "scheduler": {
         "max_running": (1, 2, 3, 6, 12),
         "daily_limit": (5, 40, 100, 500),
@@ -61,7 +69,7 @@ _TASKS = ("Fix a typo in the README", "Add a flag", "Redesign the storage engine
 def other_settings(random: Random, settings: Settings) -> Settings:
     """These settings with a few values changed."""
     mapping = settings.to_mapping()
-    for section, values in CHOICES.items():
+    for section, values in _SETTINGS.items():
         for key in random.sample(list(values), 2):
             mapping[section][key] = random.choice(values[key])
     return Settings.from_mapping(mapping)
@@ -76,6 +84,7 @@ def any_job(random: Random, source: Source) -> Job:
         model=random.choice([None] * 6 + ["automatic", "hard", "pinned-model"]),
         access=random.choice([Access.WORKSPACE] * 6 + list(Access)),
         worktree=random.choice([None, None, True]),
+        setup=random.choice([None] * 5 + ["uv sync"]),
         key=random.choice([None] * 6 + ["nightly", "merge-41"]),
         supervisor=random.choice([{}] * 12 + [{"repeat_count": 3}, {"enabled": False}]),
     )

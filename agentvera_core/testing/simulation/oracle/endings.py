@@ -1,0 +1,97 @@
+"""Nothing is done without a good last turn, and nothing is stopped or ended without a cause."""
+
+from ....decisions import Action
+from ....effects import Interrupt, Send, Start, Stop
+from ....events import Delayed, Exited, Outcome, ToolCall, TurnStarted
+from ....status import State
+from ....updates import Closed, Messaged, StateChanged, StopAsked
+from ..calls import Restarted
+from .fleet import Agent, Fleet, Phase
+from .history import Tag
+from .promise import on, require
+
+_MAX_ERRORS = 10
+_MAX_FAILED_LAUNCHES = 3
+_FAULT_MINUTES = _LAUNCH_MINUTES = 10
+
+
+@on(Tag.ENDED)
+def an_ending_has_a_cause(fleet: Fleet, agent: Agent, change: StateChanged) -> None:
+    def lately(*tags: object) -> bool:
+        return bool(agent.find(*tags, since=(Start, Send)))
+
+    errors = len(agent.find(Tag.ERROR, since=(Tag.GOOD_END, Tag.ENDED)))
+    failed_launches = len(agent.find(Tag.FAILED_LAUNCH, since=(ToolCall, Tag.ENDED)))
+    cannot_launch = failed_launches >= (_MAX_FAILED_LAUNCHES if agent.is_job else 1)
+    causes: dict[State, list[object]] = {
+        State.DONE: [
+            agent.find(Tag.GOOD_END, since=(Start, Send, TurnStarted)),
+            agent.is_users and agent.last(Exited).what == Exited(),
+        ],
+        State.FAILED: [
+            cannot_launch or errors >= _MAX_ERRORS or lately(Outcome.FATAL),
+            lately(Exited) and (agent.last(Exited).what.fatal or not agent.is_job),
+            not agent.can.message,  # it has only one turn
+        ],
+        State.STOPPED: [
+            agent.find(StopAsked, since=(Messaged,)),
+            agent.is_users and lately(Closed, Restarted),
+            agent.parent and (lately(Outcome.LIMIT, Tag.FAULT) or _has_parent_stopped(agent)),
+        ],
+        State.INTERRUPTED: [
+            cannot_launch or not (agent.can.resume and agent.status.conversation),
+            agent.parent and lately(Closed, Restarted),
+        ],
+    }
+    require(any(causes[change.state]), f"An agent is {change.state} only for a cause")
+
+
+@on(Stop)
+def a_stop_has_a_cause(fleet: Fleet, agent: Agent, _: Stop) -> None:
+    """Between turns a stop loses nothing, and the ending or the wait that follows is judged."""
+    if agent.phase not in (Phase.LAUNCHING, Phase.IN_TURN):
+        return
+    is_late = fleet.has_lasted(agent.last(Start, Delayed).awake, _LAUNCH_MINUTES, surely=False)
+    stuck_since = max(agent.last(Start).awake, agent.last(Action.NOTIFY).awake)
+    is_stuck = agent.status.attention and fleet.is_overdue(agent, stuck_since, surely=False)
+    causes = [
+        _must_stop(fleet, agent, surely=False),
+        agent.phase is Phase.LAUNCHING and is_late,
+        agent.is_interrupted,  # in vain, so only a new process can take a message
+        is_stuck and fleet.queued(),
+        agent.parent and _has_parent_stopped(agent),
+    ]
+    require(any(causes), "A working agent is not stopped without a cause")
+
+
+@on(Tag.AT_REST)
+def a_run_that_must_end_does(fleet: Fleet, agent: Agent, _: None) -> None:
+    if agent.is_live and agent.phase is not Phase.STOPPING:
+        cause = _must_stop(fleet, agent, surely=True)
+        require(not cause, f"{cause} ends the run")
+
+
+@on(Start, Send)
+def errors_are_not_retried_for_ever(fleet: Fleet, agent: Agent, _: object) -> None:
+    errors = agent.find(Outcome.ERROR, since=(Outcome.OK, Messaged))
+    excused = agent.find(Interrupt, since=(Outcome.OK, Messaged))
+    require(agent.is_users or len(errors) - len(excused) < _MAX_ERRORS, "Ten errors fail a job")
+
+
+def _must_stop(fleet: Fleet, agent: Agent, *, surely: bool) -> str:
+    faults = agent.faults
+    causes = {"A stop or a restart": agent.find(StopAsked, Closed, Restarted, since=(Start,))}
+    if not agent.is_users:
+        causes["A limit or a permanent error"] = agent.find(
+            Outcome.LIMIT, Outcome.FATAL, since=(Start,)
+        )
+        if faults and fleet.has_lasted(faults[0].awake, _FAULT_MINUTES, surely=surely):
+            causes["A lasting provider fault"] = faults
+    return next((cause for cause, entries in causes.items() if entries), "")
+
+
+def _has_parent_stopped(helper: Agent) -> bool:
+    """Since the helper's last start, or in this very call."""
+    assert helper.parent
+    has_stopped = helper.parent.last(State.STOPPING).number > helper.last(Start).number
+    return has_stopped or helper.parent.status.state is State.STOPPING or helper.parent.has_ended

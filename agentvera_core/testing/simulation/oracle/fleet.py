@@ -1,0 +1,222 @@
+"""What a host knows of its agents. It only takes notes, and judges nothing."""
+
+from collections import defaultdict
+from enum import Enum, auto
+
+import attrs
+
+from .... import effects, events, updates
+from ....decisions import Step
+from ....events import Abilities, Outcome
+from ....jobs import Access, Job, Source
+from ....settings import Settings, SupervisorSettings
+from ....status import AgentStatus, State
+from ..calls import Call, Restarted
+from .history import Entry, History, Tag
+from .limits import DayCount, Usage
+
+SLACK_SECONDS = 0.01  # for rounding between the clock's two times
+
+
+class Phase(Enum):
+    NO_PROCESS = auto()
+    LAUNCHING = auto()
+    IN_TURN = auto()
+    BETWEEN_TURNS = auto()
+    STOPPING = auto()
+
+
+_PHASE_AFTER: dict[type, Phase] = {
+    effects.Start: Phase.LAUNCHING,
+    effects.Send: Phase.IN_TURN,
+    events.TurnStarted: Phase.IN_TURN,
+    events.TurnEnded: Phase.BETWEEN_TURNS,
+    effects.Stop: Phase.STOPPING,
+    events.Exited: Phase.NO_PROCESS,
+}
+
+
+class Agent(History):
+    def __init__(self, agent_id: str, job: Job, parent: "Agent | None") -> None:
+        super().__init__()
+        self.id, self.job, self.parent = agent_id, job, parent
+        self.is_users = not parent and job.source is Source.USER
+        self.is_job = not parent and not self.is_users
+        self.is_attached = False
+        self.helpers: list[Agent] = []
+        self.status = AgentStatus(id=agent_id, job=job, state=State.QUEUED, submitted_at=0, since=0)
+        self.phase = Phase.NO_PROCESS
+        self.can = Abilities()
+        self.approvals: dict[str, float] = {}  # open requests, and when each was made
+        self.busy_seconds = 0.0
+        self.is_charged = False  # to the day's limit
+        self.receipt: int | None = None  # for that charge, while it can be refunded
+
+    @property
+    def is_live(self) -> bool:
+        return self.phase is not Phase.NO_PROCESS
+
+    @property
+    def has_ended(self) -> bool:
+        return self.status.state.ended
+
+    @property
+    def is_stuck(self) -> bool:
+        """An open request also calls for attention, and only the wording tells the two apart."""
+        return bool(self.status.attention) and not self.status.approvals
+
+    @property
+    def is_interrupted(self) -> bool:
+        return bool(self.find(effects.Interrupt, since=(events.TurnEnded, effects.Start)))
+
+    @property
+    def faults(self) -> list[Entry]:
+        return self.find(Tag.FAULT, since=(Tag.WORK, effects.Start))
+
+    @property
+    def is_expected_to_work(self) -> bool:
+        is_in_turn = self.phase is Phase.IN_TURN
+        return is_in_turn and not (self.approvals or self.status.entered or self.faults)
+
+    def tags_of(self, what: object) -> list[object]:
+        also: dict[object, object] = {}  # each tag, and whether it applies
+        match what:
+            case events.ToolCall(kind=kind, changed_files=changed):
+                explores = kind is not events.ToolKind.SHELL or self.job.access is Access.READ_ONLY
+                also = {Tag.WORK: True, Tag.PROGRESS: changed or explores}
+            case events.ToolStarted() | events.Said():
+                also = {Tag.WORK: True}
+            case events.FilesChanged():
+                also = {Tag.PROGRESS: True}
+            case events.Retrying():
+                also = {Tag.FAULT: self.status.state in (State.STARTING, State.WORKING)}
+            case events.TurnEnded(outcome):
+                is_good = outcome is Outcome.OK and self.status.state is not State.INTERRUPTING
+                also = {outcome: True, Tag.GOOD_END: is_good, Tag.WORK: is_good}
+                also[Tag.FAULT] = outcome is Outcome.PROVIDER_FAULT
+                also[Tag.ERROR] = outcome in (Outcome.ERROR, Outcome.INTERRUPTED)
+            case events.Exited() if self.phase is not Phase.STOPPING:
+                has_worked = self.find(Tag.WORK, since=(effects.Start,))
+                also = {Tag.ERROR: has_worked, Tag.FAILED_LAUNCH: not has_worked}
+                is_early = self.is_job and self.phase is Phase.LAUNCHING
+                also[Tag.DIED_AT_LAUNCH] = (
+                    is_early and what.code and not (what.fatal or what.needs_person)
+                )
+                also[Tag.GOOD_END] = (
+                    what == events.Exited() and self.phase is not Phase.BETWEEN_TURNS
+                )
+            case effects.Stop():
+                also = {Tag.FAILED_LAUNCH: self.phase is Phase.LAUNCHING, Tag.FAULT: self.faults}
+            case updates.Messaged():
+                also = {Tag.USER_MESSAGE: not what.by_parent}
+            case updates.StateChanged(state):
+                also = {Tag.ENDED if state.ended else state: True}
+            case Step(action, finding, _, obstacle):
+                last = self.last(Step).what
+                is_new = not (obstacle and attrs.evolve(what, obstacle="") == last)  # or it failed
+                follows_on = last and last.obstacle and last.finding == finding
+                also = {action: is_new, Tag.FINDING: is_new and not follows_on}
+        return [type(what), *(tag for tag, applies in also.items() if applies)]
+
+
+class Fleet:
+    call: Call  # the one being judged
+
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.now = self.awake = self._hosts_awake = 0.0
+        self.calls = self._entries = 0
+        self.is_paused = self.is_closed = False
+        self.agents: dict[str, Agent] = {}
+        self.day = DayCount(lambda: self._hosts_awake)
+        self.usage: defaultdict[str, Usage] = defaultdict(Usage)  # by account
+        # The history of all the agents of one CLI, by account and CLI.
+        self.clis: defaultdict[str, defaultdict[str, History]]
+        self.clis = defaultdict(lambda: defaultdict(History))
+
+    def live(self) -> list[Agent]:
+        return [agent for agent in self.agents.values() if agent.is_live]
+
+    def queued(self) -> list[Agent]:
+        return [a for a in self.agents.values() if a.status.state is State.QUEUED and a.is_job]
+
+    def supervisor(self, agent: Agent) -> SupervisorSettings:
+        shared, own = self.settings.supervisor, agent.job.supervisor
+        return attrs.evolve(shared, **own) if own else shared
+
+    def has_lasted(self, since: float, minutes: float | str, *, surely: bool) -> bool:
+        slack = SLACK_SECONDS if surely else -SLACK_SECONDS
+        return not isinstance(minutes, str) and self.awake - since >= minutes * 60 + slack
+
+    def is_overdue(self, agent: Agent, since: float, *, surely: bool) -> bool:
+        """Whether a person has had their time to look at an unattended agent."""
+        minutes = self.supervisor(agent).attention_minutes
+        return not agent.is_users and self.has_lasted(since, minutes, surely=surely)
+
+    def begin(self, call: Call) -> None:
+        seconds = 0 if isinstance(call.input, Restarted) else call.awake - self._hosts_awake
+        for agent in self.live():
+            agent.busy_seconds += seconds * agent.is_expected_to_work
+        for usage in self.usage.values():
+            usage.time_moves(self.now, call.at, self.settings.scheduler)
+        self.call, self.calls, self.now = call, self.calls + 1, call.at
+        self.awake, self._hosts_awake = self.awake + seconds, call.awake
+
+    def note_request(self, what: object) -> None:
+        match what:
+            case updates.Configured(settings):
+                self.settings = settings
+                for usage in self.usage.values():
+                    usage.settings_change()
+            case updates.Paused(paused):
+                self.is_paused = paused
+            case updates.Closed():
+                self.is_closed = True
+            case Restarted():
+                self.is_closed = False
+                self.day.restart_hours()
+            case updates.UsageReported(account, reading):
+                self.usage[account].read(self.now, reading)
+            case updates.LimitReported(account, resets_at):
+                self.usage[account].limit(self.now, resets_at)
+            case updates.UsageCleared(account):
+                self.usage[account], self.clis[account] = Usage(), defaultdict(History)
+
+    def note(self, agent: Agent, what: object, tags: list[object]) -> None:
+        self._entries += 1
+        times = self.now, self.awake, agent.busy_seconds
+        entry, usage = (
+            Entry(what, agent.id, self._entries, self.calls, *times),
+            self.usage[agent.job.account],
+        )
+        agent.add(entry, tags)
+        self.clis[agent.job.account][agent.job.agent].add(entry, tags)
+        agent.phase = _PHASE_AFTER.get(type(what), agent.phase)
+        match what:
+            case updates.Submitted(attached=Abilities() as can):
+                agent.is_attached, agent.can, agent.phase = True, can, Phase.BETWEEN_TURNS
+            case updates.StateChanged(State.STOPPING) if agent.is_attached:
+                agent.phase = Phase.NO_PROCESS  # it is the host's again
+            case effects.Start() if agent.is_job:
+                usage.start(self.now)
+                if not agent.is_charged:
+                    agent.receipt = self.day.count(self.now, self.settings.scheduler.timezone)
+                    agent.is_charged = True
+            case events.Exited(launched=False) if agent.receipt is not None:
+                self.day.refund(agent.receipt)
+                agent.is_charged, agent.receipt = False, None
+            case events.Exited() | Restarted():
+                agent.receipt = None
+            case events.Started() if not agent.is_attached:
+                agent.can = what.abilities
+                agent.phase = Phase.IN_TURN if agent.phase is Phase.LAUNCHING else agent.phase
+            case events.UsageRead() if 0 <= what.percent <= 100:
+                usage.read(self.now, what)
+            case events.TurnEnded(Outcome.LIMIT):
+                usage.limit(self.now, what.resets_at)
+            case events.PermissionAsked(request):
+                agent.approvals.setdefault(request, self.awake)
+            case effects.Answer(request=request) | events.PermissionWithdrawn(request):
+                agent.approvals.pop(request, None)
+        if isinstance(what, events.TurnEnded | effects.Stop | events.Exited):
+            agent.approvals.clear()

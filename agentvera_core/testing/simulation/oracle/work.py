@@ -1,0 +1,78 @@
+"""Nothing is lost, doubled or rerun, and an agent is spoken to only when it can listen."""
+
+from ....decisions import Step
+from ....effects import Answer, Interrupt, Release, Send, Start, Stop
+from ....events import Started, ToolCall, ToolStarted, WorktreeReady, WorktreeReleased
+from ....status import State
+from ....updates import Answered, Forgotten, Messaged, StateChanged, StopAsked
+from .fleet import Agent, Fleet, Phase
+from .history import Tag
+from .promise import on, require
+
+
+@on(Start)
+def no_work_is_doubled_or_rerun(fleet: Fleet, agent: Agent, start: Start) -> None:
+    require(not (agent.is_live or agent.is_attached), "No agent runs twice at once")
+    require(all(e.what.run_id != start.run_id for e in agent.find(Start)), "A run's id is its own")
+    require(not fleet.is_closed, "Nothing starts once closed")
+    has_task = agent.job.prompt in start.prompt.split("\n\n")
+    require(start.resume or has_task, "A new conversation gets the task")
+    if agent.find(ToolStarted, ToolCall):
+        named = [e.what.conversation for e in agent.find(Started, since=(Start,))]
+        is_same = all(name in (None, start.resume) for name in named[-1:])
+        require(agent.can.resume and is_same and not has_task, "Work is never rerun")
+
+
+@on(Start, Send)
+def a_stop_is_final(fleet: Fleet, agent: Agent, _: object) -> None:
+    require(not agent.find(StopAsked, since=(Messaged,)), "A stopped agent gets no more work")
+
+
+@on(Send, Interrupt, Answer, Stop)
+def effects_fit_the_run(fleet: Fleet, agent: Agent, effect: object) -> None:
+    match effect:
+        case Send():
+            require(agent.phase is Phase.BETWEEN_TURNS, "Text is sent only between turns")
+            require(not agent.approvals, "No text reaches an agent that awaits an answer")
+            require(agent.can.message, "Only a CLI that takes messages gets one")
+        case Interrupt():
+            require(agent.phase is Phase.IN_TURN and agent.can.interrupt, "Only a turn is cut")
+        case Answer(request=request, allow=allow):
+            require(request in agent.approvals, "Only an open request is answered")
+            is_hosts = fleet.call.input == Answered(request, allow)
+            is_late = fleet.is_overdue(agent, agent.approvals[request], surely=False)
+            require(is_hosts or (is_late and not allow), "Only the host allows a request")
+        case Stop(run_id=run_id):
+            require(not agent.is_attached, "The host's own agent is never stopped")
+            require(agent.is_live and agent.last(Start).what.run_id == run_id, "Stop names the run")
+
+
+@on(Tag.ENDED)
+def an_ending_loses_nothing(fleet: Fleet, agent: Agent, change: StateChanged) -> None:
+    require(not agent.is_live, "An agent ends once its process is gone")
+    is_released = not agent.find(WorktreeReady, since=(Release,)) and not agent.find(
+        Release, since=(WorktreeReleased,)
+    )
+    require(is_released, "An ended agent's worktree is released")
+    if change.state is State.DONE and not agent.is_attached:
+        prompts = [(e.number, e.what.text) for e in agent.find(Send)]
+        prompts += [(e.number, e.what.prompt) for e in agent.find(Start)]
+        for message in agent.find(Messaged, since=(Tag.ENDED,)):
+            arrived = any(n > message.number and message.what.text in text for n, text in prompts)
+            require(arrived, "No job is done with a message pending")
+
+
+@on(Release, Forgotten)
+def nothing_in_use_is_dropped(fleet: Fleet, agent: Agent, what: object) -> None:
+    is_in_use = any(each.is_live for each in (agent, *agent.helpers))
+    require(not is_in_use, "A worktree in use is not released")
+    require(agent.has_ended or isinstance(what, Release), "Only an ended agent is forgotten")
+
+
+@on(Tag.AT_REST)
+def nothing_is_left_behind(fleet: Fleet, agent: Agent, _: None) -> None:
+    told, steps = agent.last(StateChanged).what, agent.status.steps
+    require(told and told.state is agent.status.state, "Each change of state is told and kept")
+    require((steps[-1] if steps else None) == agent.last(Step).what, "The ladder's steps are kept")
+    for asked_at in agent.approvals.values():
+        require(not fleet.is_overdue(agent, asked_at, surely=True), "An old request is denied")
