@@ -11,6 +11,11 @@ MAX_OUTPUT_CHARS = 100_000
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
+_SHELL_WRAPPER = re.compile(
+    r"(?:\S{0,200}/)?(?:env +)?(?:ba|z|da|k|fi)?sh(?: +-[a-z-]+){0,3}? +-[a-z]{0,3}c\s++"
+)
+_SHELL_WORD_PART = re.compile(r"""(?s:'([^']*+)'|"((?:[^"\\]++|\\.)*+)"|\\(.)|([^\s'"\\]++))""")
+_ESCAPED_IN_QUOTES = re.compile(r'\\(["\\$`])')
 
 # A secret is known by its shape, or by the label before it, which stays.
 _SECRET = r"""(?x)
@@ -52,6 +57,25 @@ def clip(text: str, limit: int = MAX_OUTPUT_CHARS) -> str:
         return text
     half = (limit - 5) // 2
     return f"{text[:half]} […] {text[-half:]}"
+
+
+def bare_command(text: str) -> str:
+    r"""A command without outer white space and shell wrapper.
+
+    >>> print(bare_command(r'''/bin/bash -lc "grep \"a b\" notes" '''))
+    grep "a b" notes
+    """
+    text = text.strip()
+    if not (wrapper := _SHELL_WRAPPER.match(text)):
+        return text
+    inner = text[wrapper.end() :]
+    # Not `shlex`, whose time grows with the square of a word's length.
+    if _SHELL_WORD_PART.sub("", inner):  # more than one word
+        return inner
+    return "".join(
+        single or _ESCAPED_IN_QUOTES.sub(r"\1", double) or escaped or plain
+        for single, double, escaped, plain in _SHELL_WORD_PART.findall(inner)
+    ).strip()
 
 
 def mask_secrets(text: str) -> str:

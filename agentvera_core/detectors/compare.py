@@ -3,12 +3,6 @@
 import re
 from zlib import crc32
 
-_WRAPPER = re.compile(
-    r"""(?:\S{0,40}/)?(?:env\ +)?(?:ba|z|da)?sh(?:\ +-[a-z-]+){0,3}?\ +-[a-z]{0,3}c\s++
-        (?P<quote>['"]?)(?P<command>.*)(?P=quote)""",
-    re.VERBOSE | re.DOTALL,
-)
-
 # Counts and line numbers stay: "9 failed" is not "7 failed". Each branch is linear.
 _VOLATILE = re.compile(
     r"""
@@ -34,17 +28,6 @@ def key(text: str, ignoring: bytes = b"") -> int:
     """A number that stands for a text, the same in every process."""
     data = text.encode("utf-8", "replace")
     return crc32(data.translate(None, ignoring) if ignoring else data)
-
-
-def bare_command(text: str) -> str:
-    """A command without outer white space and shell wrapper.
-
-    >>> bare_command("/bin/bash -lc 'pytest -x' ")
-    'pytest -x'
-    """
-    text = text.strip()
-    wrapped = _WRAPPER.fullmatch(text)
-    return wrapped["command"].strip() if wrapped else text
 
 
 def same_result(one: str, other: str) -> bool:

@@ -16,7 +16,8 @@ from ..events import (
 )
 from ..ports import Clock
 from ..settings import SupervisorSettings
-from .compare import bare_command, key
+from ..text import bare_command
+from .compare import key
 from .error import ErrorRule
 from .evidence import duration
 from .folder import Folder

@@ -63,7 +63,7 @@ class Conversation:
         steps = self.state["steps"][self.state["at"] :]
         return steps[0] if steps else {}
 
-    def hear(self, prompt: str) -> None:
+    def take_prompt(self, prompt: str) -> None:
         found = re.findall(f"^{MARK}(.*)", prompt, re.MULTILINE)
         steps = json.loads(found[-1]) if found else None
         if steps is not None and (steps != self.state["steps"] or not self._current):
@@ -137,7 +137,7 @@ class Agent:
         return {"sessionId": self.conversation.id, "configOptions": [option | current]}
 
     def _turn(self, prompt: str) -> str:
-        self.conversation.hear(prompt)
+        self.conversation.take_prompt(prompt)
         if not self.conversation.state["steps"]:
             self._say({"say": "I am a scripted agent, and this prompt holds no script."})
         while not self._cancelled.is_set():

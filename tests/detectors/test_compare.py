@@ -6,8 +6,9 @@ import tracemalloc
 import pytest
 
 from agentvera_core.decisions import Rule
-from agentvera_core.detectors.compare import bare_command, same_result
+from agentvera_core.detectors.compare import same_result
 from agentvera_core.detectors.recent import Recent
+from agentvera_core.text import bare_command
 from tests.detectors.support import Agent, only_last
 
 

@@ -8,6 +8,7 @@ from ...server import SERVER_NAME
 from ...text import clip
 from . import usage
 from .acp_calls import AcpCall
+from .cli import AgentCli
 from .dialect import LIMIT_REACHED, Reply, remember
 from .faults import classify
 from .fields import Json, at, list_at, text_at, time_at
@@ -24,6 +25,10 @@ _STOPS = {
 
 
 class Acp(RpcDialect):
+    @classmethod
+    def asks(cls, cli: AgentCli) -> bool:
+        return cli.asks  # the protocol does not make it
+
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         self._session = plan.resume or ""
@@ -36,9 +41,9 @@ class Acp(RpcDialect):
 
     def open(self) -> None:
         # With no capabilities offered, the agent uses its own shell and files.
-        self.call("initialize", {"protocolVersion": 1, "clientCapabilities": {}}, self._greeted)
+        self.call("initialize", {"protocolVersion": 1, "clientCapabilities": {}}, self._initialized)
 
-    def _greeted(self, reply: Reply) -> None:
+    def _initialized(self, reply: Reply) -> None:
         self._capabilities = at(reply.result, "agentCapabilities")
         params: Json = {"cwd": self.plan.folder, "mcpServers": self._mcp_servers()}
         if reply.error:

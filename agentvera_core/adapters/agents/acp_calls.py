@@ -8,7 +8,7 @@ import attrs
 from ...events import ToolKind, ToolStarted
 from ...server import SERVER_NAME, TOOL_NAMES
 from ...text import clip
-from .fields import at, list_at, number_at, spelled, text_at, words
+from .fields import as_json, at, list_at, number_at, text_at, words
 from .plan import Plan
 
 _KINDS = {
@@ -44,9 +44,9 @@ class AcpCall:
         self.name = self.name or text_at(update, "name")
         self.status = text_at(update, "status") or self.status
         self.command = text_at(raw, "command") or self.command
-        self.arguments = spelled(raw) or self.arguments
+        self.arguments = as_json(raw) or self.arguments
         diffs = [block for block in content if at(block, "type") == "diff"]
-        self.diffs = spelled(diffs) or self.diffs
+        self.diffs = as_json(diffs) or self.diffs
         named = [text_at(place, "path") for place in list_at(update, "locations") + diffs]
         named += [text_at(raw, argument) for argument in _PATH_ARGUMENTS]
         self.paths = tuple(filter(None, named)) or self.paths

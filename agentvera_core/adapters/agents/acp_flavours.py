@@ -8,10 +8,17 @@ from types import MappingProxyType
 from ...errors import AgentError
 from ...events import Outcome, Retrying
 from .acp import Acp
+from .cli import AgentCli
 from .faults import classify
 
 
-class Gemini(Acp):
+class _MadeToAsk(Acp):
+    @classmethod
+    def asks(cls, cli: AgentCli) -> bool:
+        return True
+
+
+class Gemini(_MadeToAsk):
     _RETRY = re.compile(r"Attempt \d+ failed.*")
     _CHATTER = re.compile(r"\[[\dTZ:.-]+\] \[(DEBUG|LOG|WARN)\]|[\s}]")
     _ACTING_TOOLS = (
@@ -40,14 +47,14 @@ class Gemini(Acp):
         )
         return {"policy.toml": policy}
 
-    def overhear(self, line: str) -> None:
+    def receive_stderr(self, line: str) -> None:
         if not self._CHATTER.match(line):
-            super().overhear(line)
+            super().receive_stderr(line)
         if self.in_turn and (retry := self._RETRY.search(line)):
             self.events.append(Retrying(retry[0]))
 
 
-class OpenCode(Acp):
+class OpenCode(_MadeToAsk):
     _FAULT = re.compile(r'message="stream error".* small=false .*error\.error="(.*)"')
     _HARMLESS = MappingProxyType(
         dict.fromkeys(("read", "glob", "grep", "list", "skill", "todowrite"), "allow")
@@ -78,8 +85,8 @@ class OpenCode(Acp):
             "OPENCODE_SERVER_PASSWORD": secrets.token_urlsafe(),
         }
 
-    def overhear(self, line: str) -> None:
-        super().overhear(line)
+    def receive_stderr(self, line: str) -> None:
+        super().receive_stderr(line)
         if self.in_turn and (fault := self._FAULT.search(line)):
             outcome = classify(fault[1])
             if outcome is Outcome.LIMIT:  # it would retry in silence until the reset

@@ -12,7 +12,7 @@ from ...server import INSTRUCTIONS, SERVER_NAME, TOKEN_VARIABLE
 from . import usage
 from .dialect import Dialect, Reply
 from .faults import classify
-from .fields import Json, at, list_at, number_at, spelled, text_at, time_at, words
+from .fields import Json, as_json, at, list_at, number_at, text_at, time_at, words
 from .plan import Plan
 
 _HELPER_PREFIX = f"mcp__{SERVER_NAME}__"
@@ -28,11 +28,15 @@ _DENIED = "This job's access does not allow that. Do without it, or say what you
 
 def _describe(name: str, arguments: Any) -> ToolStarted:
     kind = _KINDS.get(name, ToolKind.OTHER)
-    text = text_at(arguments, "command") if kind is ToolKind.SHELL else spelled(arguments)
+    text = text_at(arguments, "command") if kind is ToolKind.SHELL else as_json(arguments)
     return ToolStarted(kind, name.removeprefix(_HELPER_PREFIX), text)
 
 
 class Claude(Dialect):
+    tells_usage = True
+    own_sandbox_needs = ("bwrap", "socat")
+    leaves_placeholders = True
+
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         self._session = plan.resume or str(uuid.uuid4())
@@ -88,9 +92,9 @@ class Claude(Dialect):
         return {"permissions": {"ask": asked}, "sandbox": sandbox}
 
     def open(self) -> None:
-        self._control("initialize", self._greeted)
+        self._control("initialize", self._initialized)
 
-    def _greeted(self, reply: Reply) -> None:
+    def _initialized(self, reply: Reply) -> None:
         account = at(reply.result, "account")
         if reply.error:
             self.give_up(f"could not start: {reply.error}")

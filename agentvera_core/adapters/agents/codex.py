@@ -1,6 +1,5 @@
 """Codex, over its app-server protocol."""
 
-import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -9,10 +8,11 @@ from typing import Any
 from ...events import Outcome, Retrying, ToolKind, ToolStarted, Worktree
 from ...jobs import Access
 from ...server import INSTRUCTIONS, SERVER_NAME
+from ...text import bare_command
 from . import usage
 from .dialect import Reply, remember
 from .faults import classify
-from .fields import Json, at, list_at, number_at, spelled, text_at, words
+from .fields import Json, as_json, at, list_at, number_at, text_at, words
 from .plan import Plan
 from .rpc import RpcDialect
 
@@ -34,28 +34,16 @@ _ERRORS = {
 }
 
 
-def _unwrapped(command: str) -> str:
-    """
-    >>> _unwrapped("/bin/bash -lc 'make test'")
-    'make test'
-    """
-    with suppress(ValueError):
-        match shlex.split(command):
-            case [shell, "-lc" | "-c", inner] if shell.endswith("sh"):
-                return inner
-    return command
-
-
 def _describe(item: Any) -> ToolStarted | None:
     match at(item, "type"):
         case "commandExecution":
-            return ToolStarted(ToolKind.SHELL, "shell", _unwrapped(text_at(item, "command")))
+            return ToolStarted(ToolKind.SHELL, "shell", bare_command(text_at(item, "command")))
         case "fileChange":
-            return ToolStarted(ToolKind.EDIT, "apply_patch", spelled(at(item, "changes")))
+            return ToolStarted(ToolKind.EDIT, "apply_patch", as_json(at(item, "changes")))
         case "mcpToolCall":
             server, tool = text_at(item, "server"), text_at(item, "tool")
             name = tool if server == SERVER_NAME else f"{server}.{tool}"
-            return ToolStarted(ToolKind.OTHER, name, spelled(at(item, "arguments")))
+            return ToolStarted(ToolKind.OTHER, name, as_json(at(item, "arguments")))
         case "webSearch":
             return ToolStarted(ToolKind.OTHER, "web_search", text_at(item, "query"))
         case "imageView":
@@ -74,6 +62,9 @@ def _commit_roots(worktree: Worktree) -> list[str]:
 
 
 class Codex(RpcDialect):
+    tells_usage = True
+    own_sandbox_needs = ()  # it brings its own bubblewrap
+
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         self._thread = ""
@@ -87,9 +78,9 @@ class Codex(RpcDialect):
     def open(self) -> None:
         client = {"name": "agentvera", "version": "1"}
         params = {"clientInfo": client, "capabilities": {"experimentalApi": True}}
-        self.call("initialize", params, self._greeted)
+        self.call("initialize", params, self._initialized)
 
-    def _greeted(self, reply: Reply) -> None:
+    def _initialized(self, reply: Reply) -> None:
         if reply.error:
             return self.give_up(f"could not start: {reply.error}")
         self.notify("initialized", {})
@@ -235,14 +226,16 @@ class Codex(RpcDialect):
         no: Json = {"decision": "decline"}
         match method:
             case "item/commandExecution/requestApproval":  # to run outside the sandbox
-                call = ToolStarted(ToolKind.SHELL, "shell", _unwrapped(text_at(params, "command")))
+                call = ToolStarted(
+                    ToolKind.SHELL, "shell", bare_command(text_at(params, "command"))
+                )
             case "item/fileChange/requestApproval":
                 paths = self._patches.get(text_at(params, "itemId"), [])
-                call = ToolStarted(ToolKind.EDIT, "apply_patch", spelled(paths))
+                call = ToolStarted(ToolKind.EDIT, "apply_patch", as_json(paths))
                 allowed = self.plan.may_edit(paths) and not at(params, "grantRoot")
             case "item/permissions/requestApproval":
                 wanted = at(params, "permissions")
-                call = ToolStarted(ToolKind.OTHER, "request_permissions", spelled(wanted))
+                call = ToolStarted(ToolKind.OTHER, "request_permissions", as_json(wanted))
                 yes, no = {"permissions": wanted}, {"permissions": {}}
             case "mcpServer/elicitation/request":
                 server = text_at(params, "serverName")

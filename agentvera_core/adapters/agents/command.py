@@ -5,12 +5,15 @@ import re
 import shlex
 from collections.abc import Sequence
 
+from ...errors import JobError
 from ...events import Exited, Outcome, Said
+from ...jobs import Job
 from ...text import MAX_OUTPUT_CHARS, clip
+from .cli import AgentCli
 from .dialect import STDERR_CHARS, Dialect
 from .plan import Plan
 
-MAX_ARGUMENT_BYTES = 120_000  # Linux allows 128 KiB for one argument
+_MAX_ARGUMENT_BYTES = 120_000  # Linux allows 128 KiB for one argument
 _PLACEHOLDER = re.compile(r"\{(prompt|model)\}")
 
 
@@ -30,6 +33,21 @@ def _without_model(words: Sequence[str]) -> list[str]:
 
 class Command(Dialect):
     """The process begins as a waiting shell, so that nothing happens before the prompt is sent."""
+
+    talks = False
+
+    @classmethod
+    def asks(cls, cli: AgentCli) -> bool:
+        return False
+
+    @classmethod
+    def check(cls, cli: AgentCli, job: Job) -> None:
+        in_argument = any("{prompt}" in word for word in cli.command)
+        if in_argument and len(job.prompt.encode(errors="replace")) > _MAX_ARGUMENT_BYTES:
+            raise JobError(
+                f"{cli.name} takes its prompt as an argument, of at most "
+                f"{_MAX_ARGUMENT_BYTES:,} bytes. Put the bulk in a file and name that file."
+            )
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
@@ -71,7 +89,7 @@ class Command(Dialect):
         if lines.strip():
             self.events.append(Said(lines))
 
-    def fell_silent(self) -> None:
+    def output_closed(self) -> None:
         pass  # it may well write to a file
 
     def close(self, code: int) -> None:

@@ -170,7 +170,7 @@ class Connection:
         self._wake()
         await anyio.sleep(_DRAIN_SECONDS)
         if not self._exited():
-            dialect.fell_silent()
+            dialect.output_closed()
             self._wake()
 
     async def _read_stderr(self) -> None:
@@ -181,10 +181,10 @@ class Connection:
             nonlocal unfinished
             *lines, unfinished = (unfinished[-STDERR_CHARS:] + decoder.decode(data)).split("\n")
             for line in lines:
-                self._dialect.overhear(line[:STDERR_CHARS])
+                self._dialect.receive_stderr(line[:STDERR_CHARS])
 
         await self._pump(self._process.stderr, take)
-        self._dialect.overhear(unfinished)
+        self._dialect.receive_stderr(unfinished)
         self._stderr_open = False
         self._wake()
 

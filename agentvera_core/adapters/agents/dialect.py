@@ -3,7 +3,7 @@
 import json
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import attrs
 
@@ -24,6 +24,8 @@ from ...events import (
     TurnStarted,
     UsageRead,
 )
+from ...jobs import Job
+from .cli import AgentCli
 from .faults import classify, needs_login
 from .fields import Json
 from .plan import Plan
@@ -54,6 +56,23 @@ class Reply:
 
 class Dialect:
     """One conversation with one process. Take `events` and `output` after every call."""
+
+    # What a protocol says of itself, before there is a process
+
+    talks: ClassVar[bool] = True  # it has turns and tool calls, and not just one prompt
+    tells_usage: ClassVar[bool] = False  # without a turn
+    # The programs that the CLI's own sandbox for commands needs on Linux. None if it has none.
+    own_sandbox_needs: ClassVar[tuple[str, ...] | None] = None
+    leaves_placeholders: ClassVar[bool] = False  # in the job's folder, when it is killed
+
+    @classmethod
+    def asks(cls, cli: AgentCli) -> bool:
+        """Whether the CLI's own options keep it from editing or running anything unasked."""
+        return True
+
+    @classmethod
+    def check(cls, cli: AgentCli, job: Job) -> None:
+        """Raise `JobError` if this protocol cannot carry the job."""
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
@@ -96,7 +115,7 @@ class Dialect:
     def receive(self, message: Json) -> None:
         raise NotImplementedError
 
-    def overhear(self, line: str) -> None:
+    def receive_stderr(self, line: str) -> None:
         """A line of standard error. The last few explain an exit."""
         self._stderr = f"{self._stderr}\n{line}"[-STDERR_CHARS:]
 
@@ -147,7 +166,7 @@ class Dialect:
         if settle := self._permissions.pop(request, None):
             settle(allow)
 
-    def fell_silent(self) -> None:
+    def output_closed(self) -> None:
         """The process lives on with its standard output closed."""
         self.give_up("closed its output.")
 

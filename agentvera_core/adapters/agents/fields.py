@@ -53,6 +53,6 @@ def words(content: Any) -> str:
     return clip("\n".join(filter(None, texts)))
 
 
-def spelled(arguments: Any) -> str:
+def as_json(arguments: Any) -> str:
     """A call's arguments as text, equal for equal arguments."""
     return text_at(json.dumps(arguments, sort_keys=True, ensure_ascii=False)) if arguments else ""

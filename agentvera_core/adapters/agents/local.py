@@ -27,7 +27,7 @@ from .catalogue import CATALOGUE
 from .claude import Claude
 from .cli import AgentCli
 from .codex import Codex
-from .command import MAX_ARGUMENT_BYTES, Command
+from .command import Command
 from .dialect import Dialect
 from .plan import Plan
 from .sandbox import SandboxProbe
@@ -53,7 +53,6 @@ _DIALECTS: Mapping[str, type[Dialect]] = {
     "gemini": Gemini,
     "opencode": OpenCode,
 }
-_NATIVE = ("claude", "codex")  # these have a sandbox, and tell usage without a turn
 _USAGE_SECONDS = 20
 # A host that a git hook started has these, and its agents would commit to the hook's repository.
 _GIT_PLACES = (
@@ -101,18 +100,14 @@ class LocalAgents:
         cli = self._cli(job.agent, job.account)
         if not cli.prefix and not _is_folder(job.cwd):
             raise JobError(f"The folder {job.cwd!r} does not exist.")
-        in_argument = cli.protocol == "command" and "{prompt}" in "".join(cli.command)
-        if in_argument and len(job.prompt.encode(errors="replace")) > MAX_ARGUMENT_BYTES:
-            raise JobError(
-                f"{cli.name} takes its prompt as an argument, of at most "
-                f"{MAX_ARGUMENT_BYTES:,} bytes. Put the bulk in a file and name that file."
-            )
+        dialect = _DIALECTS[cli.protocol]
+        dialect.check(cli, job)
         abilities = await self._abilities(cli, job.account)
         if not abilities.restrict and job.access is not Access.FULL:
             vouch = " If it always asks before acting, add it with asks=True."
             raise JobError(
                 f"{cli.name} cannot be held to {job.access} access. Give the job "
-                f'access="full", or choose another CLI.{vouch if cli.protocol == "acp" else ""}'
+                f'access="full", or choose another CLI.{vouch if dialect.talks else ""}'
             )
         return abilities
 
@@ -137,7 +132,7 @@ class LocalAgents:
                 helpers=helpers,
                 own_subagents=not start.supervised and tools is None,
             )
-            if cli.protocol == "claude" and abilities.local:
+            if _DIALECTS[cli.protocol].leaves_placeholders and abilities.local:
                 stack.enter_context(clearing_placeholders(start.run_id, plan.folder, plan.worktree))
             yield await self._connect(stack, plan, job.account, start.run_id)
 
@@ -146,7 +141,7 @@ class LocalAgents:
 
     async def read_usage(self, agent: str, account: str) -> Sequence[UsageRead]:
         cli = self._cli(agent, account)
-        if cli.protocol not in _NATIVE:
+        if not _DIALECTS[cli.protocol].tells_usage:
             return ()
         with anyio.move_on_after(_USAGE_SECONDS):
             async with AsyncExitStack() as stack:
@@ -199,11 +194,11 @@ class LocalAgents:
         return cli
 
     async def _abilities(self, cli: AgentCli, account: str) -> Abilities:
-        talks = cli.protocol != "command"
+        dialect = _DIALECTS[cli.protocol]
+        talks, needs = dialect.talks, dialect.own_sandbox_needs
         # On another machine there is no telling; there, a CLI without its sandbox says so itself.
-        sandbox = cli.protocol in _NATIVE and (
-            bool(cli.prefix)
-            or await self._sandbox.available(cli.protocol, self._path(cli, account))
+        sandbox = needs is not None and (
+            bool(cli.prefix) or await self._sandbox.available(needs, self._path(cli, account))
         )
         return Abilities(
             message=talks,
@@ -211,7 +206,7 @@ class LocalAgents:
             switch_model=talks,
             resume=talks,
             tool_calls=talks,
-            restrict=cli.asks if cli.protocol == "acp" else talks,
+            restrict=dialect.asks(cli),
             sandbox=sandbox,
             local=not cli.prefix,
         )

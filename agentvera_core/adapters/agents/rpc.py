@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .dialect import Dialect, Reply
-from .fields import Json, at, number_at, spelled, text_at
+from .fields import Json, as_json, at, number_at, text_at
 
 
 class RpcDialect(Dialect):
@@ -25,7 +25,7 @@ class RpcDialect(Dialect):
             self.notified(method, message.get("params"))
         elif error := message.get("error"):
             details = text_at(error, "data", "details") or text_at(error, "data")
-            text = f"{text_at(error, 'message')} {details}".strip() or spelled(error)
+            text = f"{text_at(error, 'message')} {details}".strip() or as_json(error)
             self.replied(request, Reply(at(error, "data"), text, number_at(error, "code")))
         else:
             self.replied(request, Reply(message.get("result")))

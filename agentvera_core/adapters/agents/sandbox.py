@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from collections.abc import Sequence
 
 import anyio
 
@@ -16,14 +17,12 @@ class SandboxProbe:
     def __init__(self) -> None:
         self._works: dict[str, bool] = {}
 
-    async def available(self, protocol: str, path: str | None) -> bool:
+    async def available(self, needs: Sequence[str], path: str | None) -> bool:
         if sys.platform != "linux":
             return sys.platform == "darwin"
-        bubblewrap, socat, unshare = (
-            shutil.which(name, path=path) for name in ("bwrap", "socat", "unshare")
-        )
-        if protocol == "claude" and not (bubblewrap and socat):
+        if not all(shutil.which(name, path=path) for name in needs):
             return False
+        bubblewrap, unshare = (shutil.which(name, path=path) for name in ("bwrap", "unshare"))
         if bubblewrap:
             return await self._runs(bubblewrap, "--unshare-all", "--ro-bind", "/", "/")
         # Codex brings its own bubblewrap, which needs these namespaces.

@@ -125,10 +125,10 @@ def test_claude_runs_a_command_unasked_only_inside_its_sandbox(access, sandbox, 
 def test_opencode_is_stopped_when_its_log_tells_of_a_limit():
     wire = acp_in_a_turn(OpenCode)
     line = 'level=ERROR message="stream error" modelID=m small=false agent=a error.error="{}"'
-    wire.dialect.overhear(line.format("Overloaded"))
+    wire.dialect.receive_stderr(line.format("Overloaded"))
     assert wire.hear() == [Retrying("Overloaded")]
     prompt = wire.last["id"]
-    wire.dialect.overhear(line.format("The usage limit has been reached"))
+    wire.dialect.receive_stderr(line.format("The usage limit has been reached"))
     assert wire.last["method"] == "session/cancel"
     (turn,) = wire.hear({"id": prompt, "result": {"stopReason": "end_turn"}})
     assert turn.outcome is Outcome.LIMIT
