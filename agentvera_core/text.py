@@ -43,6 +43,11 @@ _SECRET = r"""(?x)
       )) (?:\\"[^"\n]*"|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|\S+)
     | (?P<cookie>(?i:\bcookie:\ *)) [^\n"']+
 """
+_SECRET_NAME = re.compile(
+    r"^(?!GIT_CONFIG_KEY_).*(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?"
+    r"|_PASS|_PWD|_PAT|_AUTH|_DSN|_HEADERS)(?![A-Z])(?<!SSH_AUTH)(?!_?(?:FILE|PATH|DIR|URL)$)",
+    re.IGNORECASE,
+)
 _LONG_WORD = r"[A-Za-z0-9+]{20,}"
 _WORD_PART = r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+"
 
@@ -76,6 +81,15 @@ def bare_command(text: str) -> str:
         single or _ESCAPED_IN_QUOTES.sub(r"\1", double) or escaped or plain
         for single, double, escaped, plain in _SHELL_WORD_PART.findall(inner)
     ).strip()
+
+
+def names_a_secret(variable: str) -> bool:
+    """Whether an environment variable of this name holds a secret.
+
+    >>> [names_a_secret(name) for name in ("NPM_TOKEN", "MAX_TOKENS", "GIT_CONFIG_KEY_0")]
+    [True, False, False]
+    """
+    return bool(_SECRET_NAME.search(variable))
 
 
 def mask_secrets(text: str) -> str:

@@ -72,6 +72,12 @@ class Connection:
         self._stdout_open = self._stderr_open = True
         self._ended = False
 
+    @property
+    def secrets(self) -> list[str]:
+        """Its token may also reach the host in a call of a helper tool, which is no event."""
+        helpers = self._dialect.plan.helpers
+        return [helpers.token] if helpers else []
+
     async def events(self) -> AsyncIterator[Event]:
         events, helpers = self._dialect.events, self._dialect.plan.helpers
         while True:

@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import socket
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -12,13 +13,13 @@ import anyio
 import attrs
 
 from ...effects import Start
-from ...errors import JobError
+from ...errors import AgentError, JobError
 from ...events import Abilities, UsageRead
 from ...helpers import HelperTools
 from ...jobs import Access, Job
-from ...ports import AgentProcess, Workspace
+from ...ports import AgentProcess, CommandResult, Workspace
 from ...server import HelperServer
-from ...text import did_you_mean
+from ...text import did_you_mean, names_a_secret
 from ..git import GitWorkspace
 from ..temporary import temporary_folder
 from .acp import Acp
@@ -28,12 +29,13 @@ from .claude import Claude
 from .cli import AgentCli
 from .codex import Codex
 from .command import Command
-from .dialect import Dialect
+from .dialect import Dialect, remember
 from .plan import Plan
 from .sandbox import SandboxProbe
 
 try:
     from .connection import Connection, connect
+    from .kept import run_kept
     from .placeholders import clearing_placeholders
     from .recovery import clear_leftovers, reap
     from .remote import through_prefix
@@ -82,6 +84,8 @@ class LocalAgents:
         self._accounts = accounts or {}
         self._base = os.environ if environment is None else environment
         self._sandbox = SandboxProbe()
+        self._protected: set[str] = set()
+        self._ports: dict[str, int] = {}  # of the latest runs
         self._stack = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -95,6 +99,21 @@ class LocalAgents:
     def installed(self) -> list[str]:
         """The names of the CLIs whose program, or prefix, is on the PATH."""
         return [name for name, cli in self.clis.items() if self._program(cli, name)]
+
+    @property
+    def secrets(self) -> set[str]:
+        """The values of the secrets among the variables that agents may be given."""
+        own = (cli.environment for cli in self.clis.values())
+        return {
+            value
+            for variables in (self._base, *self._accounts.values(), *own)
+            for name, value in variables.items()
+            if value and names_a_secret(name)
+        }
+
+    def protect(self, paths: Sequence[str]) -> None:
+        """Hide these files or folders from every job that has less than full access."""
+        self._protected.update(map(os.path.abspath, paths))
 
     async def check(self, job: Job) -> Abilities:
         cli = self._cli(job.agent, job.account)
@@ -136,6 +155,19 @@ class LocalAgents:
                 stack.enter_context(clearing_placeholders(start.run_id, plan.folder, plan.worktree))
             yield await self._connect(stack, plan, job.account, start.run_id)
 
+    async def run_command(self, start: Start, command: str, *, network: bool) -> CommandResult:
+        job = start.job
+        cli = self._cli(job.agent, job.account)
+        if cli.prefix:
+            raise AgentError(f"{cli.name} runs on another machine, where no command can be run.")
+        if job.access is not Access.FULL and not job.trust_project:
+            raise AgentError("A command cannot be confined here. Give the job trust_project=True.")
+        variables = _present({**self._base, **self._own(cli, job.account)})
+        variables |= {"PORT": str(self._port(start.run_id)), "PWD": start.folder}
+        environment = self.server.environment(variables, None)
+        words = ["/bin/sh", "-c", command]
+        return await run_kept(words, start.folder, environment, new_mark(start.run_id))
+
     async def reap(self, run_id: str) -> None:
         await reap(run_id)
 
@@ -169,8 +201,18 @@ class LocalAgents:
             command, folder = dialect.command(), plan.folder
             environment = self.server.environment(inside, plan.helpers) | dialect.variables()
             environment["PWD"] = folder  # some CLIs trust this more than their working directory
+            environment["PORT"] = str(self._port(run_id))
             _write_files(Path(scratch), dialect.files())
         return await stack.enter_async_context(connect(dialect, command, folder, environment, mark))
+
+    def _port(self, run_id: str) -> int:
+        """One that was free when the run first asked, and that no other recent run has."""
+        while run_id not in self._ports:
+            with socket.create_server(("127.0.0.1", 0)) as server:
+                port = server.getsockname()[1]
+            if port not in self._ports.values():
+                remember(self._ports, run_id, port)
+        return self._ports[run_id]
 
     def _cli(self, name: str, account: str) -> AgentCli:
         if (cli := self.clis.get(name)) is None:
