@@ -6,6 +6,7 @@ All of this blocks, and is for one thread at a time.
 
 import os
 import sqlite3
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from .format import RowChanges, Rows, connect, holds_a_store, install, make_draf
 from .locks import Locks, Taken
 
 _LOG_BYTES = 2**20  # small, as syncing a log that is reused beats syncing one that grows
+_RETRY_SECONDS = (0.01, 0.05, 0.2)
 _SETTINGS = f"""
     PRAGMA locking_mode = EXCLUSIVE;
     PRAGMA synchronous = FULL;
@@ -145,9 +147,12 @@ class Database:
     def _write(self, connection: sqlite3.Connection, changes: RowChanges) -> None:
         try:
             write(connection, changes)
+        except sqlite3.Error:
+            if self._is_as_we_left_it(self.path):  # else that is the cause, and a repair follows
+                raise
         finally:
             self._note_own_write(self._log)
-        if not self._changed_files() and self._stamps[self._log].size > _LOG_BYTES:
+        if self._stamps[self._log].size > _LOG_BYTES and not self._changed_files():
             with suppress(sqlite3.Error):  # on a full disk, say: the commit is safe in the log
                 connection.execute("PRAGMA wal_checkpoint")
             self._note_own_write(self.path)
@@ -168,6 +173,13 @@ class Database:
             return False
 
     def _repair(self, changes: RowChanges) -> str:
+        for seconds in _RETRY_SECONDS:  # whatever deleted the files may still be at it
+            with suppress(OSError, sqlite3.Error):
+                return self._try_to_repair(changes)
+            time.sleep(seconds)
+        return self._try_to_repair(changes)
+
+    def _try_to_repair(self, changes: RowChanges) -> str:
         try:
             self._take_lock_file()
             if self.path.is_file():

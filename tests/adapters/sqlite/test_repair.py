@@ -81,6 +81,21 @@ async def test_a_store_that_goes_during_a_commit_is_noticed(path, monkeypatch, i
     assert not in_place or beside(path, "replaced-1").read_text() == "Mine"
 
 
+@pytest.mark.parametrize("step", ["install", "connect"])
+async def test_a_deletion_that_goes_on_during_the_repair_costs_no_commit(path, monkeypatch, step):
+    def delete_first(*args):
+        monkeypatch.undo()
+        shutil.rmtree(path.parent)
+        return getattr(database, step)(*args)
+
+    async with SqliteStore(path) as store:
+        await store.commit({"a": {}})
+        path.unlink()
+        monkeypatch.setattr(database, step, delete_first)
+        assert "was deleted" in await store.commit({"b": {}})
+        assert await after_a_crash(path) == {"a": {}, "b": {}}
+
+
 def restore_over_it(copy, path):
     shutil.copytree(copy, path.parent, dirs_exist_ok=True)  # as `cp -a` does, in the same files
 
