@@ -2,6 +2,7 @@
 
 The first chore of a run locks the job's lock file and leaves a daemon holding it. Nothing but a
 signal ends that daemon, so a later run that finds the lock taken has met a live earlier one.
+With "set-up" for STEP it is a job's set-up, which leaves such a daemon too.
 """
 
 import fcntl
@@ -38,16 +39,48 @@ def linger(lock_file):
     os._exit(0)
 
 
-def main(site, job, step, seconds):
+def is_held(lock_file):
+    with lock_file.open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
+
+
+def log(path, **entry):
+    entry |= {"folder": str(Path.cwd()), "life": int(os.environ["HOST_LIFE"])}
+    with path.open("a") as file:
+        file.write(json.dumps(entry) + "\n")
+
+
+def set_up_lock(site, job):
+    """One for each folder, since a helper's worktree is set up as its parent's job says."""
+    return site / "locks" / f"{job} setting up {Path.cwd().name}"
+
+
+def set_up(site, job, seconds):
+    overlap = meets_another_run(set_up_lock(site, job), os.getpid())
+    log(site / "set-ups", job=job, overlap=overlap, finished=False)
+    time.sleep(seconds)
+    Path(f"{job}.set-up.txt").touch()
+    log(site / "set-ups", job=job, overlap=False, finished=True)
+
+
+def work(site, job, step, seconds):
     run = os.getsid(0)
-    mark = {"job": job, "step": int(step), "run": run, "folder": str(Path.cwd())}
-    mark["life"] = int(os.environ["HOST_LIFE"])
-    mark["overlap"] = meets_another_run(Path(site, "locks", job), run)
+    overlap = meets_another_run(site / "locks" / job, run) or is_held(set_up_lock(site, job))
+    is_set_up = Path(f"{job}.set-up.txt").exists()
     Path(f"{job}.txt").write_text("Work that must not be lost.\n")
-    with Path(site, "marks").open("a") as marks:
-        marks.write(json.dumps(mark) + "\n")
-    time.sleep(float(seconds))
+    log(site / "marks", job=job, step=step, run=run, overlap=overlap, is_set_up=is_set_up)
+    if options := os.environ["HOST_CLEAN"]:
+        os.spawnlp(os.P_WAIT, "git", "git", "clean", "--quiet", options, "--exclude=*.txt")
+    time.sleep(seconds)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    _, site, job, step, seconds = sys.argv
+    if step == "set-up":
+        set_up(Path(site), job, float(seconds))
+    else:
+        work(Path(site), job, int(step), float(seconds))

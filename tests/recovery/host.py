@@ -87,13 +87,23 @@ class Agents(LocalAgents):
 
 class Store(SqliteStore):
     def __init__(self, host):
-        super().__init__(host.site / "state" / "fleet.db")
+        super().__init__(host.orders["store"])
         self._host = host
 
+    async def __aenter__(self):
+        await super().__aenter__()
+        (self._host.site / "open").touch()
+        return self
+
+    async def __aexit__(self, *exception):
+        (self._host.site / "open").unlink(missing_ok=True)
+        await super().__aexit__(*exception)
+
     async def commit(self, changes):
-        await super().commit(changes)
+        news = await super().commit(changes)
         if any(record and "conversation" in record for record in changes.values()):
             self._host.passing("after recording it")
+        return news
 
 
 if __name__ == "__main__":

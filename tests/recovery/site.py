@@ -8,14 +8,18 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+import anyio
 import psutil
 
-from agentvera_core.testing import script
-from tests.support.git import make_repo
+from agentvera_core import Orchestrator, Settings
+from agentvera_core.adapters import SqliteStore
+from agentvera_core.errors import StoreError
+from agentvera_core.testing import FakeProcesses, script
+from tests.support.git import git, make_repo
 from tests.support.keepers import kill_with_keepers
 
 ROOT = Path(__file__).parents[2]
@@ -37,17 +41,23 @@ def is_alive(process):
     return False
 
 
+def is_stopped(host):
+    return psutil.Process(host.pid).status() == psutil.STATUS_STOPPED
+
+
 class Site:
-    def __init__(self, folder):
+    def __init__(self, folder, store_in_repo=False):
         self.folder = Path(folder)
         self.repo = make_repo(self.folder / "repo")
-        self.store = self.folder / "state" / "fleet.db"
+        self.store = (self.repo if store_in_repo else self.folder / "state") / "fleet.db"
+        self.second_hosts = []  # for each, whether it was let in
+        self.deletions = 0
         self.life = 0
         self._hosts = []
         self._zone = f"Etc/GMT{datetime.now(UTC).hour - 12:+}"  # where midnight is far off
         for name in ("locks", "tmp", "home"):
             (self.folder / name).mkdir()
-        for name in ("marks", "accepted", "errors"):
+        for name in ("marks", "set-ups", "accepted", "errors"):
             (self.folder / name).touch()
 
     def __enter__(self):
@@ -88,14 +98,17 @@ class Site:
 
     # Hosts
 
-    def start(self, *batches, daily_limit=500, helpers=False, under=(), **orders):
-        """The next life. Each batch of jobs is submitted once the one before it has settled."""
+    def start(self, *batches, daily_limit=500, helpers=False, under=(), clean="", **orders):
+        """The next life. Each batch of jobs is submitted once the one before it has settled.
+
+        With `clean`, each chore runs `git clean` with those options.
+        """
         self.life += 1
         scheduler = {"daily_limit": daily_limit, "timezone": self._zone}
         settings = {"scheduler": scheduler, "helpers": {"enabled": helpers}}
-        orders |= {"batches": batches, "settings": settings}
+        orders |= {"batches": batches, "settings": settings, "store": str(self.store)}
         (self.folder / "orders.json").write_text(json.dumps(orders))
-        for name in ("leave", "report.json"):
+        for name in ("leave", "open", "report.json"):
             (self.folder / name).unlink(missing_ok=True)
         environment = {
             "PATH": os.environ["PATH"],
@@ -103,6 +116,7 @@ class Site:
             "TMPDIR": str(self.folder / "tmp"),
             "HOST_SITE": str(self.folder),
             "HOST_LIFE": str(self.life),
+            "HOST_CLEAN": clean,
         }
         with (self.folder / "errors").open("a") as errors:
             host = subprocess.Popen(
@@ -123,7 +137,9 @@ class Site:
         if how == "kill":
             host.kill()
         elif how == "kill with its keepers":
-            kill_with_keepers(host.pid)
+            with suppress(psutil.NoSuchProcess):
+                kill_with_keepers(host.pid)
+            host.kill()
         elif how == "ctrl-c":
             host.send_signal(signal.SIGINT)
         else:
@@ -141,6 +157,42 @@ class Site:
         assert self.wait(self.start(*batches, **orders)) == 0, self.errors
         return json.loads((self.folder / "report.json").read_text())
 
+    @contextmanager
+    def frozen(self, host):
+        """Hold the host still, and say whether it has the store open."""
+        host.send_signal(signal.SIGSTOP)
+        try:
+            until(lambda: host.poll() is not None or is_stopped(host))
+            yield host.poll() is None and (self.folder / "open").exists()
+        finally:
+            host.send_signal(signal.SIGCONT)
+
+    def try_a_second_host(self):
+        async def open_it():
+            async with Orchestrator(Settings(), process=FakeProcesses(), store=store, paused=True):
+                pass
+
+        store = SqliteStore(self.store)
+        try:
+            anyio.run(open_it)
+        except StoreError as error:
+            self.second_hosts.append("another orchestrator has it open" not in str(error))
+        else:
+            self.second_hosts.append(True)
+
+    def delete_the_store(self, host):
+        """As an agent's `git clean -fdx` does. Return once the host has written it again."""
+        files = [Path(f"{self.store}{suffix}") for suffix in ("", "-lock", "-wal")]
+        with self.frozen(host) as has_it_open:
+            if not has_it_open:
+                return
+            git(self.repo, "clean", "-fdx", "--exclude=*.txt")
+            assert not any(map(Path.exists, files))
+            self.deletions += 1
+            if sys.platform == "linux":  # elsewhere the lock goes with its files
+                self.try_a_second_host()
+        until(lambda: all(map(Path.exists, files)) or host.poll() is not None)
+
     # Evidence
 
     @property
@@ -153,7 +205,14 @@ class Site:
 
     @property
     def marks(self):
-        return list(map(json.loads, (self.folder / "marks").read_text().split("\n")[:-1]))
+        return self._log("marks")
+
+    @property
+    def set_ups(self):
+        return self._log("set-ups")
+
+    def _log(self, name):
+        return list(map(json.loads, (self.folder / name).read_text().split("\n")[:-1]))
 
     def processes(self):
         """All that is alive of this site's hosts and of what they started."""

@@ -26,24 +26,40 @@ def make_job(site, name, chance):
     def chores(count=CHORES):
         return [round(chance.uniform(0, 0.1), 3) for _ in range(count)]
 
-    source = chance.choice(["merge_queue", "automation", "parallel_team"])  # a team gets worktrees
+    fields = {
+        "source": chance.choice(["merge_queue", "automation", "parallel_team"]),  # teams: worktrees
+        "shared_folder": chance.random() < 0.5,
+    }
     kind = chance.choice(["command", "scripted", "parent"])
     if kind == "command":
-        return site.command_job(name, *chores(), source=source)
+        return site.command_job(name, *chores(), **fields)
     if kind == "scripted":
-        return site.job(name, *chores(), source=source)
+        return site.job(name, *chores(), **fields)
     helper = {"prompt": site.script(f"{name}.helper", *chores()), "worktree": chance.random() < 0.5}
     spawn, wait = {"helper": "spawn_agent", "args": helper}, {"helper": "wait_agent"}
-    return site.job(name, *chores(1), spawn, *chores(1), wait, *chores(CHORES - 2), source=source)
+    return site.job(name, *chores(1), spawn, *chores(1), wait, *chores(CHORES - 2), **fields)
 
 
-def reach_a_random_instant(host, chance):
+def reach_a_random_instant(site, host, chance):
     """Mostly a little after some update, so that any machine is caught in the thick of its work."""
     if chance.random() < 0.1:
         time.sleep(chance.uniform(0, 0.5))  # opening the store, or recovering
-    else:
-        list(islice(host.stdout, chance.randint(1, _MOST_UPDATES)))
-        time.sleep(chance.choice([0, 0.002, 0.02, 0.1]) * chance.random())
+        return
+    if site.store.is_relative_to(site.repo) and chance.random() < 0.5:
+        list(islice(host.stdout, chance.randint(1, _MOST_UPDATES // 4)))
+        site.delete_the_store(host)
+    list(islice(host.stdout, chance.randint(1, _MOST_UPDATES)))
+    time.sleep(chance.choice([0, 0.002, 0.02, 0.1]) * chance.random())
+
+
+def end_host(site, host, chance, how):
+    if chance.random() < 0.5:
+        with site.frozen(host) as has_the_store_open:
+            if has_the_store_open:
+                site.try_a_second_host()
+    if how == "kill" and chance.random() < 0.5:
+        how = "kill with its keepers"  # its agents live on, for the next host to find
+    return site.end(host, how)
 
 
 def night(site, seed, kills, how="kill"):
@@ -55,10 +71,14 @@ def night(site, seed, kills, how="kill"):
     while kills:
         jobs += [make_job(site, f"job{len(jobs) + n}", chance) for n in range(_JOBS_A_LIFE)]
         backend = chance.choice(["asyncio", "trio"])
-        host = site.start(jobs, backend=backend, seconds_between_jobs=0.05, helpers=True)
-        reach_a_random_instant(host, chance)
-        kills -= site.end(host, how)
-    return jobs, site.run(jobs, [site.command_job("spare", 0)], daily_limit=len(jobs), helpers=True)
+        host = site.start(
+            jobs, backend=backend, seconds_between_jobs=0.05, helpers=True, clean="-fd"
+        )
+        reach_a_random_instant(site, host, chance)
+        kills -= end_host(site, host, chance, how)
+    # Only this host's agents delete ignored files: a store is lost if its host dies just then.
+    spare = [site.command_job("spare", 0)]
+    return jobs, site.run(jobs, spare, daily_limit=len(jobs), helpers=True, clean="-fdx")
 
 
 def violations(site, jobs, report):
@@ -83,6 +103,8 @@ def violations(site, jobs, report):
         folders = {mark["folder"] for mark in own}
         if len(folders) > 1 or not all(Path(f, f"{name}.txt").exists() for f in folders):
             yield f"work lost: {name} worked in {folders}"
+    if any(site.second_hosts):
+        yield f"second host: {sum(site.second_hosts)} got past the lock"
     for process in site.processes():
         yield f"orphan: {process.cmdline()}"
     for path in set(map(str, site.folder.glob("worktrees/*"))) - worktrees_on_record(report):
@@ -118,6 +140,8 @@ def tally(site, jobs, report):
             "commands interrupted": sum(a["state"] == "interrupted" for a in report["agents"]),
             "helpers": sum(len(agent["helpers"]) for agent in report["agents"]),
             "worktrees": len(worktrees_on_record(report)),
+            "stores deleted under a host": site.deletions,
+            "second hosts": len(site.second_hosts),
         }
     )
 
@@ -130,7 +154,8 @@ def main():
     total, failed, began = Counter(), 0, time.monotonic()
     for seed, done in enumerate(range(0, options.kills, _KILLS_A_NIGHT), options.seed):
         kills = min(_KILLS_A_NIGHT, options.kills - done)
-        with Site(Path(tempfile.mkdtemp(prefix="agentvera-soak-")).resolve()) as site:
+        folder = Path(tempfile.mkdtemp(prefix="agentvera-soak-")).resolve()
+        with Site(folder, store_in_repo=seed % 2) as site:
             jobs, report = night(site, seed, kills)
             found = list(violations(site, jobs, report))
             total.update(tally(site, jobs, report))

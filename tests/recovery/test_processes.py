@@ -109,8 +109,8 @@ def test_a_crash_around_the_launch_costs_one_start_and_runs_once_at_most(site, p
 )
 def test_a_merge_is_resumed_or_interrupted_and_never_rerun(site, how, backend):
     jobs = [
-        site.job("resumable", 600, 0, source="merge_queue"),
-        site.command_job("command", 600, 0, source="merge_queue"),
+        site.job("resumable", 600, 0, source="merge_queue", shared_folder=True),
+        site.command_job("command", 600, 0, source="merge_queue", shared_folder=True),
     ]
     host = site.start(jobs, backend=backend)
     until(lambda: len(site.marks) == 2)

@@ -5,7 +5,8 @@ import shutil
 
 import pytest
 
-from tests.recovery.site import until
+from agentvera_core.adapters.sqlite.locks import Locks
+from tests.recovery.site import Site, until
 from tests.recovery.soak import night, violations
 
 
@@ -13,16 +14,21 @@ def kinds(site, jobs, report):
     return {violation.partition(":")[0] for violation in violations(site, jobs, report)}
 
 
-@pytest.mark.parametrize(("how", "times"), [("kill", 4), ("ctrl-c", 2), ("exit", 2)])
-def test_hosts_ended_at_random_instants_lose_and_repeat_nothing(site, how, times):
-    jobs, report = night(site, seed=times, kills=times, how=how)
-    assert list(violations(site, jobs, report)) == []
+@pytest.mark.parametrize(
+    ("how", "times", "store_in_repo"), [("kill", 4, True), ("ctrl-c", 2, False), ("exit", 2, True)]
+)
+def test_hosts_ended_at_random_instants_lose_and_repeat_nothing(
+    tmp_path, how, times, store_in_repo
+):
+    with Site(tmp_path, store_in_repo) as site:
+        jobs, report = night(site, seed=times, kills=times, how=how)
+        assert list(violations(site, jobs, report)) == []
 
 
 def killed_in_mid_work(site, job):
     host = site.start([job])
     until(lambda: site.marks)
-    site.end(host)
+    site.end(host, "kill with its keepers")
 
 
 def test_a_port_that_does_not_reap_is_caught(site):
@@ -36,6 +42,19 @@ def test_a_store_that_forgets_is_caught(site):
     shutil.rmtree(site.store.parent)
     report = site.run([job])
     assert kinds(site, [job], report) == {"lost", "orphan", "miscounted"}
+
+
+def test_a_lock_that_goes_with_its_files_is_caught(site, monkeypatch):
+    host = site.start([job := site.job("job", 600, 0, 0, 0)])
+    until(lambda: site.marks)
+    monkeypatch.setattr(Locks, "hold_name", lambda *_: None)
+    with site.frozen(host):
+        site.try_a_second_host()
+        shutil.rmtree(site.store.parent)
+        site.try_a_second_host()
+    site.end(host, "exit")
+    assert site.second_hosts == [False, True]
+    assert kinds(site, [job], site.run([job])) == {"second host"}
 
 
 def test_a_rerun_a_skipped_step_and_deleted_work_are_caught(site):
