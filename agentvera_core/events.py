@@ -235,7 +235,7 @@ class Worktree:
     path: str
     folder: str  # where the agent works: `path`, or the job's subfolder of it
     branch: str
-    base: str  # the commit it began from
+    base: str  # the commit it began from, with the branches that it `builds_on` merged in
     repository: str  # the git directory that all its worktrees share
     lacks: tuple[str, ...] = ()  # files uncommitted in the folder it was made from
     changed_files: tuple[str, ...] = ()
@@ -243,6 +243,15 @@ class Worktree:
     removed: bool = False
     planned: bool = False  # about to be made: whatever is there, no agent has been given it
     set_up: bool = False  # `Job.setup` has ended well in it since it was last made
+    source: str = ""  # the top of the checkout that it was made from
+    base_branch: str = ""  # the full name of the branch that it began from, if there was one
+    builds_on: tuple[str, ...] = ()  # the earlier jobs' branches that it began with
+    commit: str = ""  # its branch's last commit, which outlives the branch
+    committed: bool = False  # whether the closing commit was made, or not needed
+    missing: tuple[str, ...] = ()  # what git would use and does not find there, such as a submodule
+    elsewhere: tuple[str, ...] = ()  # the stashes and other branches that hold work made in it
+    discarded: bool = False  # removed by the host, whatever it held
+    agent_id: str = ""  # whose it is, from its release on
 
 
 @attrs.frozen

@@ -82,16 +82,24 @@ def describe_helper(helper: AgentStatus) -> str:
 
 
 def _describe_worktree(worktree: Worktree) -> list[str]:
+    elsewhere = [f"It left work in: {_some(worktree.elsewhere)}."] if worktree.elsewhere else []
+    if worktree.discarded:
+        return [f"Its worktree, on the branch {worktree.branch}, was discarded.", *elsewhere]
     if worktree.removed:
-        return [f"It changed nothing, so its worktree and branch {worktree.branch} were removed."]
+        why = "It left nothing there" if elsewhere else "It changed nothing"
+        if worktree.commit not in ("", worktree.base):
+            why = f"Its work, up to {worktree.commit[:12]}, is merged"
+        return [f"{why}, so its worktree and branch {worktree.branch} were removed.", *elsewhere]
     lines = [f"Branch {worktree.branch}, from {worktree.base[:12]}, in {worktree.path}."]
     if worktree.lacks:
         lines.append(f"It lacks your uncommitted changes to: {_some(worktree.lacks)}.")
+    if worktree.missing:
+        lines.append(f"It is without {_some(worktree.missing)}.")
     if worktree.changed_files:
         lines.append(f"Changed files, not merged: {_some(worktree.changed_files)}.")
     if worktree.kept:
         lines.append(f"Kept: {worktree.kept}.")
-    return lines
+    return lines + elsewhere
 
 
 def _some(files: Sequence[str]) -> str:

@@ -17,12 +17,13 @@ Some members are optional, and so are not in the protocols:
 
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
-from typing import Any, NamedTuple, Protocol
+from contextlib import AbstractAsyncContextManager, suppress
+from inspect import signature
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from .effects import Alert, Start
 from .errors import AgentError
-from .events import Abilities, Event, UsageRead, Worktree
+from .events import Abilities, Checkout, Event, UsageRead, Worktree
 from .helpers import HelperTools
 from .jobs import Job
 from .tiers import Tier
@@ -92,6 +93,8 @@ class AgentProcess(AgentControls, Protocol):
 
 
 class Workspace(Protocol):
+    """Enough for jobs with no `base` and no `after` in a worktree. `FullWorkspace` has the rest."""
+
     async def fingerprint(self, folder: str) -> str:
         """Equal for equal content and commit, whatever the files' times; blind to ignored files."""
         ...
@@ -121,6 +124,79 @@ class Workspace(Protocol):
     async def release(self, worktree: Worktree) -> Worktree:
         """Remove it and its branch if shown to hold no work; else say why it is `kept`."""
         ...
+
+
+@runtime_checkable
+class FullWorkspace(Workspace, Protocol):
+    """A workspace for all that a job can ask. Steps that fail raise `WorkspaceError`."""
+
+    async def checkout(self, folder: str, base: str | None = None) -> Checkout:
+        """Name the checkout that the folder is part of. Raise if `base` is unknown there."""
+        ...
+
+    async def create_worktree(
+        self,
+        folder: str,
+        name: str,
+        *,
+        previous: Worktree | None = None,
+        on_planned: Callable[[Worktree], Awaitable[None]] | None = None,
+        base: str | None = None,
+        builds_on: Sequence[Worktree] = (),
+    ) -> Worktree | None:
+        """As in `Workspace`, but from `base`, and with the work of `builds_on` merged in, even of
+        those that are `removed`. If that work conflicts, the error `needs_person`.
+        """
+        ...
+
+    async def before_setup(self, worktree: Worktree) -> None:
+        """What changes from now until `after_setup`, or a release, is not work."""
+        ...
+
+    async def after_setup(self, worktree: Worktree) -> Worktree:
+        """With `missing` brought up to date."""
+        ...
+
+    async def commit(self, worktree: Worktree, message: str) -> Worktree:
+        """Commit its uncommitted work on its branch, so that the branch holds what the folder does.
+
+        Where that cannot be, as in the middle of a rebase, raise and change nothing.
+        """
+        ...
+
+    async def prune(self, worktree: Worktree) -> Worktree:
+        """Its job is forgotten: as `release`, but a clean worktree goes though its branch stays."""
+        ...
+
+    async def tidy(
+        self, owns: Callable[[Worktree], bool], in_use: Callable[[Worktree], bool], keep: float
+    ) -> list[Worktree]:
+        """Remove, and return, the released worktrees whose time has come and that are not `in_use`.
+
+        One that this host `owns` is released again once it is merged. Another's is pruned once its
+        job must have been forgotten: `keep` seconds after its owner first saw it here.
+        """
+        ...
+
+    async def worktrees(self) -> list[Worktree]:
+        """All that are on disk, of any host, as they were last seen."""
+        ...
+
+    async def discard(self, worktree: Worktree, *, with_branch: bool = False) -> Worktree:
+        """Delete one that is not in use, whatever it holds; unmerged commits only `with_branch`."""
+        ...
+
+
+def as_full(workspace: Workspace | None) -> FullWorkspace | None:
+    """The workspace, if it is a full one.
+
+    A subclass of a full one is not, if its own `create_worktree` takes no `base`.
+    """
+    if isinstance(workspace, FullWorkspace):
+        with suppress(TypeError):
+            signature(workspace.create_worktree).bind_partial(base=None, builds_on=())
+            return workspace
+    return None
 
 
 class ProcessPort(Protocol):

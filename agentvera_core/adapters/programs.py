@@ -6,50 +6,56 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from tempfile import TemporaryFile
 
 import anyio
 import anyio.lowlevel
-from anyio.abc import ByteReceiveStream, Process
+from anyio.abc import Process
 
 _KILL_SECONDS = 5
 
+# The host holds the other end of standard input, so `read` returns only when the host is gone.
+_WITH_HOST = 'exec 3<&0; (read _ <&3; kill -s KILL 0) & exec "$@" </dev/null 3<&-'
+
 
 async def run_program(
-    command: Sequence[str], env: Mapping[str, str] | None = None
+    command: Sequence[str],
+    env: Mapping[str, str] | None = None,
+    *,
+    input: bytes = b"",
+    ends_with_host: bool = False,
 ) -> tuple[int, bytes, bytes]:
     """Its exit code, standard output and standard error. `OSError` if it cannot be started.
 
-    Unlike `anyio.run_process`, when cancelled it ends the program's children too, and does not
-    race asyncio to reap it, which would put a warning in the host's log.
+    Unlike `anyio.run_process`, it ends the children that the program leaves, and does not race
+    asyncio to reap it, which would put a warning in the host's log. A program that
+    `ends_with_host` gets no input, and is killed if the host is.
     """
-    output, complaint = bytearray(), bytearray()
     await anyio.lowlevel.checkpoint()
-    with anyio.CancelScope(shield=True):
-        process = await anyio.open_process(
-            command,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            start_new_session=True,  # so Ctrl-C in the host's terminal cannot cut a step short
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-        )
-    try:
-        async with anyio.create_task_group() as tasks:
-            tasks.start_soon(_read, process.stdout, output)
-            tasks.start_soon(_read, process.stderr, complaint)
-        return await process.wait(), bytes(output), bytes(complaint)
-    except BaseException:
-        with suppress(OSError):
-            _kill(process)
-        raise
-    finally:
-        with anyio.move_on_after(_KILL_SECONDS, shield=True):
-            await process.aclose()
-
-
-async def _read(pipe: ByteReceiveStream | None, into: bytearray) -> None:
-    assert pipe
-    async for chunk in pipe:
-        into += chunk
+    # Files, since a child that the program leaves behind would hold pipes open.
+    with TemporaryFile() as given, TemporaryFile() as output, TemporaryFile() as complaint:
+        given.write(input)
+        given.seek(0)
+        with anyio.CancelScope(shield=True):
+            process = await anyio.open_process(
+                ["/bin/sh", "-c", _WITH_HOST, "sh", *command] if ends_with_host else command,
+                env=env,
+                stdin=subprocess.PIPE if ends_with_host else given,
+                stdout=output,
+                stderr=complaint,
+                start_new_session=True,  # so Ctrl-C in the host's terminal cannot cut a step short
+                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            )
+        try:
+            code = await process.wait()
+        finally:
+            with suppress(OSError):
+                _kill(process)
+            with anyio.move_on_after(_KILL_SECONDS, shield=True):
+                await process.aclose()
+        output.seek(0)
+        complaint.seek(0)
+        return code, output.read(), complaint.read()
 
 
 def _kill(process: Process) -> None:

@@ -8,7 +8,7 @@ import hashlib
 import os
 import stat
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,8 +16,10 @@ import anyio.from_thread
 import anyio.to_thread
 
 from ...errors import WorkspaceError
-from .commands import STATUS, Change, changes, commit_of, git, top_of
+from .checkouts import top_of
+from .commands import INDEX, STATUS, Change, Git, changes, entries
 from .contents import MAX_BYTES, MAX_FILE_BYTES, MAX_FILES, Digests, is_placeholder
+from .files import paths_within
 
 MAX_REPOSITORIES = 100
 
@@ -31,8 +33,9 @@ _CACHES = frozenset(
 class Fingerprinter:
     """One look at one folder."""
 
-    def __init__(self, digests: Digests) -> None:
+    def __init__(self, digests: Digests, own_files: Collection[Path]) -> None:
         self._digests = digests
+        self._own_files = own_files
         self._fingerprint = hashlib.sha256()
         self._files_left = MAX_FILES
         self._bytes_left = MAX_BYTES
@@ -55,22 +58,27 @@ class Fingerprinter:
         return self._fingerprint.hexdigest()[:32]
 
     async def _add_repository(self, top: Path, folder: Path) -> None:
-        commit = await commit_of(top / ".git", "HEAD")
-        status = await git(folder, *STATUS, "--", ".", config=await _without_filters(top))
+        git = await Git(folder).guarded()
+        commit = await git.commit_of("HEAD")
+        status = await git(*STATUS, "--", ".")
+        # Status is silent on files marked assume-unchanged, as all are under core.ignoreStat.
+        index = await git(*INDEX, "--full-name")
         submodules = [
             Change(path)
             for path in await _submodules(top)
             if (top / os.fsdecode(path)).is_relative_to(folder)
         ]
-        await anyio.to_thread.run_sync(self._add, top, commit, submodules, changes(status))
+        await anyio.to_thread.run_sync(self._add, top, commit, submodules, _listed(status, index))
 
     def _add(self, top: Path, commit: str, *sources: Iterable[Change]) -> None:
         """Take in the paths that differ from `commit`, whether or not they are staged."""
         paths: dict[bytes, bytes] = {}
         for source in sources:
-            for path, committed, _ in source:
+            for path, committed, *_ in source:
                 path = path.rstrip(b"/")
                 paths[path] = paths.get(path) or committed
+        for path in paths_within(top, self._own_files):
+            paths.pop(path, None)  # not even opened: closing a file drops the locks held on it
 
         self._fingerprint.update(commit.encode() + b"\0")
         algorithm = "sha256" if len(commit) == 64 else "sha1"
@@ -107,6 +115,13 @@ class Fingerprinter:
             self._repositories.append(folder)
 
 
+def _listed(status: bytes, index: bytes) -> Iterator[Change]:
+    listed = list(changes(status))
+    paths = {change.path for change in listed}
+    yield from listed
+    yield from (entry for _, entry in entries(index, b"h") if entry.path not in paths)
+
+
 def _walk(folder: Path) -> Iterator[Change]:
     """The files and repositories in a folder, those nearest the top first."""
     prefix = os.fsencode(folder) + b"/"
@@ -116,24 +131,16 @@ def _walk(folder: Path) -> Iterator[Change]:
         anyio.from_thread.check_cancelled()
         inner = waiting.popleft()
         with suppress(OSError), os.scandir(prefix + inner) as listing:
-            entries = {entry.name: entry for _, entry in zip(range(left), listing, strict=False)}
-            left -= len(entries)
-            if inner and b".git" in entries:
+            found = {entry.name: entry for _, entry in zip(range(left), listing, strict=False)}
+            left -= len(found)
+            if inner and b".git" in found:
                 yield Change(inner)
-            elif not inner or b"CACHEDIR.TAG" not in entries:
-                for name in sorted(entries.keys() - _CACHES):
-                    if entries[name].is_dir(follow_symlinks=False):
+            elif not inner or b"CACHEDIR.TAG" not in found:
+                for name in sorted(found.keys() - _CACHES):
+                    if found[name].is_dir(follow_symlinks=False):
                         waiting.append(inner + name + b"/")
                     else:
                         yield Change(inner + name)
-
-
-async def _without_filters(top: Path) -> dict[str, str]:
-    """Settings that switch off the repository's own filters, which an agent may have written."""
-    query = "-z", "--show-scope", "--name-only", "--get-regexp", r"^filter\."
-    fields = os.fsdecode(await git(top, "config", *query, may_say_no=True)).split("\0")
-    named = zip(fields[::2], fields[1::2], strict=False)
-    return {key: "" for scope, key in named if scope in ("local", "worktree")}
 
 
 async def _submodules(top: Path) -> list[bytes]:
@@ -141,6 +148,6 @@ async def _submodules(top: Path) -> list[bytes]:
         return []
     query = "-z", "--file=.gitmodules", "--get-regexp", r"^submodule\..*\.path$"
     with suppress(WorkspaceError):  # it may be in the middle of a merge
-        entries = (await git(top, "config", *query, may_say_no=True)).split(b"\0")
-        return [path for entry in entries if (path := entry.partition(b"\n")[2])]
+        found = (await Git(top)("config", *query, may_say_no=True)).split(b"\0")
+        return [path for entry in found if (path := entry.partition(b"\n")[2])]
     return []

@@ -1,11 +1,9 @@
-"""Making worktrees, and removing those that hold no work."""
+"""The life of a worktree: made, set up, committed, released, and at last removed."""
 
 import os
-import re
-import shutil
-import unicodedata
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 from weakref import WeakValueDictionary
@@ -15,16 +13,22 @@ import anyio.to_thread
 import attrs
 
 from ...errors import WorkspaceError
-from ...events import Worktree
-from . import work
-from .commands import STATUS, commit_of, git, git_at, ignores, shared_git_directory, top_of
+from ...events import Checkout, Worktree
+from . import history, making, removing
+from .checkouts import checkout_of, resolved
+from .closing import commit_all
+from .commands import Git
 from .contents import Digests
+from .copying import what_is_missing
+from .files import names_of_work, note_as_given
+from .notes import TRASH, Note, notes_in, read_note
+from .opened import Opened, records_of
 from .probe import Fingerprinter
 
 T = TypeVar("T")
 
 _RETRY_SECONDS = (0.05, 0.2, 0.5)
-_CHECKOUT_SECONDS = 1800
+_PRUNE_AGAIN_SECONDS = 24 * 3600
 
 
 @attrs.define
@@ -39,6 +43,8 @@ class GitWorkspace:
 
     Worktrees are made in `root`: by default ``agentvera/worktrees`` in ``$XDG_DATA_HOME``, or in
     ``~/.local/share``. They hold unmerged work, so never choose a folder that gets cleaned.
+
+    `ports.FullWorkspace` says what each method promises.
     """
 
     def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
@@ -46,10 +52,20 @@ class GitWorkspace:
         self._root = root or Path(data, "agentvera", "worktrees")
         self._digests = Digests()
         self._guards: WeakValueDictionary[str, _Guard] = WeakValueDictionary()
+        self._own_files: frozenset[Path] = frozenset()
+
+    def protect(self, paths: Sequence[str]) -> None:
+        """Name the library's own files, which are never looked at, copied, committed or deleted."""
+        self._own_files |= {Path(path).resolve() for path in paths}
 
     async def fingerprint(self, folder: str) -> str:
-        """Equal for equal content and commit, whatever the files' times; blind to ignored files."""
-        return await Fingerprinter(self._digests).fingerprint(await _resolved(folder))
+        fingerprinter = Fingerprinter(self._digests, self._own_files)
+        return await fingerprinter.fingerprint(await resolved(folder))
+
+    async def checkout(self, folder: str, base: str | None = None) -> Checkout:
+        return await checkout_of(await resolved(folder), base)
+
+    # Making
 
     async def create_worktree(
         self,
@@ -58,115 +74,218 @@ class GitWorkspace:
         *,
         previous: Worktree | None = None,
         on_planned: Callable[[Worktree], Awaitable[None]] | None = None,
+        base: str | None = None,
+        builds_on: Sequence[Worktree] = (),
     ) -> Worktree | None:
-        """A worktree from the folder's commit, on a new branch ``oto/…`` made from any `name`.
-
-        With `previous`, that one again at the same path, remade if it was removed. None if the
-        folder is in no repository or has no commit. An error or a cancellation leaves nothing.
-        """
-        try:
-            if previous and previous.planned:
-                await self.release(previous)
+        with _explained(f"No worktree could be made for {folder}"):
             if previous and not previous.planned:
-                worktree = attrs.evolve(previous, kept="", removed=False)
-            elif plan := await self._plan(await _resolved(folder), name):
-                if on_planned:
-                    await on_planned(attrs.evolve(plan, planned=True))
-                worktree = plan
-            else:
+                return await self._give_again(previous)
+            if previous:
+                await self.release(previous)
+            places = await resolved(folder), name, base, await resolved(self._root)
+            if not (plan := await making.plan(*places, self._own_files)):
                 return None
-            async with self._locked(worktree.path):
-                if not await anyio.Path(worktree.path, ".git").exists():
-                    await self._make(worktree)
-                elif await anyio.to_thread.run_sync(_was_never_checked_out, worktree):
-                    await _check_out(worktree)
-        except OSError as error:
-            raise WorkspaceError(f"No worktree could be made for {folder}: {error}") from error
-        return worktree
+            # A job in another repository only had to come first.
+            earlier = [await self._open(x) for x in builds_on if x.repository == plan.repository]
+            to_merge = await making.commits_to_merge(earlier)
+            if on_planned:
+                await on_planned(attrs.evolve(plan, planned=True))
+            async with self._locked(plan.path):
+                return await self._make(plan, to_merge)
 
-    async def inspect(self, worktree: Worktree) -> Worktree:
-        """With `changed_files` brought up to date, or as they were if git cannot tell."""
-        with suppress(WorkspaceError, OSError):
-            return attrs.evolve(worktree, changed_files=await work.changed_files(worktree))
-        return worktree
+    async def _give_again(self, previous: Worktree) -> Worktree:
+        tree = attrs.evolve(previous, kept="", removed=False, committed=False)
+        async with self._locked(tree.path):
+            if await anyio.to_thread.run_sync(_is_half_made, tree):
+                await self._delete_folder(tree)
+            if not await anyio.Path(tree.path, ".git").exists():
+                return await self._make(tree, {})
+            it = await self._open(tree)
+            it.note.host_pid, it.note.expires_at = os.getpid(), None
+            await it.save()
+            return tree
 
-    async def release(self, worktree: Worktree) -> Worktree:
-        """Remove it and its branch if shown to hold no work; else say why it is `kept`.
-
-        Never raises, and may be repeated.
-        """
-        try:
-            async with self._locked(worktree.path):
-                kept = await self._exclusively(worktree, _remove_if_unused)
-        except (WorkspaceError, OSError) as error:
-            kept = f"it could not be shown to hold no work ({error})"
-        if kept:
-            return attrs.evolve(await self.inspect(worktree), kept=kept, removed=False)
-        return attrs.evolve(worktree, changed_files=(), kept="", removed=True, planned=False)
-
-    async def _plan(self, folder: Path, name: str) -> Worktree | None:
-        top = await top_of(folder)
-        if not top or not (base := await commit_of(top / ".git", "HEAD")):
-            return None
-        root = await _resolved(self._root)
-        label = f"{_slug(name) or 'agent'}-{os.urandom(4).hex()}"
-        path = root / f"{_slug(top.name) or 'repository'}-{label}"
-        if root.is_relative_to(top) and not await ignores(top, path):
-            raise WorkspaceError(
-                f"Worktrees go in {root}, which is part of the repository {top}. "
-                "Have git ignore that folder, or choose another with GitWorkspace(root=...)."
-            )
-        lacks = await anyio.to_thread.run_sync(work.uncommitted, top, await git(top, *STATUS))
-        return Worktree(
-            path=str(path),
-            folder=str(path / folder.relative_to(top)),
-            branch=f"oto/{label}/work",  # a folder of refs each, which a sandbox can grant
-            base=base,
-            repository=str(await shared_git_directory(top)),
-            lacks=tuple(sorted(set(lacks))),
-        )
-
-    async def _make(self, worktree: Worktree) -> None:
-        path = anyio.Path(worktree.path)
-        # These checks are what entitles `_undo` to delete: all that it finds was made here.
+    async def _make(self, tree: Worktree, to_merge: dict[str, str]) -> Worktree:
+        path = anyio.Path(tree.path)
+        # These checks are what entitles `undo` to delete: all that it finds was made here.
         if await path.exists():
             raise WorkspaceError(f"{path} is no longer a worktree. Move it away to have a new one.")
-        if await commit_of(worktree.repository, "refs/heads/oto"):
+        it = await self._open(tree)
+        if await it.shared.commit_of("refs/heads/oto"):
             raise WorkspaceError(
                 "The branch 'oto' makes every branch 'oto/…' impossible. "
                 "Rename it with: git branch -m oto NEW_NAME"
             )
-        if await anyio.Path(work.records_of(worktree)).exists():  # the folder was deleted by hand
-            if reason := await work.reason_to_keep_records(worktree):
-                raise WorkspaceError(f"{path} is gone, and cannot be made again because {reason}.")
-            await self._exclusively(worktree, _remove_folder)
-        is_new = not await commit_of(worktree.repository, f"refs/heads/{worktree.branch}")
+        tip = await it.tip()
+        if reason := await history.reason_to_keep_records(it, tip):  # a folder deleted by hand
+            raise WorkspaceError(f"{path} is gone, and cannot be made again because {reason}.")
+        start = None if tip else await making.commit_to_resume_from(it)
+        it.note = Note(it.worktree, it.note.filters, time.time(), False, os.getpid())
 
-        async def register(worktree: Worktree) -> None:
-            await _undo(worktree, is_new)  # a failed attempt leaves its branch behind
-            start = ("--no-track", "-b", worktree.branch) if is_new else ()
-            add = *start, "--", worktree.path, worktree.base if is_new else worktree.branch
-            with anyio.CancelScope(shield=True):  # killed, git would leave its lock files
-                await git_at(worktree.repository, "worktree", "add", "--no-checkout", *add)
+        async def undo() -> None:
+            await self._delete_folder(tree)
+            if start:
+                await removing.delete_branch(it, await it.tip())
+
+        async def register() -> None:
+            await undo()  # a failed attempt leaves its branch behind
+            async with self._locked(tree.repository):
+                await making.register(it, start)
 
         await path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
-            await self._exclusively(worktree, register)
-            await _check_out(worktree)
+            await it.save()
+            await _retried(register)
+            await making.fill(it, to_merge)
+            it.note.is_whole = True
+            await it.save()
         except BaseException:
-            with anyio.CancelScope(shield=True), suppress(WorkspaceError):
-                await self._exclusively(worktree, lambda worktree: _undo(worktree, is_new))
+            with anyio.CancelScope(shield=True), suppress(WorkspaceError, OSError):
+                await _retried(undo)
+                it.note.delete()
             raise
+        return it.worktree
 
-    async def _exclusively(self, worktree: Worktree, step: Callable[[Worktree], Awaitable[T]]) -> T:
-        """Take a step under the repository's lock, with retries: agents run git outside it."""
-        for pause in _RETRY_SECONDS:
-            with suppress(WorkspaceError):
-                async with self._locked(worktree.repository):
-                    return await step(worktree)
-            await anyio.sleep(pause)
+    # In use
+
+    async def before_setup(self, worktree: Worktree) -> None:
+        async with self._step(worktree, "could not be looked at") as it:
+            if it.note.work_before_setup is None:  # else a crash cut the last set-up short
+                it.note.work_before_setup = await names_of_work(it)
+                await it.save()
+
+    async def after_setup(self, worktree: Worktree) -> Worktree:
+        async with self._step(worktree, "could not be looked at") as it:
+            await _note_setup(it)
+            return it.worktree
+
+    async def inspect(self, worktree: Worktree) -> Worktree:
+        with suppress(WorkspaceError, OSError):
+            it = await self._open(worktree)
+            await removing.take_stock(it)
+            return it.worktree
+        return worktree
+
+    async def commit(self, worktree: Worktree, message: str) -> Worktree:
+        async with self._step(worktree, "could not be committed") as it:
+            if it.note.is_whole and await it.has_folder():
+                it.update(commit=await commit_all(it, message), committed=True)
+            return it.worktree
+
+    # Removing
+
+    async def release(self, worktree: Worktree) -> Worktree:
+        async with self._locked(worktree.path):
+            return await self._remove_if_safe(worktree, is_forgotten=False)
+
+    async def prune(self, worktree: Worktree) -> Worktree:
+        async with self._locked(worktree.path):
+            return await self._remove_if_safe(worktree, is_forgotten=True)
+
+    async def tidy(
+        self, owns: Callable[[Worktree], bool], in_use: Callable[[Worktree], bool], keep: float
+    ) -> list[Worktree]:
+        root, looked_at = await resolved(self._root), []
+        merged: dict[tuple[str, str], dict[str, str]] = {}
+
+        async def is_merged(tree: Worktree) -> bool:
+            if (key := (tree.repository, tree.base_branch)) not in merged:
+                git = Git.on(tree.repository)
+                merged[key] = await history.merged_branches(git, tree.base_branch, "refs/heads/oto")
+            return merged[key].get(tree.branch, tree.base) != tree.base
+
+        async for trash in anyio.Path(root).glob("*" + TRASH):  # a crash cut its deletion short
+            await anyio.to_thread.run_sync(removing.empty_trash, str(trash).removesuffix(TRASH))
+        for listed in await anyio.to_thread.run_sync(notes_in, root):
+            if listed.host_pid:
+                continue
+            with suppress(WorkspaceError, OSError):  # one bad repository must not hold up the rest
+                async with self._locked(listed.worktree.path):
+                    note = await _note_of(listed.worktree)
+                    if not note or note.host_pid:
+                        continue
+                    tree, is_own = note.worktree, owns(note.worktree)
+                    if is_own and note.expires_at is None:
+                        note.expires_at = time.time() + keep
+                        await anyio.to_thread.run_sync(note.save)
+                    has_expired = note.expires_at is not None and note.expires_at < time.time()
+                    if (await is_merged(tree) if is_own else has_expired) and not in_use(tree):
+                        looked_at.append(await self._remove_if_safe(tree, is_forgotten=not is_own))
+        return [tree for tree in looked_at if tree.removed]
+
+    async def worktrees(self) -> list[Worktree]:
+        notes = await anyio.to_thread.run_sync(notes_in, await resolved(self._root))
+        return [note.worktree for note in notes]
+
+    async def discard(self, worktree: Worktree, *, with_branch: bool = False) -> Worktree:
+        if Path(worktree.path).parent != (root := await resolved(self._root)):
+            raise WorkspaceError(f"{worktree.path} is not one of the worktrees in {root}.")
+        with _explained(f"{worktree.path} could not be discarded"):
+            async with self._locked(worktree.path):
+                note = await _note_of(worktree) or Note(worktree, {})
+                if note.host_pid and _is_alive(note.host_pid):
+                    raise WorkspaceError(
+                        f"{worktree.path} is in use by a job of the process {note.host_pid}. "
+                        "Stop that job first."
+                    )
+                await self._delete_folder(worktree)
+                note.delete()
+                if worktree.branch and await anyio.Path(worktree.repository).exists():
+                    it = await self._open(worktree)
+                    tip = await it.tip()
+                    goes = with_branch or not await history.is_branch_needed(it, tip)
+                    if goes and not await history.checked_out_elsewhere(it):
+                        await removing.delete_branch(it, tip)
+        return attrs.evolve(worktree, kept="", removed=True, discarded=True)
+
+    async def _remove_if_safe(self, worktree: Worktree, *, is_forgotten: bool) -> Worktree:
+        try:
+            return await _retried(lambda: self._try_removing(worktree, is_forgotten))
+        except (WorkspaceError, OSError) as error:
+            kept = f"it could not be shown to hold no work ({error})"
+        worktree = attrs.evolve(worktree, kept=kept, removed=False)
+        with suppress(OSError):
+            if note := await _note_of(worktree):
+                await _note_as_kept(attrs.evolve(note, worktree=worktree), is_forgotten)
+        return worktree
+
+    async def _try_removing(self, worktree: Worktree, is_forgotten: bool) -> Worktree:
+        if worktree.planned:
+            await self._delete_folder(worktree)
+        it = await self._open(worktree)
+        tip, keeps_branch = await it.tip(), False
+        if not worktree.planned:
+            await _note_setup(it)
+            found = await removing.take_stock(it)
+            keeps_branch = await history.is_branch_needed(it, tip)
+            kept = await history.checked_out_elsewhere(it)
+            if not is_forgotten:
+                kept = "its branch has commits" if keeps_branch else kept
+                kept = kept or await history.head_off_branch(it)
+            if kept := kept or await removing.reason_to_keep_folder(it, tip, found):
+                it.update(kept=kept, removed=False)
+                if await it.has_folder():
+                    await _note_as_kept(it.note, is_forgotten)
+                return it.worktree
+            await self._delete_folder(worktree)
+        if not keeps_branch:
+            await removing.delete_branch(it, tip)
+        it.note.delete()
+        return attrs.evolve(it.worktree, kept="", removed=True, planned=False)
+
+    async def _delete_folder(self, worktree: Worktree) -> None:
         async with self._locked(worktree.repository):
-            return await step(worktree)
+            await anyio.to_thread.run_sync(removing.unregister, worktree)
+        await anyio.to_thread.run_sync(removing.empty_trash, worktree.path)
+
+    async def _open(self, worktree: Worktree) -> Opened:
+        return await Opened.of(worktree, self._own_files)
+
+    @asynccontextmanager
+    async def _step(self, worktree: Worktree, failure: str) -> AsyncIterator[Opened]:
+        with _explained(f"{worktree.path} {failure}"):
+            async with self._locked(worktree.path):
+                yield await self._open(worktree)
 
     @asynccontextmanager
     async def _locked(self, path: str) -> AsyncIterator[None]:
@@ -175,64 +294,52 @@ class GitWorkspace:
             yield
 
 
-async def _check_out(worktree: Worktree) -> None:
-    """The slow part. It needs no lock and can be cancelled: unlike `reset`, it locks no branch."""
-    checkout = "read-tree", "--reset", "-u", "--no-recurse-submodules", "HEAD"
-    await work.git_in(worktree, *checkout, timeout=_CHECKOUT_SECONDS)
-    await anyio.Path(worktree.folder).mkdir(parents=True, exist_ok=True)
+async def _retried(step: Callable[[], Awaitable[T]]) -> T:
+    """Agents and people run git outside our locks, and its own can make a step fail."""
+    for pause in _RETRY_SECONDS:
+        with suppress(WorkspaceError):
+            return await step()
+        await anyio.sleep(pause)
+    return await step()
 
 
-def _was_never_checked_out(worktree: Worktree) -> bool:
-    """As a host that was killed while making it leaves it."""
-    is_bare = all(entry.name == ".git" for entry in Path(worktree.path).iterdir())
-    return is_bare and not (work.records_of(worktree) / "index").exists()
-
-
-async def _undo(worktree: Worktree, with_branch: bool) -> None:
-    """Delete a worktree that no agent has been given yet."""
-    for folder in (worktree.path, work.records_of(worktree)):
-        await anyio.to_thread.run_sync(shutil.rmtree, folder, True)
-    if with_branch:
-        await _remove_branch(worktree)
-
-
-async def _remove_if_unused(worktree: Worktree) -> str:
-    if worktree.planned:
-        await _undo(worktree, with_branch=True)
-        return ""
-    if reason := await work.reason_to_keep(worktree):
-        return reason
-    if await anyio.Path(work.records_of(worktree)).exists():
-        await _remove_folder(worktree)
-    await _remove_branch(worktree)
-    return ""
-
-
-async def _remove_folder(worktree: Worktree) -> None:
-    remove = "worktree", "remove", "--", worktree.path
-    with anyio.CancelScope(shield=True):  # half a worktree would look like work
-        await git_at(worktree.repository, *remove, timeout=_CHECKOUT_SECONDS)
-
-
-async def _remove_branch(worktree: Worktree) -> None:
-    branch = f"refs/heads/{worktree.branch}"
-    with anyio.CancelScope(shield=True):
-        if await commit_of(worktree.repository, branch):
-            # Given the base, git refuses if the branch has moved meanwhile.
-            await git_at(worktree.repository, "update-ref", "-d", branch, worktree.base)
-
-
-async def _resolved(path: str | os.PathLike[str]) -> Path:
+@contextmanager
+def _explained(failure: str) -> Iterator[None]:
     try:
-        return await anyio.to_thread.run_sync(lambda: Path(path).expanduser().resolve())
-    except RuntimeError as error:  # the home of an unknown user, or a loop of links
-        raise WorkspaceError(f"{path} cannot be found: {error}") from error
+        yield
+    except OSError as error:
+        raise WorkspaceError(f"{failure}: {error}") from error
 
 
-def _slug(name: str) -> str:
-    """
-    >>> _slug("../Crème brûlée --force")
-    'creme-brulee-force'
-    """
-    letters = unicodedata.normalize("NFKD", name[:200]).encode("ascii", "ignore").decode()
-    return "-".join(re.findall("[a-z0-9]+", letters.lower()))[:40].rstrip("-")
+async def _note_of(worktree: Worktree) -> Note | None:
+    return await anyio.to_thread.run_sync(read_note, worktree.repository, worktree.path)
+
+
+async def _note_setup(it: Opened) -> None:
+    if it.note.work_before_setup is not None and await it.has_folder():
+        await note_as_given(it, but=set(it.note.work_before_setup))
+        it.note.work_before_setup = None
+        it.update(missing=await what_is_missing(it))
+        await it.save()
+
+
+async def _note_as_kept(note: Note, is_forgotten: bool) -> None:
+    note.host_pid = None
+    if is_forgotten:
+        note.expires_at = time.time() + _PRUNE_AGAIN_SECONDS
+    await anyio.to_thread.run_sync(note.save)
+
+
+def _is_half_made(worktree: Worktree) -> bool:
+    """As a host that was killed while making it again leaves it."""
+    if (note := read_note(worktree.repository, worktree.path)) and not note.is_whole:
+        return True
+    is_bare = [entry.name for entry in Path(worktree.path).glob("*")] == [".git"]
+    return is_bare and not (records_of(worktree) / "index").exists()
+
+
+def _is_alive(pid: int) -> bool:
+    with suppress(OSError):  # another user's process is no host of this private folder
+        os.kill(pid, 0)
+        return True
+    return False

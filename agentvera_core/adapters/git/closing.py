@@ -1,0 +1,103 @@
+"""The closing commit: putting on a worktree's branch what its agent left uncommitted.
+
+It is made of git's low-level commands on a copy of the index, so a failure changes nothing.
+"""
+
+import os
+import shutil
+from collections.abc import Iterable
+
+import anyio
+import anyio.to_thread
+
+from ...errors import WorkspaceError
+from . import history
+from .commands import Git
+from .files import Difference, Kind, committable, differences
+from .opened import Opened
+
+
+async def with_identity(git: Git) -> Git:
+    """The user's name and address where git has them, and else the library's."""
+    settings = await git.settings()
+    name = settings.get("user.name") or "agentvera"
+    email = settings.get("user.email") or os.environ.get("EMAIL") or "agentvera@localhost"
+    return git.using({"user.name": name, "user.email": email})
+
+
+async def commit_all(it: Opened, message: str) -> str:
+    """Return the branch's last commit, which now holds what the folder does."""
+    tip, head = await it.tip(), await it.inside.commit_of("HEAD")
+    off_branch = await history.head_off_branch(it)
+    if obstacle := await _obstacle(it, tip, head, off_branch):
+        raise WorkspaceError(f"Nothing was committed on {it.worktree.branch}, because {obstacle}.")
+    index, draft = it.records / "index", it.records / f"index-{os.urandom(4).hex()}"
+    try:
+        await anyio.to_thread.run_sync(shutil.copy2, index, draft)
+        git = await with_identity(it.inside.using(GIT_INDEX_FILE=str(draft)))
+        await _stage(it, git)
+        tree, commit = await git.text("write-tree"), head
+        if tree != await git.text("rev-parse", f"{head}^{{tree}}"):
+            text = message.replace("\0", "").encode(errors="replace") + b"\n"
+            commit = await git.text("commit-tree", "--no-gpg-sign", "-p", head, tree, input=text)
+        with anyio.CancelScope(shield=True):
+            # The index first: after a crash here the work is staged, and is committed next time.
+            await anyio.Path(draft).replace(index)
+            if commit != tip:
+                await git("update-ref", "-m", "commit: closing", it.ref, commit, tip)
+            if off_branch:
+                await git("symbolic-ref", "HEAD", it.ref)
+    finally:
+        draft.unlink(missing_ok=True)
+    return commit
+
+
+async def _obstacle(it: Opened, tip: str, head: str, off_branch: str) -> str:
+    if operation := await history.unfinished_operation(it):
+        return operation
+    if await it.inside("ls-files", "--unmerged"):
+        return "it has unresolved conflicts"
+    if not head:
+        return "its HEAD is on no commit"
+    if not off_branch:
+        return ""
+    # The branch can follow only a HEAD that is ahead of it, or it would lose commits.
+    if not await it.shared.is_ancestor(tip or it.worktree.base, of=head):
+        return f"{off_branch}, which lacks commits of that branch"
+    return await history.checked_out_elsewhere(it)
+
+
+async def _stage(it: Opened, git: Git) -> None:
+    found = await differences(it)
+    work = committable(it, found)
+    wanted = {each.name for each in work}
+    # `git add --all` by the agent has staged litter too.
+    unwanted = [x.change for x in found if x.change.staged and x.name not in wanted]
+    nothing = b"0 " + b"0" * len(it.worktree.base)
+    restored = (b"%b\t%b\0" % (x.committed or nothing, x.path) for x in unwanted)
+    overlooked = _paths(x for x in work if x.kind is Kind.OVERLOOKED)
+    steps = {
+        ("--index-info",): b"".join(restored),
+        ("--no-assume-unchanged", "--stdin"): overlooked,
+        ("--no-skip-worktree", "--stdin"): overlooked,
+        ("--add", "--remove", "--replace", "--stdin"): _paths(x for x in work if x.change.unstaged),
+    }
+    for options, paths in steps.items():
+        if paths:
+            await git("update-index", "-z", *options, input=paths)
+
+
+def _paths(found: Iterable[Difference]) -> bytes:
+    return b"".join(each.change.path + b"\0" for each in found)
+
+
+async def uncommitted_work(it: Opened) -> str:
+    """Why the branch is not all of the worktree's work, or nothing."""
+    if not await it.has_folder():
+        return ""
+    work = committable(it, await differences(it))
+    return (
+        await history.unfinished_operation(it)
+        or await history.head_off_branch(it)
+        or (work[0].reason_to_keep if work else "")
+    )

@@ -1,0 +1,73 @@
+"""Saying what a worktree holds, and deleting it. `git worktree remove` would lose much work."""
+
+import os
+import shutil
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+import anyio
+import anyio.to_thread
+
+from ...events import Worktree
+from . import history
+from .commands import readable
+from .files import Difference, Kind, differences
+from .notes import TRASH
+from .opened import Opened, records_of
+
+MAX_LISTED = 1000
+
+
+async def take_stock(it: Opened) -> list[Difference]:
+    """Bring the worktree's description up to date, and return how its files differ."""
+    tree, tip, names = it.worktree, await it.tip(), set[str]()
+    found = await differences(it) if it.note.is_whole else []
+    tips = {tip}
+    if await it.has_records():
+        tips.add(await it.inside.commit_of("HEAD"))
+        it.update(elsewhere=await history.work_elsewhere(it))
+    elif not tip:
+        return found  # removed: what was last seen of it stands
+    for commit in tips - {"", tree.base}:
+        names |= await history.committed_files(it, commit)
+    visible = Kind.CHANGED, Kind.OVERLOOKED, Kind.FILTERED
+    names |= {readable(each.change.path) for each in found if each.kind in visible}
+    it.update(commit=tip or tree.commit, changed_files=tuple(sorted(names)[:MAX_LISTED]))
+    return found
+
+
+async def reason_to_keep_folder(it: Opened, tip: str, found: Collection[Difference]) -> str:
+    return await history.reason_to_keep_records(it, tip) or next(
+        (each.reason_to_keep for each in found if each.reason_to_keep), ""
+    )
+
+
+def unregister(worktree: Worktree) -> None:
+    """Move the folder aside, in one step since half of it would look like work. This blocks."""
+    if os.path.lexists(worktree.path):
+        empty_trash(worktree.path)
+        Path(worktree.path).rename(worktree.path + TRASH)
+    shutil.rmtree(records_of(worktree), ignore_errors=True)
+
+
+def empty_trash(path: str) -> None:
+    """Delete what `unregister` moved aside from `path`. This blocks."""
+    trash = Path(path + TRASH)
+    if trash.is_symlink():
+        trash.unlink()
+    shutil.rmtree(trash, ignore_errors=True)
+    if trash.exists():  # some tools make their caches' folders read-only
+        for parent, names, _ in os.walk(trash):
+            for folder in (Path(parent, name) for name in names):
+                with suppress(OSError):
+                    if not folder.is_symlink():
+                        folder.chmod(0o700)
+        shutil.rmtree(trash, ignore_errors=True)
+
+
+async def delete_branch(it: Opened, tip: str) -> None:
+    if tip:
+        with anyio.CancelScope(shield=True):
+            # Given the tip, git refuses if the branch has moved meanwhile.
+            await it.shared("update-ref", "-d", it.ref, tip)
