@@ -27,6 +27,7 @@ from .worktrees import Worktrees
 
 _READ_USAGE_SECONDS = 120
 _LAST_ALERTS_SECONDS = 5
+_TIDY_EVERY_SECONDS = 600
 
 
 class Driver:
@@ -57,7 +58,7 @@ class Driver:
             engine=self._engine,
             saver=self._saver,
             stream=stream,
-            worktrees=Worktrees(ports.workspace),
+            worktrees=Worktrees(ports.workspace, self._engine),
             process=ports.process,
             workspace=ports.workspace,
             approve=ports.approve,
@@ -72,16 +73,20 @@ class Driver:
         self._runs: dict[str, Run] = {}
         self._under_way: set[object] = set()  # the work that closing waits for
         self._work_ended = Wakeup()
+        self._tidy_due = Wakeup()
         self._follow_up()
         tasks.start_soon(self._saver.run)
         tasks.start_soon(self._ticker.run, partial(self._engine.call, Engine.tick))
         tasks.start_soon(self._alerts.run)
+        if ports.workspace:
+            tasks.start_soon(self._keep_tidy)
 
     async def close(self) -> None:
         """Stop every run, save, and give the last alerts a moment."""
         self._stop_runs()
         while self._under_way:
             await self._work_ended.wait()
+        await self._tidy()
         self._saver.ask_for_commit()
         await self._saver.save_if_possible()
         if self._saver.problem:
@@ -162,6 +167,7 @@ class Driver:
             self._give_up(KeyboardInterrupt())
         self._under_way.remove(key)
         self._work_ended.set()
+        self._tidy_due.set()
 
     async def _run(self, agent_id: str, run: Run) -> None:
         exited = await run.until_exit()
@@ -184,6 +190,19 @@ class Driver:
                 await worktrees.prune(effect)
         except Exception as error:
             self.services.stream.port_failed(f"pruning {effect.worktree.path}", error)
+
+    async def _keep_tidy(self) -> None:
+        while True:
+            await self._tidy()
+            with anyio.move_on_after(_TIDY_EVERY_SECONDS):
+                await self._tidy_due.wait()
+
+    async def _tidy(self) -> None:
+        try:
+            if not self._saver.lost:
+                await self.services.worktrees.tidy()
+        except Exception as error:
+            self.services.stream.port_failed("removing merged worktrees", error)
 
     async def _read_usage(self, request: ReadUsage) -> None:
         try:

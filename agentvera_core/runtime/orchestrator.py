@@ -18,7 +18,7 @@ import anyio.lowlevel
 from ..clock import SystemClock
 from ..engine import Engine
 from ..errors import AgentveraError, StoreLost
-from ..events import FIVE_HOURS
+from ..events import FIVE_HOURS, Worktree
 from ..jobs import Job
 from ..policy import rate_difficulty
 from ..ports import AgentControls, AsyncClock, Notifier, ProcessPort, Record, Store, Workspace
@@ -172,6 +172,19 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
                 yield conversation
         finally:
             engine.call(Engine.enter, agent_id, inside=False)
+
+    # Worktrees
+
+    async def worktrees(self) -> list[Worktree]:
+        """Every worktree that the workspace has on disk, those of forgotten jobs too."""
+        return await self._services.worktrees.on_disk()
+
+    async def discard_worktree(self, worktree: Worktree, *, with_branch: bool = False) -> None:
+        """Delete a worktree, whatever it holds; a branch with unmerged commits only `with_branch`.
+
+        Raises `WorkspaceError` if it is in use.
+        """
+        await self._driver.services.worktrees.discard(worktree, with_branch=with_branch)
 
     # The whole fleet
 

@@ -84,6 +84,8 @@ class Run:
 
     async def _set_up(self, start: Start) -> Start:
         self.relay.report(SettingUp(SETUP_SECONDS))
+        if start.worktree:
+            await self._services.worktrees.before_setup(start.worktree)
         self._is_setting_up = True
         await run_setup(start, self._services.process)
         self._is_setting_up = False

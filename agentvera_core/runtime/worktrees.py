@@ -2,17 +2,20 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from pathlib import Path
 
 import anyio
 import attrs
 
 from ..effects import Prune, Release, Start
-from ..errors import JobError, WorkspaceError
+from ..errors import JobError, UnknownAgent, WorkspaceError
 from ..events import Checkout, Worktree, WorktreeReleased
-from ..jobs import Job
-from ..ports import Workspace
+from ..jobs import Job, Source
+from ..ports import Workspace, as_full
 from ..status import AgentStatus, State
 from .exceptions import calling_port, describe
+from .gateway import EngineGateway
 
 # Reports `WorktreeReady`, and returns once that is saved.
 RecordWorktree = Callable[[Worktree], Awaitable[None]]
@@ -24,14 +27,24 @@ _INSPECT_SECONDS = 30
 class Worktrees:
     """`is_local` says whether a job's agent runs on this computer, where the workspace is."""
 
-    def __init__(self, workspace: Workspace | None) -> None:
+    def __init__(self, workspace: Workspace | None, engine: EngineGateway) -> None:
         self._workspace = workspace
+        self._full = as_full(workspace)
+        self._engine = engine
 
     async def checkout_of(self, job: Job, *, is_local: bool) -> Checkout | None:
         """Where a job that is being submitted will work. Raises `JobError` if it could not."""
-        if job.worktree and not (is_local and self._workspace):
+        if (job.worktree or job.base) and not (is_local and self._workspace):
             raise JobError(f"No worktree can be made for {job.agent}: it has no workspace here.")
-        return None
+        if not is_local or not self._workspace:
+            return None
+        if not self._full:
+            _check_needs_no_more(job, self._workspace)
+            return None
+        try:
+            return await self._full.checkout(job.cwd, job.base)
+        except WorkspaceError as error:
+            raise JobError(str(error)) from error
 
     async def prepare(self, start: Start, record: RecordWorktree, *, is_local: bool) -> Start:
         """The start in its own worktree, if it is to have one. Raises `WorkspaceError`."""
@@ -42,9 +55,7 @@ class Worktrees:
             # Saved first, or after a crash the remade worktree would pass for one that is set up.
             await record(previous := attrs.evolve(previous, set_up=False))
         if self._workspace and is_local:
-            worktree = await self._workspace.create_worktree(
-                start.job.cwd, start.job.name, previous=previous, on_planned=record
-            )
+            worktree = await self._create(start, previous, record)
         if worktree:
             await record(worktree)
             return attrs.evolve(start, worktree=worktree, folder=worktree.folder)
@@ -55,23 +66,97 @@ class Worktrees:
             )
         return start
 
+    async def _create(
+        self, start: Start, previous: Worktree | None, record: RecordWorktree
+    ) -> Worktree | None:
+        assert self._workspace
+        create = self._workspace.create_worktree
+        if self._full:
+            create = partial(self._full.create_worktree, base=start.base, builds_on=start.builds_on)
+        return await create(start.job.cwd, start.job.name, previous=previous, on_planned=record)
+
+    async def before_setup(self, worktree: Worktree) -> None:
+        if self._full:
+            await self._full.before_setup(worktree)
+
     async def after_setup(self, worktree: Worktree) -> Worktree:
         """`Job.setup` has ended well in it, and no agent has started. The result is recorded."""
+        if self._full:
+            worktree = await self._full.after_setup(worktree)
         return attrs.evolve(worktree, set_up=True)
 
     async def release(self, release: Release) -> WorktreeReleased:
         """Never raises: a worktree that cannot be looked at is kept."""
-        worktree = attrs.evolve(release.worktree, kept="there is no workspace to look at it with")
+        worktree, not_committed = release.worktree, ""
+        if self._full:
+            worktree = attrs.evolve(worktree, agent_id=release.agent_id)
+        if self._full and release.commit:
+            try:
+                with calling_port(_RELEASE_SECONDS):
+                    message = self._engine.view.agent(release.agent_id).job.name
+                    worktree = await self._full.commit(worktree, message)
+            except Exception as error:
+                not_committed = f". {describe(error).rstrip('.')}"
         try:
             if self._workspace:
                 with calling_port(_RELEASE_SECONDS):
-                    worktree = await self._workspace.release(release.worktree)
+                    worktree = await self._workspace.release(worktree)
+            else:
+                worktree = attrs.evolve(worktree, kept="there is no workspace to look at it with")
         except Exception as error:
             worktree = attrs.evolve(worktree, kept=f"it could not be checked: {describe(error)}")
+        if worktree.kept:
+            worktree = attrs.evolve(worktree, kept=worktree.kept + not_committed)
         return WorktreeReleased(worktree)
 
     async def prune(self, prune: Prune) -> None:
-        """A forgotten agent's worktree stays on disk. An exception here becomes `PortFailed`."""
+        """An exception here becomes `PortFailed`. What is missed here, `tidy` finds later."""
+        if self._full and not prune.worktree.removed and not self._is_in_use(prune.worktree):
+            await self._full.prune(prune.worktree)
+
+    async def tidy(self) -> None:
+        """Remove the merged worktrees of ended agents, and those that all hosts have forgotten."""
+        if self._full:
+            keep = self._engine.view.settings.scheduler.keep_days * 24 * 3600
+            with calling_port(_RELEASE_SECONDS):
+                removed = await self._full.tidy(self._owns, self._is_in_use, keep)
+            for worktree in removed:
+                self._report_removed(worktree)
+
+    async def on_disk(self) -> list[Worktree]:
+        return await self._full.worktrees() if self._full else []
+
+    async def discard(self, worktree: Worktree, *, with_branch: bool) -> None:
+        if not self._full:
+            raise WorkspaceError("This workspace cannot discard worktrees.")
+        if self._is_in_use(worktree):
+            raise WorkspaceError(f"{worktree.path} is in use by an agent. Stop that agent first.")
+        self._report_removed(await self._full.discard(worktree, with_branch=with_branch))
+
+    def _report_removed(self, worktree: Worktree) -> None:
+        if (owner := self._owner(worktree)) and owner.state.ended:
+            self._engine.observe(owner.id, WorktreeReleased(worktree))
+
+    def _owns(self, worktree: Worktree) -> bool:
+        return self._owner(worktree) is not None
+
+    def _owner(self, worktree: Worktree) -> AgentStatus | None:
+        with contextlib.suppress(UnknownAgent):
+            agent = self._engine.view.agent(worktree.agent_id)
+            if (
+                agent.worktree and agent.worktree.path == worktree.path
+            ):  # other hosts' ids repeat ours
+                return agent
+        return None
+
+    def _is_in_use(self, worktree: Worktree) -> bool:
+        """By its own agent, or by one that was sent there, say to review it. O(agents)."""
+        folders = {
+            agent.worktree.path if agent.worktree else agent.job.cwd
+            for agent in self._engine.view.status().walk()
+            if not agent.state.ended
+        }
+        return any(Path(folder).resolve().is_relative_to(worktree.path) for folder in folders)
 
     async def inspect_idle(self, helpers: Sequence[AgentStatus]) -> dict[Worktree | None, Worktree]:
         """Each idle helper's worktree, and how it is now."""
@@ -82,6 +167,16 @@ class Worktrees:
                 with contextlib.suppress(Exception), calling_port(_INSPECT_SECONDS):
                     fresh[helper.worktree] = await self._workspace.inspect(helper.worktree)
         return fresh
+
+
+def _check_needs_no_more(job: Job, workspace: Workspace) -> None:
+    gets_worktree = job.source is Source.PARALLEL_TEAM if job.worktree is None else job.worktree
+    if job.base or (job.after and gets_worktree):
+        field = "base" if job.base else "after"
+        raise JobError(
+            f"{type(workspace).__name__} cannot start a worktree from the job's {field}. "
+            f"Leave {field} out, or give that workspace the methods of FullWorkspace."
+        )
 
 
 async def _is_still_there(worktree: Worktree) -> bool:

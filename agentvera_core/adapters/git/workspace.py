@@ -120,7 +120,10 @@ class GitWorkspace:
         if reason := await history.reason_to_keep_records(it, tip):  # a folder deleted by hand
             raise WorkspaceError(f"{path} is gone, and cannot be made again because {reason}.")
         start = None if tip else await making.commit_to_resume_from(it)
-        it.note = Note(it.worktree, it.note.filters, time.time(), False, os.getpid())
+        it.update(set_up=False)
+        it.note = Note(
+            it.worktree, it.note.filters, time.time(), is_whole=False, host_pid=os.getpid()
+        )
 
         async def undo() -> None:
             await self._delete_folder(tree)
