@@ -13,6 +13,7 @@ import pytest
 from agentvera_core import Action, Job, JobError, Orchestrator, Settings, State
 from agentvera_core.adapters import GitWorkspace, LocalAgents, SqliteStore
 from agentvera_core.events import ToolCall
+from agentvera_core.runtime import setup_command
 from agentvera_core.testing import SCRIPTED, FakeNotifier, ManualClock, script
 from tests.support.git import make_repo
 
@@ -105,6 +106,28 @@ async def test_parallel_team_gets_worktrees_only_in_a_repository(open_fleet, rep
     assert one.worktree.branch != two.worktree.branch
     assert (bare.worktree, (repo / "mine.txt").exists()) == (None, False)
     assert (refused.state, "git repository" in refused.error) == (State.FAILED, True)
+
+
+async def test_set_up_prepares_the_worktree_before_the_agent_starts(open_fleet, repo):
+    job = scripted(repo, {"shell": "mv made seen"}, worktree=True, setup="echo ready > made")
+    async with open_fleet() as fleet:
+        result = await fleet.wait(await fleet.submit(job))
+    assert await anyio.Path(result.worktree.path, "seen").read_text() == "ready\n"
+
+
+@pytest.mark.parametrize(("last", "cause"), [("exit 3", "code 3"), ("sleep 600", "took over")])
+async def test_set_up_that_fails_or_overruns_leaves_its_output_and_no_process(
+    open_fleet, repo, monkeypatch, last, cause
+):
+    monkeypatch.setattr(setup_command, "SETUP_SECONDS", 3 if cause == "took over" else 60)
+    setup = f"sleep 600 & echo $! > pid; echo no such package >&2; {last}"
+    async with open_fleet() as fleet:
+        job = scripted(repo, {"shell": "touch ran"}, setup=setup)
+        result = await fleet.wait(await fleet.submit(job))
+        assert not psutil.pid_exists(int((repo / "pid").read_text()))
+    assert (result.state, (repo / "ran").exists()) == (State.FAILED, False)
+    assert cause in result.error
+    assert result.error.endswith("no such package")
 
 
 HOST = """

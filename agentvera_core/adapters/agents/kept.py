@@ -1,6 +1,7 @@
 """The host's side of a keeper: starting a command under one, and ending it."""
 
 import marshal
+import math
 import os
 import signal
 import socket
@@ -26,10 +27,14 @@ _DRAIN_SECONDS = 2.0
 
 
 async def run_kept(
-    command: Sequence[str], folder: str, env: Mapping[str, str], mark: str
+    command: Sequence[str],
+    folder: str,
+    env: Mapping[str, str],
+    mark: str,
+    seconds: float = math.inf,
 ) -> CommandResult:
-    """Run a command to its end, with no input. On return or cancellation, all that it started is
-    gone. `AgentError` if it cannot be started."""
+    """Run a command with no input, for `seconds` at most. On return or cancellation, all that it
+    started is gone. `AgentError` if it cannot be started."""
     output = ""
 
     async def read(process: Process) -> None:
@@ -43,11 +48,12 @@ async def run_kept(
         anyio.create_task_group() as tasks,
     ):
         tasks.start_soon(read, run.process)
-        await run.process.wait()
+        with anyio.move_on_after(seconds) as limit:
+            await run.process.wait()
         await run.end()
         # A process that is not the run's may have been handed the pipe.
         tasks.cancel_scope.deadline = anyio.current_time() + _DRAIN_SECONDS
-    return CommandResult(run.code or 0, output)
+    return CommandResult(None if limit.cancelled_caught else run.code or 0, output)
 
 
 @asynccontextmanager

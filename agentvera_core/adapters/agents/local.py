@@ -1,5 +1,6 @@
 """The process port for agent CLIs."""
 
+import math
 import os
 import secrets
 import shutil
@@ -155,7 +156,9 @@ class LocalAgents:
                 stack.enter_context(clearing_placeholders(start.run_id, plan.folder, plan.worktree))
             yield await self._connect(stack, plan, job.account, start.run_id)
 
-    async def run_command(self, start: Start, command: str, *, network: bool) -> CommandResult:
+    async def run_command(
+        self, start: Start, command: str, *, network: bool, seconds: float = math.inf
+    ) -> CommandResult:
         job = start.job
         cli = self._cli(job.agent, job.account)
         if cli.prefix:
@@ -166,7 +169,7 @@ class LocalAgents:
         variables |= {"PORT": str(self._port(start.run_id)), "PWD": start.folder}
         environment = self.server.environment(variables, None)
         words = ["/bin/sh", "-c", command]
-        return await run_kept(words, start.folder, environment, new_mark(start.run_id))
+        return await run_kept(words, start.folder, environment, new_mark(start.run_id), seconds)
 
     async def reap(self, run_id: str) -> None:
         await reap(run_id)
