@@ -12,7 +12,7 @@ Some members are optional, and so are not in the protocols:
   hides them from agents, and a look at a folder ignores them.
 - ``secrets: Iterable[str]``, of a process port, an `AgentProcess`, a store or a notifier: exact
   values, such as keys and tokens, to mask in all that is saved or shown. They are read once the
-  port is entered, and a process port's again at each launch.
+  port is entered, and a process port's again after each launch.
 """
 
 import math

@@ -8,6 +8,8 @@ __all__ = ["clip", "excerpt"]
 
 MAX_PROMPT_CHARS = 1_000_000
 MAX_OUTPUT_CHARS = 100_000
+CLIP_MARK = " […] "
+PLACEHOLDER = r"\[secret:[0-9a-f]{12}\]"  # in a prompt, until it is sent
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -44,9 +46,15 @@ _SECRET = r"""(?x)
     | (?P<cookie>(?i:\bcookie:\ *)) [^\n"']+
 """
 _SECRET_NAME = re.compile(
-    r"^(?!GIT_CONFIG_KEY_).*(?:KEY|TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?"
-    r"|_PASS|_PWD|_PAT|_AUTH|_DSN|_HEADERS)(?![A-Z])(?<!SSH_AUTH)(?!_?(?:FILE|PATH|DIR|URL)$)",
-    re.IGNORECASE,
+    r"""(?ix) (?: TOKEN | SECRETS? | PASSW(?:OR)?D | PASSPHRASE | CREDENTIALS? | WEBHOOK | _PWD
+              | (?:API|ACCESS|SECRET|PRIVATE|SSH)KEY | (?:CUSTOM|OTLP\w*)_HEADERS
+              | (?<![a-z])(?:KEYS?|PASS|PAT|AUTH|AUTHORIZATION|COOKIE|DSN) ) (?![a-z])"""
+)
+# These say something about a secret, and hold none.
+_NAME_OF_DETAIL = re.compile(
+    r"""(?ix) ^GIT_CONFIG_KEY_ | PUBLIC_?KEY | (?<!WEBHOOK)_UR[LI]$
+        | _(?:FILE|PATH|DIR|SOCK|NAME|USER|USERNAME|HOST|ENDPOINT|TYPE|MODE|METHOD|PROVIDER
+             |BACKEND|HELPER|STORE)$"""
 )
 _LONG_WORD = r"[A-Za-z0-9+]{20,}"
 _WORD_PART = r"[A-Z]?[a-z]+|[A-Z]+|[0-9]+"
@@ -60,8 +68,19 @@ def clip(text: str, limit: int = MAX_OUTPUT_CHARS) -> str:
     """
     if len(text) <= limit:
         return text
-    half = (limit - 5) // 2
-    return f"{text[:half]} […] {text[-half:]}"
+    half = (limit - len(CLIP_MARK)) // 2
+    return text[:half] + CLIP_MARK + text[-half:]
+
+
+def tail(text: str, limit: int) -> str:
+    """At most the last `limit` characters, less a word that the cut splits: it may be a secret.
+
+    >>> tail("key 0123456789 was refused", 16)
+    'was refused'
+    """
+    if len(text) <= limit:
+        return text
+    return re.sub(r"^\S{0,500}\s+(?=\S)", "", text[-limit - 1 :])[-limit:]
 
 
 def bare_command(text: str) -> str:
@@ -89,7 +108,7 @@ def names_a_secret(variable: str) -> bool:
     >>> [names_a_secret(name) for name in ("NPM_TOKEN", "MAX_TOKENS", "GIT_CONFIG_KEY_0")]
     [True, False, False]
     """
-    return bool(_SECRET_NAME.search(variable))
+    return bool(_SECRET_NAME.search(variable)) and not _NAME_OF_DETAIL.search(variable)
 
 
 def mask_secrets(text: str) -> str:
@@ -98,6 +117,7 @@ def mask_secrets(text: str) -> str:
     >>> mask_secrets("curl -H 'Authorization: Bearer abc123' https://me:hunter2@example.org")
     "curl -H 'Authorization: Bearer *** https://me:***@example.org"
     """
+    text = re.sub(PLACEHOLDER, "***", text)
     text = re.sub(_SECRET, lambda m: "".join(m.groups("")) + "***", text)
     return re.sub(_LONG_WORD, lambda m: "***" if _looks_random(m[0]) else m[0], text)
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from agentvera_core.text import clip, did_you_mean, excerpt, mask_secrets
+from agentvera_core.text import clip, did_you_mean, excerpt, mask_secrets, tail
 
 # Put together here, so that secret scanners find nothing in this file.
 RANDOM = "".join(f"{letter}{letter.upper()}{place}" for place, letter in enumerate("qzxvkwjmpt"))
@@ -115,3 +115,9 @@ def test_clipping_keeps_what_fits_and_else_both_ends(text, limit):
 def test_only_a_close_word_is_suggested():
     assert did_you_mean("Automatik", ["automatic"]) == " Did you mean 'automatic'?"
     assert did_you_mean("opus", ["automatic"]) == ""
+
+
+def test_a_tail_holds_no_part_of_a_word_unless_that_is_all_there_is():
+    tails = {tail("one swordfish two", limit) for limit in range(4, 20)}
+    assert tails == {"two", "swordfish two", "one swordfish two"}
+    assert tail("x" * 5000, 10) == "x" * 10

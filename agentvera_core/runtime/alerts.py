@@ -12,6 +12,7 @@ from ..ports import AsyncClock, Notifier, Record
 from ..text import excerpt
 from ..updates import DeliveryFailed
 from .exceptions import calling_port, describe
+from .masking import Masker
 from .saver import Saver
 from .stream import UpdateStream
 from .wakeup import Wakeup
@@ -49,9 +50,11 @@ class Alerts:
         clock: AsyncClock,
         saver: Saver,
         stream: UpdateStream,
+        masker: Masker,
         on_sent: Callable[[int], None],
     ) -> None:
         self._clock, self._saver, self._stream, self._on_sent = clock, saver, stream, on_sent
+        self._masker = masker
         self._channels: list[_Channel] = []
         for index, notifier in enumerate(notifiers):
             twins = sum(type(other) is type(notifier) for other in notifiers[:index])
@@ -104,7 +107,8 @@ class Alerts:
             if not known.permanent:
                 channel.failures += 1
                 delay = known.retry_after or _RETRY.after(channel.failures)
-            failure = DeliveryFailed(channel.name, alert, excerpt(str(known), 500), bool(delay))
+            why = excerpt(self._masker.mask(str(known)), 500)
+            failure = DeliveryFailed(channel.name, alert, why, bool(delay))
             self._stream.announce(failure, alert.agent_id)
         channel.not_before = self._clock.now() + delay if delay else 0.0
         if not delay:

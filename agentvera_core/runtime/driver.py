@@ -16,6 +16,7 @@ from .alerts import Alerts
 from .exceptions import calling_port, describe
 from .gateway import EngineGateway
 from .host_ports import HostPorts
+from .masking import Masker
 from .relay import Relay
 from .run import Run
 from .saver import Saver
@@ -38,13 +39,14 @@ class Driver:
         engine: Engine,
         ports: HostPorts,
         stream: UpdateStream,
+        masker: Masker,
         records: Mapping[str, Record],
         tasks: TaskGroup,
         closing: anyio.Event,
     ) -> None:
         self._take_effects = engine.take_effects
-        self._engine = EngineGateway(engine, self._follow_up)
-        self._saver = Saver(ports.store, engine.take_changes, self)
+        self._engine = EngineGateway(engine, masker, self._follow_up)
+        self._saver = Saver(ports.store, engine.take_changes, masker, self)
         self._ticker = Ticker(ports.clock, engine.next_deadline)
         self._alerts = Alerts(
             ports.notifiers,
@@ -52,10 +54,12 @@ class Driver:
             clock=ports.clock,
             saver=self._saver,
             stream=stream,
+            masker=masker,
             on_sent=lambda through_id: self._engine.call(Engine.alerts_sent, through_id),
         )
         self.services = Services(
             engine=self._engine,
+            masker=masker,
             saver=self._saver,
             stream=stream,
             worktrees=Worktrees(ports.workspace, self._engine),
@@ -116,7 +120,7 @@ class Driver:
         self.services.stream.port_failed("saving; nothing starts until it works again", error)
 
     def tell_user(self, title: str, body: str) -> None:
-        self._alerts.add_unsaved(Alert(title, body))
+        self._alerts.add_unsaved(Alert(title, self.services.masker.mask(body)))
 
     def store_lost(self, error: StoreLost) -> None:
         self._give_up(error)
@@ -139,7 +143,7 @@ class Driver:
             case Start():
                 self._runs[effect.agent_id] = run = Run(self.services, effect)
                 self.relays[effect.agent_id] = run.relay
-                self._begin(effect.run_id, partial(self._run, effect.agent_id, run))
+                self._begin(effect.run_id, partial(self._run, effect, run))
             case Stop() if effect.agent_id in self._runs:
                 self._runs[effect.agent_id].stop()
             case Stop():
@@ -169,10 +173,11 @@ class Driver:
         self._work_ended.set()
         self._tidy_due.set()
 
-    async def _run(self, agent_id: str, run: Run) -> None:
+    async def _run(self, start: Start, run: Run) -> None:
         exited = await run.until_exit()
-        del self._runs[agent_id], self.relays[agent_id]
-        self._engine.observe(agent_id, exited)
+        del self._runs[start.agent_id], self.relays[start.agent_id]
+        self._engine.observe(start.agent_id, exited)
+        self.services.masker.forget(start.run_id)
 
     async def _end_leftover(self, stop: Stop) -> None:
         self._engine.observe(stop.agent_id, await self.services.reap(stop.run_id), stop.run_id)

@@ -7,6 +7,7 @@ from ..engine import Engine
 from ..events import Event
 from ..settings import Settings
 from ..status import AgentStatus, FleetStatus
+from .masking import Masker
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
@@ -30,12 +31,14 @@ class EngineView(Protocol):
 class EngineGateway:
     """Every input passes here, and `follow_up` then acts on what the engine made of it.
 
-    Nothing waits in between, so no task can see a decision that has not been handed on.
+    Nothing waits in between, so no task can see a decision that has not been handed on. Every
+    input has its secrets taken out here, so the engine never holds one.
     """
 
-    def __init__(self, engine: Engine, follow_up: Callable[[], None]) -> None:
+    def __init__(self, engine: Engine, masker: Masker, follow_up: Callable[[], None]) -> None:
         self.view: EngineView = engine
         self._engine = engine
+        self._masker = masker
         self._follow_up = follow_up
 
     def call(
@@ -43,10 +46,13 @@ class EngineGateway:
     ) -> _T:
         """Make a request, as in ``call(Engine.stop, agent_id)``."""
         try:
-            return method(self._engine, *args, **kwargs)
+            return method(self._engine, *map(self._masker.conceal, args), **kwargs)
         finally:
             self._follow_up()  # a refusal can have effects too, such as an alert
 
-    def observe(self, agent_id: str, event: Event, run_id: str | None = None) -> None:
-        self._engine.observe(agent_id, event, run_id)
+    def observe(self, agent_id: str, event: Event, run_id: str | None = None) -> Event:
+        """Report an event, and return it as the engine saw it."""
+        masked: Event = self._masker.mask_fields(event)
+        self._engine.observe(agent_id, masked, run_id)
         self._follow_up()
+        return masked

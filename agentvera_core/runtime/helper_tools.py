@@ -116,14 +116,14 @@ class HelperToolsForParent:
         """The job as its CLI can run it here, and what the parent must be told of that."""
         if not job.access.within(parent_access):
             return job, ""  # the engine refuses it
-        abilities = await self._services.process.check(job)
+        abilities = await self._services.check(job)
         if not abilities.local:
             raise Refused(f"{job.agent} runs on another computer, and helpers must be on this one.")
         if not self._services.would_deny_commands(job, abilities):
             return job, ""
         narrowed = attrs.evolve(job, access=Access.EDIT)
         try:
-            await self._services.process.check(narrowed)
+            await self._services.check(narrowed)
         except JobError as error:
             raise Refused(f"{job.agent} cannot sandbox commands here. {error}") from None
         return narrowed, f"It can edit but not run commands: {job.agent} has no sandbox here. "

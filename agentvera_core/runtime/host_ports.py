@@ -7,6 +7,7 @@ import attrs
 
 from ..ports import AsyncClock, Notifier, ProcessPort, Record, Store, Workspace
 from ..updates import Update
+from .masking import Masker
 from .services import Approver
 
 
@@ -20,11 +21,13 @@ class HostPorts:
     approve: Approver | None
     listener: Callable[[Update], None] | None
 
-    async def open(self, stack: AsyncExitStack) -> Mapping[str, Record]:
+    async def open(self, stack: AsyncExitStack, masker: Masker) -> Mapping[str, Record]:
         """Enter those that are context managers, and return the saved records."""
+        masker.read_environment()
         for port in (self.store, self.process, *self.notifiers):
             if isinstance(port, AbstractAsyncContextManager):
                 await stack.enter_async_context(port)
+            masker.read_secrets(id(port), port)
         self._protect_own_files()
         return {} if self.store is None else await self.store.load()
 

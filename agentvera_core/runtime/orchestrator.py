@@ -31,6 +31,7 @@ from .ctrl_c import defer_ctrl_c
 from .driver import Driver
 from .exceptions import ungrouped
 from .host_ports import HostPorts
+from .masking import Masker
 from .services import Approver, Services
 from .stream import UpdateStream
 from .submissions import Submissions, with_absolute_paths
@@ -80,7 +81,8 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
             approve=approve,
             listener=listener,
         )
-        self._stream = UpdateStream(self._ports.clock, listener)
+        self._masker = Masker()
+        self._stream = UpdateStream(self._ports.clock, self._masker, listener)
         self._make_engine = partial(
             Engine,
             settings,
@@ -252,7 +254,8 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
             async with AsyncExitStack() as stack:
                 stack.callback(self._end_stream)
                 try:
-                    self._records = await self._ports.open(stack)
+                    with self._masker.masking_errors():
+                        self._records = await self._ports.open(stack, self._masker)
                 finally:
                     # From here a cancelled host closes in order, as one that leaves the block does.
                     scope.shield = True
@@ -270,7 +273,9 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
             async with anyio.create_task_group() as tasks:
                 records, self._records = self._records, {}
                 engine = self._make_engine(records=records)
-                self._opened = Driver(engine, self._ports, self._stream, records, tasks, closing)
+                self._opened = Driver(
+                    engine, self._ports, self._stream, self._masker, records, tasks, closing
+                )
                 del records  # they may be large, and this task lasts all night
                 opened.set()
                 await closing.wait()

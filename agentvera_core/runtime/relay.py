@@ -60,7 +60,7 @@ class Relay:
             tasks.cancel_scope.cancel()
 
     def report(self, event: Event) -> None:
-        self._engine.observe(self._agent_id, event)
+        event = self._engine.observe(self._agent_id, event)
         if isinstance(event, ToolCall):
             if event.kind is not ToolKind.READ:
                 self._look_due.set()
@@ -103,7 +103,7 @@ class Relay:
 
     async def _deliver(self, command: Command, controls: AgentControls) -> None:
         if isinstance(command, Send):
-            await controls.send(command.text)
+            await controls.send(self._services.masker.reveal(command.text))
         elif isinstance(command, Answer):
             await controls.answer(command.request, command.allow)
         elif isinstance(command, SwitchModel):

@@ -9,6 +9,7 @@ from ..events import Delayed, Exited, SettingUp, Started, Worktree, WorktreeRead
 from ..ports import AgentProcess
 from .exceptions import calling_port, describe
 from .helper_tools import HelperToolsForParent
+from .masking import SecretUnknown
 from .relay import Relay
 from .services import Services
 from .setup_command import SETUP_SECONDS, needs_setup, run_setup
@@ -55,7 +56,7 @@ class Run:
     async def _failed(self, error: Exception) -> Exited:
         reaped = await self._reaped()
         is_workspace_error = isinstance(error, WorkspaceError)
-        needs_person = isinstance(error, WorkspaceError) and error.needs_person
+        needs_person = isinstance(error, WorkspaceError | SecretUnknown) and error.needs_person
         return Exited(
             1,
             f"{describe(error)} {reaped.error}".rstrip(),
@@ -65,9 +66,13 @@ class Run:
         )
 
     async def _run(self) -> None:
-        services = self._services
-        is_local = (await services.process.check(self._start.job)).local
+        services, masker = self._services, self._services.masker
+        masker.read_environment()
+        masker.check_can_reveal(self._start.prompt)
+        prompt, job = masker.reveal(self._start.prompt), masker.reveal(self._start.job)
+        is_local = (await services.check(job)).local
         start = await services.worktrees.prepare(self._start, self._record, is_local=is_local)
+        start = attrs.evolve(start, prompt=prompt, job=job)
         if needs_setup(start):
             start = await self._set_up(start)
         has_tools = start.helper_tools and is_local
@@ -78,16 +83,20 @@ class Run:
             anyio.create_task_group() as conversation,
         ):
             self._launched, self._conversation = True, conversation.cancel_scope
+            masker.read_secrets(id(services.process), services.process)
+            masker.read_secrets(start.run_id, process)
             conversation.start_soon(self._deliver_commands, process)
             await self._report_events(process)
             conversation.cancel_scope.cancel()
 
     async def _set_up(self, start: Start) -> Start:
+        masker = self._services.masker
+        masker.check_can_reveal(self._start.job.setup or "")
         self.relay.report(SettingUp(SETUP_SECONDS))
         if start.worktree:
             await self._services.worktrees.before_setup(start.worktree)
         self._is_setting_up = True
-        await run_setup(start, self._services.process)
+        await run_setup(start, self._services.process, masker)
         self._is_setting_up = False
         if start.worktree is None:
             await self._saved_anew()

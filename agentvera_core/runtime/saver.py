@@ -9,6 +9,7 @@ import anyio
 from ..errors import StoreError, StoreLost
 from ..ports import Changes, Record, Store
 from .exceptions import calling_port, describe
+from .masking import Masker
 from .wakeup import Wakeup
 
 _RECHECK_SECONDS = 2  # between tries of a failing store, and between empty commits
@@ -41,10 +42,15 @@ class Saver:
     saved. Without a store it does nothing."""
 
     def __init__(
-        self, store: Store | None, take_changes: Callable[[], Changes], watcher: StoreWatcher
+        self,
+        store: Store | None,
+        take_changes: Callable[[], Changes],
+        masker: Masker,
+        watcher: StoreWatcher,
     ) -> None:
         self._store = store
         self._take_changes = take_changes
+        self._masker = masker
         self._watcher = watcher
         self._unsaved: dict[str, Record | None] = {}
         self._is_due = False  # a commit is wanted, with or without changes
@@ -80,7 +86,7 @@ class Saver:
             self._wakeup.set()
         if error := await self._outcome():
             kind = StoreLost if isinstance(error, StoreLost) else StoreError
-            raise kind(describe(error)) from error
+            raise kind(self._masker.mask(describe(error))) from error
 
     async def save_change(self) -> None:
         """As `save`, for a change that stays in force whether or not it is saved."""
@@ -121,9 +127,9 @@ class Saver:
                 if self._is_due or wait.cancelled_caught:
                     await self._commit(store)
         except StoreLost as error:
-            self.problem = ""
-            self._end(error)
-            self._watcher.store_lost(error)
+            self.problem, lost = "", StoreLost(self._masker.mask(describe(error)))
+            self._end(lost)
+            self._watcher.store_lost(lost)
         finally:
             self._end(StoreError("The orchestrator closed before this was saved."))
 

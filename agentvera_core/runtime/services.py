@@ -12,6 +12,7 @@ from ..ports import ProcessPort, Workspace
 from ..status import AgentStatus
 from .exceptions import calling_port, describe
 from .gateway import EngineGateway
+from .masking import Masker
 from .saver import Saver
 from .stream import UpdateStream
 from .worktrees import Worktrees
@@ -26,6 +27,7 @@ class Services:
     """Runs, submissions and helper tools are given this, and know nothing of the driver."""
 
     engine: EngineGateway
+    masker: Masker
     saver: Saver
     stream: UpdateStream
     worktrees: Worktrees
@@ -57,6 +59,11 @@ class Services:
         except Exception as error:
             return Exited(1, f"Its process may still be running: {describe(error)}", fatal=True)
         return Exited()
+
+    async def check(self, job: Job) -> Abilities:
+        """What the job's CLI can do here. Raises `JobError` if the job could not run."""
+        with self.masker.masking_errors():
+            return await self.process.check(job)
 
     def would_deny_commands(self, job: Job, abilities: Abilities) -> bool:
         return job.access is Access.WORKSPACE and not abilities.sandbox and self.approve is None

@@ -5,6 +5,7 @@ from ..errors import JobError, WorkspaceError
 from ..jobs import Job
 from ..ports import ProcessPort
 from .exceptions import calling_port, describe
+from .masking import Masker
 
 SETUP_SECONDS = 30 * 60
 _GRACE_SECONDS = 60  # for the port to end it and say what it printed
@@ -27,7 +28,7 @@ def needs_setup(start: Start) -> bool:
     return start.job.setup is not None and not is_done
 
 
-async def run_setup(start: Start, process: ProcessPort) -> None:
+async def run_setup(start: Start, process: ProcessPort, masker: Masker) -> None:
     """Raises `WorkspaceError`, with the end of the output, unless the command ends well."""
     assert start.job.setup
     try:
@@ -39,4 +40,5 @@ async def run_setup(start: Start, process: ProcessPort) -> None:
         raise WorkspaceError(f"Its set-up failed: {describe(error)}") from error
     if code != 0:
         how = f"failed with code {code}" if code else f"took over {SETUP_SECONDS / 60:g} minutes"
-        raise WorkspaceError(f"Its set-up {how}.\n{output[-_OUTPUT_CHARS:]}".rstrip())
+        end = masker.mask(output)[-_OUTPUT_CHARS:]  # masked first, or the cut could split a secret
+        raise WorkspaceError(f"Its set-up {how}.\n{end}".rstrip())

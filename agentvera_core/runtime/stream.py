@@ -20,6 +20,7 @@ from ..updates import (
     Update,
 )
 from .exceptions import describe
+from .masking import Masker
 from .transcripts import CONVERSATION, Transcripts
 from .wakeup import Wakeup
 
@@ -59,8 +60,11 @@ class _Reader(AsyncIterator[Update]):
 
 
 class UpdateStream:
-    def __init__(self, clock: Clock, listener: Callable[[Update], None] | None) -> None:
+    def __init__(
+        self, clock: Clock, masker: Masker, listener: Callable[[Update], None] | None
+    ) -> None:
         self._clock = clock
+        self._masker = masker
         self._listener = listener
         self._readers: list[_Reader] = []
         self._changes: dict[str, anyio.Event] = {}
@@ -93,7 +97,7 @@ class UpdateStream:
         self.publish(Update(self._clock.now(), self._clock.awake(), what, agent_id))
 
     def port_failed(self, doing: str, error: Exception, agent_id: str | None = None) -> None:
-        self.announce(PortFailed(doing, describe(error)), agent_id)
+        self.announce(PortFailed(doing, self._masker.mask(describe(error))), agent_id)
 
     @contextmanager
     def read(self, agent_id: str | None = None) -> Iterator[AsyncIterator[Update]]:

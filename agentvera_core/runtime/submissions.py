@@ -38,7 +38,7 @@ class Submissions:
         services = self._services()
         check_job(job)
         check_setup(job, services.process)
-        abilities = await services.process.check(job)
+        abilities = await services.check(job)
         if services.would_deny_commands(job, abilities):
             raise JobError(
                 f"{job.agent} cannot sandbox commands here, so with workspace access each one "

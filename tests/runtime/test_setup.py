@@ -170,7 +170,7 @@ async def test_grants_are_made_absolute_and_helpers_get_no_more_than_they(tmp_pa
         for access in (None, "read-only"):
             await process.agents[parent].tools.spawn("Help", access=access)
         await settled()
-    jobs = [agent.start.job for agent in process.agents.values()]
+    jobs = [agent.start.job for _, agent in sorted(process.agents.items())]
     assert [(each.readable, each.writable, each.trust_project) for each in jobs] == [
         (("/home/me/data",), (cache,), True),
         (("/home/me/data",), (cache,), True),

@@ -14,6 +14,7 @@ from anyio.abc import ByteReceiveStream
 
 from ...errors import AgentError
 from ...events import Event, Exited
+from ...text import clip, tail
 from ...tiers import Tier
 from .dialect import STDERR_CHARS, Dialect
 from .kept import KeptRun, kept
@@ -185,9 +186,9 @@ class Connection:
 
         def take(data: bytes) -> None:
             nonlocal unfinished
-            *lines, unfinished = (unfinished[-STDERR_CHARS:] + decoder.decode(data)).split("\n")
+            *lines, unfinished = (tail(unfinished, STDERR_CHARS) + decoder.decode(data)).split("\n")
             for line in lines:
-                self._dialect.receive_stderr(line[:STDERR_CHARS])
+                self._dialect.receive_stderr(clip(line, STDERR_CHARS))
 
         await self._pump(self._process.stderr, take)
         self._dialect.receive_stderr(unfinished)

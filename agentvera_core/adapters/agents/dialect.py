@@ -25,6 +25,7 @@ from ...events import (
     UsageRead,
 )
 from ...jobs import Job
+from ...text import tail
 from .cli import AgentCli
 from .faults import classify, needs_login
 from .fields import Json
@@ -117,7 +118,7 @@ class Dialect:
 
     def receive_stderr(self, line: str) -> None:
         """A line of standard error. The last few explain an exit."""
-        self._stderr = f"{self._stderr}\n{line}"[-STDERR_CHARS:]
+        self._stderr = tail(f"{self._stderr}\n{line}", STDERR_CHARS)
 
     def write_prompt(self, text: str) -> None:
         raise NotImplementedError

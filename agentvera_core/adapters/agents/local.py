@@ -13,6 +13,7 @@ from typing import Any, Self
 import anyio
 import attrs
 
+from ..._secrets import secret_values
 from ...effects import Start
 from ...errors import AgentError, JobError
 from ...events import Abilities, UsageRead
@@ -20,7 +21,7 @@ from ...helpers import HelperTools
 from ...jobs import Access, Job
 from ...ports import AgentProcess, CommandResult, Workspace
 from ...server import HelperServer
-from ...text import did_you_mean, names_a_secret
+from ...text import did_you_mean
 from ..git import GitWorkspace
 from ..temporary import temporary_folder
 from .acp import Acp
@@ -108,8 +109,7 @@ class LocalAgents:
         return {
             value
             for variables in (self._base, *self._accounts.values(), *own)
-            for name, value in variables.items()
-            if value and names_a_secret(name)
+            for value in secret_values(variables)
         }
 
     def protect(self, paths: Sequence[str]) -> None:

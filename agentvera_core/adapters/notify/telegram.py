@@ -70,8 +70,13 @@ class _Bot:
                 return _Failure(said, moved_to=chat_id)
         return _Failure(said, permanent=400 <= status < 500 and status not in (408, 429))
 
+    @property
+    def key(self) -> str:
+        """The part of the token after the bot's id, which is public."""
+        return self._token.partition(":")[2]
+
     def _quote(self, cause: object) -> str:
-        return excerpt(str(cause).replace(self._token.partition(":")[2], "***"))
+        return excerpt(str(cause).replace(self.key, "***"))
 
 
 class TelegramNotifier(Channel):
@@ -103,6 +108,10 @@ class TelegramNotifier(Channel):
 
     def __repr__(self) -> str:
         return f"TelegramNotifier(chat_id={self.chat_id!r})"
+
+    @property
+    def secrets(self) -> list[str]:
+        return [self._bot.key]
 
     async def _deliver(self, title: str, body: str) -> None:
         text = f"{title}\n\n{body}".strip() or "Alert"
