@@ -6,11 +6,15 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from tempfile import TemporaryFile
+from typing import Any
 
 import anyio
 import anyio.lowlevel
 from anyio.abc import Process
+
+from .._groups import ungrouped
 
 _KILL_SECONDS = 5
 
@@ -36,16 +40,15 @@ async def run_program(
     with TemporaryFile() as given, TemporaryFile() as output, TemporaryFile() as complaint:
         given.write(input)
         given.seek(0)
-        with anyio.CancelScope(shield=True):
-            process = await anyio.open_process(
-                ["/bin/sh", "-c", _WITH_HOST, "sh", *command] if ends_with_host else command,
-                env=env,
-                stdin=subprocess.PIPE if ends_with_host else given,
-                stdout=output,
-                stderr=complaint,
-                start_new_session=True,  # so Ctrl-C in the host's terminal cannot cut a step short
-                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-            )
+        process = await start_process(
+            ["/bin/sh", "-c", _WITH_HOST, "sh", *command] if ends_with_host else command,
+            env=env,
+            stdin=subprocess.PIPE if ends_with_host else given,
+            stdout=output,
+            stderr=complaint,
+            start_new_session=True,  # so Ctrl-C in the host's terminal cannot cut a step short
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        )
         try:
             code = await process.wait()
         finally:
@@ -56,6 +59,16 @@ async def run_program(
         output.seek(0)
         complaint.seek(0)
         return code, output.read(), complaint.read()
+
+
+async def start_process(command: Sequence[str], **options: Any) -> Process:
+    """`anyio.open_process`, shielded from cancellation so that the caller can end the process."""
+    # A second Ctrl-C makes asyncio cancel every task once, shielded or not, and a start that is
+    # cancelled then waits for pipes that were never connected. A task group keeps cancelling it.
+    with anyio.CancelScope(shield=True), ungrouped():
+        async with anyio.create_task_group() as tasks:
+            starting = tasks.start_soon(partial(anyio.open_process, command, **options))
+    return starting.return_value
 
 
 def _kill(process: Process) -> None:

@@ -5,13 +5,13 @@ from contextlib import asynccontextmanager
 
 import attrs
 
+from .._groups import ungrouped
 from ..engine import Engine
 from ..events import Abilities, Event
 from ..helpers import HelperTools
 from ..jobs import Job
 from ..ports import AgentControls
 from .driver import Driver
-from .exceptions import ungrouped
 from .helper_tools import HelperToolsForParent
 from .relay import Relay
 

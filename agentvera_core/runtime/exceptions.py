@@ -1,4 +1,4 @@
-"""Exceptions as hosts and people want to see them."""
+"""What a host's ports and callbacks raise: catching it, and putting it into words."""
 
 import math
 from collections.abc import Iterator
@@ -6,14 +6,8 @@ from contextlib import contextmanager
 
 import anyio
 
-from ..errors import AgentveraError, StoreLost
-
-
-def leaves(error: BaseException) -> list[BaseException]:
-    """The exceptions in a group, however it is nested; or the one exception itself."""
-    if isinstance(error, BaseExceptionGroup):
-        return [leaf for member in error.exceptions for leaf in leaves(member)]
-    return [error]
+from .._groups import leaves
+from ..errors import AgentveraError
 
 
 def describe(error: BaseException) -> str:
@@ -48,19 +42,3 @@ def _is_own_cancellation(error: BaseException) -> bool:
         return True
     task = asyncio.current_task()
     return bool(task and task.cancelling()) or anyio.current_effective_deadline() == -math.inf
-
-
-@contextmanager
-def ungrouped() -> Iterator[None]:
-    """Around a task group: let a lone exception out as itself, as ``except`` clauses expect."""
-    try:
-        yield
-        return
-    except BaseExceptionGroup as group:
-        # Trio raises Ctrl-C in any task, and what else fails then is only its echo.
-        interrupts = group.subgroup(KeyboardInterrupt)
-        lone, *others = leaves(interrupts or group)
-        is_one_cause = all(isinstance(each, StoreLost) for each in (lone, *others))
-        if others and not (interrupts or is_one_cause):
-            raise
-    raise lone

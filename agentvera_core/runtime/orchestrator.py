@@ -15,6 +15,7 @@ from typing import Concatenate, ParamSpec, Self
 import anyio
 import anyio.lowlevel
 
+from .._groups import ungrouped
 from ..clock import SystemClock
 from ..engine import Engine
 from ..errors import AgentveraError, StoreLost
@@ -29,7 +30,6 @@ from ..updates import Update
 from .attached import Attached, attach
 from .ctrl_c import defer_ctrl_c
 from .driver import Driver
-from .exceptions import ungrouped
 from .host_ports import HostPorts
 from .masking import Masker
 from .services import Approver, Services

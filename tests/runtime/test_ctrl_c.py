@@ -1,5 +1,6 @@
-"""Ctrl-C under trio, which raises it in whichever code is running unless that is protected."""
+"""Ctrl-C at the worst moments: inside a step on trio, and a second one on asyncio."""
 
+import asyncio
 import signal
 import sys
 from contextlib import asynccontextmanager
@@ -9,9 +10,11 @@ import pytest
 import trio
 
 from agentvera_core import Orchestrator, Settings, State
+from agentvera_core.adapters import AgentCli, GitWorkspace, LocalAgents
 from agentvera_core.events import PermissionAsked, ToolCall
 from agentvera_core.testing import FakeNotifier, FakeProcesses, MemoryStore
 from agentvera_core.updates import Closed, StateChanged
+from tests.support.git import make_repo
 from tests.support.scenario import job
 
 
@@ -118,3 +121,33 @@ def test_ctrl_c_in_a_ports_own_task_still_parks_the_other_jobs(owner):
         trio.run(host)
     assert fleet.agent("a1").state is State.QUEUED
     assert sum(isinstance(update.what, Closed) for update in seen) == 1
+
+
+@pytest.mark.filterwarnings("ignore")  # asyncio complains of the processes that it gave up on
+@pytest.mark.parametrize("nth_process", range(1, 40, 4))
+def test_second_ctrl_c_while_a_process_starts_does_not_hang_an_asyncio_host(tmp_path, nth_process):
+    class Loop(asyncio.SelectorEventLoop):
+        started = 0
+
+        async def subprocess_exec(self, *args, **kwargs):
+            self.started += 1
+            if self.started == nth_process:
+                self.call_soon(cancel_all)
+            return await super().subprocess_exec(*args, **kwargs)
+
+    def cancel_all():
+        """What `asyncio.run` does on the second Ctrl-C, before it waits for the tasks."""
+        for task in asyncio.all_tasks():
+            task.cancel()
+
+    async def host():
+        shell = AgentCli("shell", "sh", protocol="command")
+        agents = LocalAgents(shell, workspace=GitWorkspace(tmp_path / "worktrees"))
+        quick = job("true", agent="shell", cwd=tmp_path / "repo", access="full", worktree=True)
+        async with Orchestrator(Settings(), process=agents) as fleet:
+            while True:
+                await fleet.wait(await fleet.submit(quick))
+
+    make_repo(tmp_path / "repo")
+    with asyncio.Runner(loop_factory=Loop) as runner, pytest.raises(asyncio.CancelledError):
+        runner.run(host())

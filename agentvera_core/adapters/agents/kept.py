@@ -18,6 +18,7 @@ from anyio.streams.text import TextReceiveStream
 from ...errors import AgentError
 from ...ports import CommandResult
 from ...text import MAX_OUTPUT_CHARS
+from ..programs import start_process
 from . import keeper, tree
 
 # Isolated and without site-packages: nothing in the job's folder or environment can change it.
@@ -98,8 +99,8 @@ async def _start_keeper(
 ) -> tuple[Process, socket.socket]:
     needs = {name: os.environ[name] for name in _PYTHON_NEEDS if name in os.environ}
     ours, theirs = socket.socketpair()
-    with ours, theirs, anyio.CancelScope(shield=True):
-        process = await anyio.open_process(
+    with ours, theirs:
+        process = await start_process(
             [*KEEPER_COMMAND, str(theirs.fileno())],
             cwd=folder,
             env=needs | tree.marked(mark + tree.KEEPER_SUFFIX),

@@ -6,8 +6,8 @@ from typing import Generic, TypeVar
 
 import anyio
 
+from ..._groups import leaves
 from ...errors import ConfigError
-from ...runtime.exceptions import leaves
 from ...text import did_you_mean
 
 T = TypeVar("T")
