@@ -1,9 +1,10 @@
 """Between the library's values and JSON, for records and recordings alike."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import Any
 
+import attrs
 import cattrs
 from cattrs.gen import make_dict_structure_fn, make_dict_unstructure_fn, override
 from cattrs.preconf.json import make_converter
@@ -24,7 +25,8 @@ def converter() -> cattrs.Converter:
     read_fields = make_dict_structure_fn(Job, result, **fields)
 
     def write_job(job: Job) -> dict[str, Any]:
-        return write_fields(job) if job.data is None else write_fields(job) | {"data": job.data}
+        data = {} if job.data is None else {"data": job.data}
+        return write_fields(job) | {"account": job.account} | data
 
     def read_job(saved: Mapping[str, Any], _: type) -> Job:
         job = read_fields(saved, Job)
@@ -34,4 +36,16 @@ def converter() -> cattrs.Converter:
 
     result.register_unstructure_hook(Job, write_job)
     result.register_structure_hook(Job, read_job)
+    return result
+
+
+def renaming_converter(names: Mapping[type, Sequence[str]]) -> cattrs.Converter:
+    """One that saves the fields of these classes under these names. Inner classes go first."""
+    result = converter().copy()
+    for kind, saved in names.items():
+        fields = [field.name for field in attrs.fields(kind) if field.init]
+        new: dict[str, Any] = {f: override(rename=n) for f, n in zip(fields, saved, strict=True)}
+        write: Any = make_dict_unstructure_fn(kind, result, _cattrs_omit_if_default=True, **new)
+        result.register_unstructure_hook(kind, write)
+        result.register_structure_hook(kind, make_dict_structure_fn(kind, result, **new))
     return result

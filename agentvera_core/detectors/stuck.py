@@ -69,7 +69,7 @@ class StuckDetector:
         now = self._clock.awake()
         findings: list[Finding | None] = []
         if isinstance(event, ToolCall):
-            findings += self._called(event, now)
+            findings = self._called(event, now)
         elif isinstance(event, ToolStarted):
             if event.kind is ToolKind.SHELL:
                 self._idle.command_started(now)
@@ -79,11 +79,14 @@ class StuckDetector:
             findings.append(self._turn_ended(event, now))
         elif isinstance(event, WaitedForNothing):
             self._waited_for_nothing = True
-        return self._conclude(*findings, self._overdue(now))
+        if (deadline := self._idle.deadline(self.settings)) is not None and now >= deadline:
+            findings.append(self._idle_finding())
+        return self._conclude(findings) if any(findings) else None
 
     def check(self) -> Finding | None:
         """The idle rule, for a timer: it fires whenever `clock.awake() >= deadline()`."""
-        return self._conclude(self._overdue(self._clock.awake()))
+        is_due = (deadline := self.deadline()) is not None and self._clock.awake() >= deadline
+        return self._conclude([self._idle_finding()]) if is_due else None
 
     def deadline(self) -> float | None:
         """The awake time at which `check` will fire; None while paused or with the rule off.
@@ -109,18 +112,17 @@ class StuckDetector:
         self._nowhere = NowhereRule()
         self._idle.restart(self._clock.awake())
 
-    def _conclude(self, *findings: Finding | None) -> Finding | None:
+    def _conclude(self, findings: list[Finding | None]) -> Finding:
         """The first rule that tripped, with the evidence of the others."""
-        if not any(findings):
-            return None
         self.restart()
         first, *others = filter(None, findings)
         return attrs.evolve(first, more_evidence=tuple(other.evidence for other in others))
 
     def _called(self, event: ToolCall, now: float) -> list[Finding | None]:
         settings = self.settings
-        call = self._record(event)
-        if self._idle.commands_running and event.kind is ToolKind.SHELL:
+        is_shell = event.kind is ToolKind.SHELL
+        call = self._record(event, is_shell)
+        if self._idle.commands_running and is_shell:
             in_vain = call is not None and call.same_result and not call.edited_since
             self._idle.commands_ended(1, now, settings, in_vain=in_vain)
         if call is None:
@@ -140,9 +142,9 @@ class StuckDetector:
             findings.append(self._nowhere.call(call, settings))
         return findings
 
-    def _record(self, event: ToolCall) -> Call | None:
+    def _record(self, event: ToolCall, is_shell: bool) -> Call | None:
         """None for the calls that no rule counts: an empty command, a wait on a working helper."""
-        if event.kind is ToolKind.SHELL:
+        if is_shell:
             command = bare_command(event.input)
             if not command:
                 return None
@@ -173,9 +175,6 @@ class StuckDetector:
         self.progress += 1
         self._idle.restart(now)
 
-    def _overdue(self, now: float) -> Finding | None:
-        deadline = self._idle.deadline(self.settings)
-        if deadline is None or now < deadline:
-            return None
+    def _idle_finding(self) -> Finding:
         what = "made no new tool call" if self._read_only else "changed no file"
         return Finding(Rule.IDLE, f"{what} in {duration(self.settings.idle_minutes * 60)}")

@@ -1,6 +1,7 @@
-"""The pure core: events in, effects out."""
+"""The pure core: events in, effects out. Start reading at `machine.py`."""
 
 from .engine import Engine
-from .requests import apply
+
+apply = Engine.handle  # apply(engine, update.what, update.agent_id, update.parent_id)
 
 __all__ = ["Engine", "apply"]

@@ -1,20 +1,29 @@
 """Readings, limits and outages: what holds a whole account, and who is told."""
 
+import contextlib
+
 from ..effects import Alert, ReadUsage
-from ..events import UsageRead
+from ..errors import ConfigError
+from ..events import TurnEnded, UsageRead
+from ..policy import Scheduler
+from ..ports import Clock
 from ..text import excerpt
 from .agent import Agent
-from .timers import Timer
-from .world import World
+from .outbox import Outbox
 
 _READ_EVERY_SECONDS = 300
 
 
 class Accounts:
-    def __init__(self, world: World) -> None:
-        self._world = world
-        self._usage = world.scheduler.usage
-        self._outages = world.scheduler.outages
+    def __init__(self, scheduler: Scheduler, clock: Clock, outbox: Outbox) -> None:
+        self._usage, self._outages, self._queue = (
+            scheduler.usage,
+            scheduler.outages,
+            scheduler.queue,
+        )
+        self._clock, self._outbox = clock, outbox
+        self.version = 0  # goes up with each change, so that no reader has to compare them all
+        self.next_reading_at: float | None = None  # awake time; None while nothing is blocked
 
     def read(self, account: str, reading: UsageRead) -> None:
         self._usage.report(
@@ -23,46 +32,68 @@ class Accounts:
             resets_at=reading.resets_at,
             window_minutes=reading.window_minutes,
         )
-        self._changed()
-        self.watch_blocks()
+        self._changed(account)
 
     def limit(self, account: str, resets_at: float | None, error: str = "") -> None:
         if self._usage.report_limit(account, resets_at=resets_at):
             body = "No reset time is known. Its jobs wait, and are tried less and less often."
             title = f"Account {excerpt(account)} has hit a usage limit"
-            self._world.alert(Alert(title, f"{excerpt(error)}\n{body}".lstrip()))
-        self._changed()
-        self.watch_blocks()
-
-    def outage(self, agent: Agent, what: str) -> None:
-        """Back off the agent's CLI and account, and tell the user the first time."""
-        why = excerpt(f"{agent.job.agent} on account {agent.job.account} {what}")
-        if self._outages.hold(agent.lane, why):
-            body = f"{excerpt(agent.error)}\nIts jobs stay queued, and are tried again later."
-            self._world.alert(Alert(why, body.lstrip()), agent)
-        self._changed()
-
-    def working(self, agent: Agent) -> None:
-        self._outages.clear(agent.lane)
-        self._usage.report_work(agent.job.account)
-        self._changed()
+            self._outbox.alert(Alert(title, f"{excerpt(error)}\n{body}".lstrip()))
+        self._changed(account)
 
     def clear(self, account: str) -> None:
         self._usage.clear(account)
         for lane in [lane for lane in self._outages.lanes if lane[1] == account]:
             self._outages.clear(lane)
-        self._changed()
+        self._changed(account)
 
-    def watch_blocks(self) -> None:
-        if any(self._usage.check(account) for account in self._usage.accounts):
-            due = self._world.clock.awake() + _READ_EVERY_SECONDS
-            self._world.timers.no_later_than(Timer.USAGE, "", due)
+    # What an agent's run shows of its account
+
+    def agent_hit_limit(self, agent: Agent, turn: TurnEnded) -> None:
+        with contextlib.suppress(ConfigError):
+            self.limit(agent.job.account, turn.resets_at, turn.error)
+        if not self._usage.check(agent.job.account):  # its reset time made no sense
+            self.limit(agent.job.account, None, turn.error)
+
+    def agent_works(self, agent: Agent) -> None:
+        self._outages.clear(agent.lane)
+        self._usage.report_work(agent.job.account)
+        self._changed(agent.job.account)
+
+    def launch_failed(self, agent: Agent) -> bool:
+        """True if its CLI and account are to blame, and not the job. Then they back off."""
+        self._changed(agent.job.account)
+        if is_outage := self._outages.launch_failed(agent.lane, agent.id):
+            self.begin_outage(agent, "keeps failing to launch")
+        return is_outage
+
+    def begin_outage(self, agent: Agent, what: str) -> None:
+        """Back off the agent's CLI and account, and tell the user the first time."""
+        why = excerpt(f"{agent.job.agent} on account {agent.job.account} {what}")
+        if self._outages.hold(agent.lane, why):
+            body = (
+                f"{excerpt(agent.result.error)}\nIts jobs stay queued, and are tried again later."
+            )
+            self._outbox.alert(Alert(why, body.lstrip()), agent)
+        self._changed(agent.job.account)
+
+    def outage_seconds_left(self, agent: Agent) -> float:
+        outage = self._outages.check(agent.lane)
+        return (outage.until or 0) - self._clock.now() if outage else 0
+
+    # Fresh readings
 
     def ask_for_readings(self) -> None:
-        for cli, account in self._world.scheduler.queue.lanes():
+        for cli, account in self._queue.lanes():
             if self._usage.check(account):
-                self._world.emit(ReadUsage(cli, account))
-        self.watch_blocks()
+                self._outbox.emit(ReadUsage(cli, account))
+        self.next_reading_at = None
+        self.plan_reading(*self._usage.accounts)
 
-    def _changed(self) -> None:
-        self._world.fleet_changed = self._world.gates_changed = True
+    def plan_reading(self, *accounts: str) -> None:
+        if self.next_reading_at is None and any(map(self._usage.check, accounts)):
+            self.next_reading_at = self._clock.awake() + _READ_EVERY_SECONDS
+
+    def _changed(self, account: str) -> None:
+        self.version += 1
+        self.plan_reading(account)

@@ -1,147 +1,176 @@
-"""Everything the engine knows about one agent."""
+"""One agent: where it stands in the state machine, its parts, and what follows from them.
 
-from typing import Any, NamedTuple
+Every part has one writer. Those declared here are plain data, written by machine.py alone. Those
+with a file of their own are written by their own methods.
+"""
 
 import attrs
 
-from ..decisions import Reason, Wait
-from ..detectors import StuckDetector
-from ..escalation.ladder import EscalationLadder, LadderState
-from ..events import Abilities, PermissionAsked, Worktree
+from ..events import Abilities, Worktree
 from ..jobs import Job, Source
 from ..policy.outages import Lane
+from ..settings import Settings
 from ..status import State
-from ..tiers import Rating, Tier
-
-_USER = Source.USER
-
-
-def _unsaved(default: Any) -> Any:
-    return attrs.field(default=default, init=False)
+from .approvals import Approvals
+from .holds import Holds
+from .mailbox import Mailbox
+from .model import Model
+from .watch import Watch
 
 
-class OldModel(NamedTuple):
-    tier: Tier | None
-    model: str | None
-    reported: str | None
+@attrs.define
+class Run:
+    """What lasts from a `Start` until its `Exited`. Each run is new, so nothing is reset."""
+
+    approvals: Approvals = attrs.Factory(Approvals)
+    has_worked: bool = False
+    latest_output: str = ""
+    provider_faults: int = 0  # in a row
+    provider_failing_since: float = 0.0  # awake time
+
+
+@attrs.define
+class Admission:
+    ticket: int = 0  # orders the queue again after a restart, whatever the clock did
+    is_charged: bool = False  # to the daily quota
+    helpers_opened: int = 0  # over its life, resumes included
+    has_met_ceiling: bool = False  # on those helpers
+
+
+@attrs.define
+class Conversation:
+    id: str | None = None
+    abilities: Abilities = Abilities()  # of the CLI that holds it
+    has_work: bool = False  # so the task must never be run again from the top
+    runs: int = 0
+
+
+@attrs.define
+class Folder:
+    worktree: Worktree | None = None
+    must_release: bool = False  # the worktree, before the agent can end
+    is_releasing: bool = False  # the host has been asked to
+
+
+@attrs.define
+class Result:
+    text: str = ""  # its last answer
+    last_output: str = ""  # of its last run
+    error: str = ""
+    denials: tuple[str, ...] = ()
+    is_claimed: bool = False  # its last turn ended well, so the judge is asked
+    is_accepted: bool = False  # by the judge
+    is_unread: bool = False  # a helper's, by its parent
+
+
+@attrs.define
+class Retries:
+    errors: int = 0  # in a row: turns that failed, and crashes after some work
+    failed_launches: int = 0  # in a row
 
 
 @attrs.define(eq=False)
 class Agent:
-    """The fields that `__init__` takes are its saved record; the others die with the host."""
-
     id: str
     job: Job
     submitted_at: float
-    since: float
-    state: State = State.QUEUED
     parent_id: str | None = None
-    attached: bool = False
-    ticket: int = 0  # orders the queue again after a restart, whatever the clock did
+    is_attached: bool = False  # the host runs it, so the engine never starts or stops its process
+    helpers: tuple["Agent", ...] = ()  # written by the roster
 
-    rating: Rating | None = None
-    tier: Tier | None = None
-    model: str | None = None
-    escalated: bool = False  # moved to the hard model, where it stays
-
-    run_id: str | None = None  # set from a Start until its Exited
-    runs: int = 0
-    charged: bool = False  # to the daily quota
-    abilities: Abilities = Abilities()
-    conversation: str | None = None
-    began: bool = False  # has worked, so it must never be rerun from the top
-    worktree: Worktree | None = None
-    holds_worktree: bool = False  # until it is released
+    state: State = State.QUEUED
+    since: float = 0.0  # when it entered that state
+    time_limit_from: float = 0.0  # the awake time from which the state's time limit counts
     ending: State | None = None  # while stopping: how it ends, or None to queue again
+    run_id: str | None = None  # with `run`; after a crash, it names what the last host left
+    run: Run | None = None
+    entered: int = 0  # how many readers are inside its conversation
+    announced_attention: str = ""
 
-    inbox: tuple[str, ...] = ()
-    sent: tuple[str, ...] = ()  # with no sign yet that it arrived
-    text: str = ""
-    last_output: str = ""
-    error: str = ""
-    handed_in: bool = False
-    errors: int = 0  # turns or crashes in a row
-    failed_launches: int = 0  # in a row
-    hold: Wait | None = None  # a back-off, its helpers, or the limit that stopped a helper
+    admission: Admission = attrs.Factory(Admission)
+    conversation: Conversation = attrs.Factory(Conversation)
+    folder: Folder = attrs.Factory(Folder)
+    holds: Holds = attrs.Factory(Holds)
+    mailbox: Mailbox = attrs.Factory(Mailbox)
+    model: Model = attrs.Factory(Model)
+    result: Result = attrs.Factory(Result)
+    retries: Retries = attrs.Factory(Retries)
+    watch: Watch = attrs.Factory(Watch)
 
-    climb: LadderState | None = None
-    owes_action: bool = False  # no tool call since the last step
-    attention: str = ""
-    parked: bool = False  # until the user messages it
-    denials: tuple[str, ...] = ()
-
-    spawned: int = 0  # helpers over its life, resumes included
-    told_of_ceiling: bool = False
-    unread: bool = False  # a helper with news for its parent
-
-    helpers: tuple["Agent", ...] = _unsaved(())
-    releasing: bool = _unsaved(False)  # its worktree
-    entered: int = _unsaved(0)
-    answered: bool = _unsaved(False)  # its last turn ended well
-    worked: bool = _unsaved(False)  # in this run
-    latest_output: str = _unsaved("")
-    faults: int = _unsaved(0)  # of its provider, in a row
-    approvals: tuple[tuple[PermissionAsked, float], ...] = _unsaved(())  # and when each was asked
-    attention_since: float = _unsaved(0.0)  # awake time
-    asked_a_person: bool = _unsaved(False)
-    detector: StuckDetector | None = _unsaved(None)
-    ladder: EscalationLadder | None = _unsaved(None)
-    progress_seen: int = _unsaved(0)
-    fingerprinted: bool = _unsaved(False)
-    probing: bool = _unsaved(False)
-    turn_model: str | None = _unsaved(None)  # as the CLI reported it
-    switch_due: bool = _unsaved(False)
-    switched_from: OldModel | None = _unsaved(None)  # for a turn: some CLIs fail only on first use
+    @property
+    def label(self) -> str:
+        """How alerts name it."""
+        return f'{self.job.agent} agent {self.id} "{self.job.name}"'
 
     @property
     def lane(self) -> Lane:
         return self.job.agent, self.job.account
 
     @property
-    def folder(self) -> str:
-        return self.worktree.folder if self.worktree else self.job.cwd
+    def current_run(self) -> Run:
+        """For the states in which it always has one."""
+        assert self.run is not None, f"{self.id} is {self.state} with no run"
+        return self.run
 
     @property
-    def queues(self) -> bool:
-        """A background job, as opposed to a helper or one of the user's own agents."""
-        return self.job.source is not _USER and self.parent_id is None
+    def is_background_job(self) -> bool:
+        """As opposed to a helper or one of the user's own agents, which never wait to start."""
+        return self.job.source is not Source.USER and self.parent_id is None
 
     @property
-    def unattended(self) -> bool:
+    def is_unattended(self) -> bool:
         """No person prompts it, so the engine sees it through to an end."""
-        return self.job.source is not _USER or self.parent_id is not None
+        return self.job.source is not Source.USER or self.parent_id is not None
 
     @property
-    def resumable(self) -> bool:
-        can_go_on = self.abilities.resume and self.conversation is not None
-        return not self.attached and (can_go_on or not self.began)
+    def is_resumable(self) -> bool:
+        """Whether a new process could take it up, with nothing done twice."""
+        can_go_on = self.conversation.abilities.resume and self.conversation.id is not None
+        return not self.is_attached and (can_go_on or not self.conversation.has_work)
 
     @property
-    def needs(self) -> str:
+    def can_be_prompted(self) -> bool:
+        """Whether it has a process that takes another prompt."""
+        return self.run is not None and self.conversation.abilities.message
+
+    @property
+    def attention(self) -> str:
         """Why it needs a person, if it does."""
-        return self.attention or ("it waits for an approval" if self.asked_a_person else "")
+        if self.run and self.run.approvals.needs_person:
+            return self.watch.attention or "it waits for an approval"
+        return self.watch.attention
 
     @property
-    def is_expected_to_work(self) -> bool:
-        if self.state is not State.WORKING or self.approvals or self.entered or self.faults:
-            return False
-        return not any(helper.is_working for helper in self.helpers)
-
-    @property
-    def awaits_helpers(self) -> bool:
-        """Its process ended with its turn, and it resumes when a helper has news."""
-        return self.hold is not None and self.hold.reason is Reason.HELPERS
+    def waits_on_others(self) -> bool:
+        """In mid-turn: on an approval, its provider, the user inside, or a helper."""
+        if self.entered or (self.run and (self.run.approvals.open or self.run.provider_faults)):
+            return True
+        return self.has_helper_at_work if self.helpers else False
 
     @property
     def has_news(self) -> bool:
+        """Whether this helper has something to tell its parent."""
         # What a stopping helper changed is known only once its worktree is released.
-        return self.unread and not (self.holds_worktree and self.state is State.STOPPING)
+        is_unfinished = self.folder.must_release and self.state is State.STOPPING
+        return self.result.is_unread and not is_unfinished
 
     @property
-    def is_working(self) -> bool:
-        """Whether a parent has reason to wait for this helper."""
+    def is_worth_waiting_for(self) -> bool:
+        """Whether this helper's parent can expect news of it."""
         if self.state.ended:
             return False
-        if self.handed_in:
-            return self.unread and not self.has_news
-        return not self.attention or self.state is State.STOPPING
+        if self.result.is_accepted:
+            return self.result.is_unread and not self.has_news
+        return not self.watch.attention or self.state is State.STOPPING
+
+    @property
+    def has_helper_at_work(self) -> bool:
+        return any(helper.is_worth_waiting_for for helper in self.helpers)
+
+    @property
+    def has_helper_news(self) -> bool:
+        return any(helper.has_news for helper in self.helpers)
+
+    def wanted_model(self, settings: Settings) -> str | None:
+        # The user's own agent keeps its CLI's model unless its job says otherwise.
+        return self.job.model or (settings.scheduler.model if self.is_unattended else None)

@@ -1,35 +1,31 @@
-"""The engine's public face."""
+"""The engine's public face, and the one way in."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from typing import get_args
 
 import attrs
 
 from .. import updates
-from ..effects import Effect
-from ..errors import ConfigError, JobError
+from ..effects import Effect, Notify
+from ..errors import Refused
 from ..events import FIVE_HOURS, Abilities, Checkout, Event, UsageRead
 from ..jobs import Job, Source, check_job
 from ..policy import rate_difficulty
 from ..ports import Changes, Clock, Record
 from ..settings import Settings
-from ..status import AgentStatus, FleetStatus, State
+from ..status import AgentStatus, FleetStatus
 from ..tiers import Rater
-from ..updates import Update
-from . import records as saved
-from .accounts import Accounts
+from ..updates import Request, Update
+from . import refusals
 from .agent import Agent
-from .family import Family
-from .lifecycle import Lifecycle
-from .messaging import deliver
-from .reactions import Reactions
-from .recovery import restore, suspend
+from .fleet import Fleet
+from .invariants import broken_invariants
+from .machine import WORKING, Machine
+from .saving import Saving
 from .status import agent_status, fleet_status
-from .timers import Timer
-from .world import World
 
-MAX_UNFINISHED_JOBS = 250_000
-_WORKING = State.WORKING
+_EVENTS = frozenset(get_args(Event))
 
 
 class Engine:
@@ -42,7 +38,9 @@ class Engine:
     - `records`: all the saved changes, merged, to go on from.
     - `rater`: replaces `rate_difficulty`.
     - `run_prefix`: makes run ids unique among engines on one computer.
-    - `listener`: is shown every input and decision as it is made, and must not call back.
+    - `listener`: is shown each input and its decisions, once they are all made. It must give no
+      input itself. If it raises, so does the call, whose input has still had its full effect.
+    - `paused`: true holds this opening only; false also lifts a saved `pause()`.
 
     >>> from agentvera_core.testing import ManualClock
     >>> engine = Engine(Settings(), clock=ManualClock())
@@ -63,169 +61,237 @@ class Engine:
         listener: Callable[[Update], None] | None = None,
         paused: bool | None = None,
     ) -> None:
-        self._world = world = World(_checked(settings), clock, listener)
-        self._lifecycle = Lifecycle(world, rater, run_prefix)
-        self._accounts = Accounts(world)
-        self._reactions = Reactions(world, self._lifecycle, self._accounts)
-        self._family = Family(world)
-        agents = saved.load(world, records or {})
-        world.tell(updates.Opened(settings, dict(records or {}), run_prefix, paused))
-        if paused is not None:
-            self._set_paused(paused)
-        restore(world, self._lifecycle, agents)
-        self._accounts.watch_blocks()
-        self._lifecycle.dispatch()
+        refusals.check_settings(settings)
+        self._fleet = Fleet(settings, clock, listener)
+        self._saving = Saving(self._fleet)
+        self._saving.load(records or {})
+        self._machine = Machine(self._fleet, rater, run_prefix)
+        self._has_opened = False
+        self.handle(updates.Opened(settings, dict(records or {}), run_prefix, paused))
+
+    # The one way in
+
+    def handle(
+        self,
+        what: Request | Event,
+        agent_id: str | None = None,
+        parent_id: str | None = None,
+        run_id: str | None = None,
+    ) -> str | None:
+        """Take any input, as an `Update` has it: check it, tell the listener, apply it, and start
+        what may start. Returns the id, for a `Submitted`. The named methods are short for this."""
+        try:
+            if type(what) in _EVENTS:
+                self._take_event(what, agent_id or "", run_id)
+                return None
+            added = self._take_request(what, agent_id or "", parent_id)
+            self._machine.dispatch()
+            return added
+        except refusals.PastCeiling as refusal:
+            if not refusal.parent.admission.has_met_ceiling:
+                self._give(updates.CeilingMet(refusal.job), refusal.parent)
+            raise Refused(str(refusal)) from None
+        finally:
+            if self._fleet.outbox.untold:
+                self._fleet.outbox.call_listener()
+
+    def _take_event(self, event: Request | Event, agent_id: str, run_id: str | None) -> None:
+        fleet = self._fleet
+        if (agent := fleet.roster.agents.get(agent_id)) is None:
+            if fleet.roster.once_had(agent_id):
+                return
+            agent = fleet.roster[agent_id]  # raises
+        if run_id is not None and run_id != agent.run_id:
+            return
+        accounts_before = fleet.accounts.version
+        if fleet.outbox.listener is not None:
+            fleet.outbox.tell(event, agent)
+        self._machine.give(event, agent)
+        # Most events are tool calls, and those cannot let another job start.
+        if (
+            agent.state is not WORKING
+            or agent.parent_id
+            or fleet.accounts.version != accounts_before
+        ):
+            self._machine.dispatch()
+
+    def _take_request(self, what: object, agent_id: str, parent_id: str | None) -> str | None:
+        fleet, machine = self._fleet, self._machine
+        roster, tell = fleet.roster, fleet.outbox.tell
+        match what:
+            case updates.Submitted():
+                return self._add(what, roster[parent_id] if parent_id else None)
+            case updates.Messaged(text):
+                refusals.check_message(fleet, roster[agent_id], text)
+                self._give(what, roster[agent_id])
+            case updates.ForgetAsked():
+                refusals.check_forgetting(roster[agent_id])
+                tell(what, roster[agent_id])
+                fleet.forget(roster[agent_id])
+            case updates.Ticked():
+                tell(updates.Ticked(self._seconds_late()))
+                machine.give_deadlines()
+                if (at := fleet.accounts.next_reading_at) is not None and at <= fleet.clock.awake():
+                    fleet.accounts.ask_for_readings()
+            case updates.UsageReported(account, reading):
+                fleet.accounts.read(account, reading)  # a bad one raises, and is not told
+                tell(what)
+            case updates.LimitReported(account, resets_at):
+                fleet.scheduler.usage.check_reset(resets_at)
+                tell(what)
+                fleet.accounts.limit(account, resets_at)
+            case updates.UsageCleared(account):
+                tell(what)
+                fleet.accounts.clear(account)
+                timed = (roster[each] for each in fleet.timers.armed)
+                machine.give_all(what, (agent for agent in timed if agent.job.account == account))
+            case updates.Paused(paused):
+                tell(what)
+                fleet.pause(paused)
+            case updates.Configured(settings):
+                refusals.check_settings(settings)
+                tell(what)
+                fleet.configure(settings)
+                machine.give_all(what, roster.live.values())
+            case updates.AlertsSent(through_id):
+                tell(what)
+                fleet.outbox.alerts_sent(through_id)
+            case updates.Closed(cancel):
+                tell(what)
+                fleet.close()
+                if cancel:
+                    machine.give_all(updates.StopAsked(), roster.agents.values())
+                else:
+                    machine.give_all(what, roster.live.values())
+            case updates.Opened():
+                self._open(what)
+            case _ if isinstance(what, Request):
+                self._give(what, roster[agent_id])
+            case _:
+                raise TypeError(f"Expected one of agentvera_core.events; got {what!r}.")
+        return None
+
+    def _open(self, opened: updates.Opened) -> None:
+        if self._has_opened:  # a replay gives it again, after making this engine from it
+            return
+        fleet, self._has_opened = self._fleet, True
+        fleet.outbox.tell(opened)
+        if opened.paused is not None:
+            fleet.pause(opened.paused, lasts=not opened.paused)
+        self._machine.reopen(opened)
+        for alert in fleet.outbox.unsent_alerts:
+            fleet.outbox.emit(Notify(alert.agent_id, alert))
+
+    def _add(self, submitted: updates.Submitted, parent: Agent | None) -> str:
+        fleet, job, now = self._fleet, submitted.job, self._fleet.clock.now()
+        check_job(job)
+        if parent:
+            refusals.check_helper(fleet, parent, job)
+            job = attrs.evolve(job, source=parent.job.source, worktree=bool(job.worktree), key=None)
+        elif submitted.attached:
+            job = attrs.evolve(job, source=Source.USER)
+        elif (twin := fleet.roster.with_key(job.key)) and not twin.state.ended:
+            return twin.id
+        else:
+            refusals.check_room_in_queue(fleet, job)
+        agent = Agent(fleet.roster.next_id(), job, now, parent.id if parent else None, since=now)
+        fleet.roster.add(agent)
+        self._give(updates.Submitted(job, submitted.attached, submitted.checkout), agent)
+        return agent.id
+
+    def _give(self, what: Request, agent: Agent) -> None:
+        self._fleet.outbox.tell(what, agent)
+        self._machine.give(what, agent)
+
+    def _seconds_late(self) -> float:
+        fleet, clock = self._fleet, self._fleet.clock
+        deadlines = (fleet.next_timer(), clock.awake()), (fleet.scheduler.opens_at, clock.now())
+        return max([0.0, *(now - due for due, now in deadlines if due is not None)])
 
     # The host's loop
 
     def take_changes(self) -> Changes:
         """The JSON-safe records that changed since the last call, by key. None deletes."""
-        return saved.take_changes(self._world)
+        return self._saving.take_changes()
 
     def take_effects(self) -> list[Effect]:
-        effects, self._world.effects = self._world.effects, []
-        return effects
-
-    def observe(self, agent_id: str, event: Event, run_id: str | None = None) -> None:
-        """Report an event. A late or repeated one is harmless; with `run_id`, even one that is so
-        late that the agent has been started again."""
-        world = self._world
-        agent = world.roster.agents.get(agent_id)
-        if agent is None:
-            if world.roster.once_had(agent_id):
-                return
-            agent = world.roster[agent_id]
-        if run_id is not None and run_id != agent.run_id:
-            return
-        if world.listener:
-            world.tell(event, agent)
-        self._reactions.to_event(agent, event)
-        # Most events are a job's tool calls, and those leave nothing to follow up.
-        if agent.state is not _WORKING or agent.parent_id or world.gates_changed:
-            self._after(agent)
+        return self._fleet.outbox.take_effects()
 
     def next_deadline(self) -> float | None:
         """The Unix time at which `tick` has something to do, if any."""
-        world = self._world
-        deadline = None if world.closed else world.scheduler.opens_at
-        if (due := world.timers.earliest()) is not None:
-            now, left = world.clock.now(), due - world.clock.awake()
+        fleet = self._fleet
+        deadline = None if fleet.is_closed else fleet.scheduler.opens_at
+        if (due := fleet.next_timer()) is not None:
+            now, left = fleet.clock.now(), due - fleet.clock.awake()
             # Rounding must not turn "very soon" into "now", or a manual clock never gets there.
             soonest = max(now + left, math.nextafter(now, math.inf)) if left > 0 else now
             deadline = soonest if deadline is None else min(deadline, soonest)
         return deadline
 
+    def observe(self, agent_id: str, event: Event, run_id: str | None = None) -> None:
+        """Report an event. A late or repeated one is harmless; with `run_id`, even one that is so
+        late that the agent has been started again."""
+        self.handle(event, agent_id, None, run_id)
+
     def tick(self) -> None:
         """Act on the time that has passed. Harmless at any moment."""
-        self._world.tell(updates.Ticked(self._world.overdue_seconds()))
-        for timer, agent_id in self._world.timers.expired():
-            if timer is Timer.USAGE:
-                self._accounts.ask_for_readings()
-            else:
-                agent = self._world.roster.agents[agent_id]
-                self._reactions.to_timer(agent, timer)
-                self._lifecycle.follow_up(agent)
-        self._lifecycle.dispatch()
+        self.handle(updates.Ticked())
 
     def alerts_sent(self, through_id: int) -> None:
         """The alerts up to this id have gone out, and need not survive a restart."""
-        world = self._world
-        world.tell(updates.AlertsSent(through_id))
-        world.unsent_alerts = [alert for alert in world.unsent_alerts if alert.id > through_id]
-        world.alerts_changed = True
+        self.handle(updates.AlertsSent(through_id))
 
     def close(self, *, cancel: bool = False) -> None:
         """Stop every run and start no more. Jobs stay queued, unless `cancel` is true."""
-        world = self._world
-        world.tell(updates.Closed(cancel))
-        world.closed = True
-        for agent in list((world.roster.agents if cancel else world.roster.live).values()):
-            if cancel:
-                self._lifecycle.cancel(agent)
-            else:
-                suspend(self._lifecycle, agent)
+        self.handle(updates.Closed(cancel))
+
+    def validate(self) -> None:
+        """For tests: raise `AssertionError` unless each agent's parts fit its state, and the
+        records that were taken, with those still to take, equal memory. O(agents)."""
+        if broken := list(broken_invariants(self._fleet, self._saving)):
+            raise AssertionError("Not true of " + "; of ".join(broken))
 
     # Jobs
 
     def submit(self, job: Job, *, checkout: Checkout | None = None) -> str:
         """Accept a job and return its agent's id; for a key still unfinished, that job's id."""
-        roster = self._world.roster
-        check_job(job)
-        if (twin := roster.with_key(job.key)) and not twin.state.ended:
-            return twin.id
-        if roster.unfinished_jobs >= MAX_UNFINISHED_JOBS and job.source is not Source.USER:
-            raise JobError(f"The queue is full: its limit is {MAX_UNFINISHED_JOBS:,} jobs.")
-        agent = self._add(job)
-        self._lifecycle.enqueue(agent)
-        self._lifecycle.dispatch()
-        return agent.id
+        return str(self.handle(updates.Submitted(job, checkout=checkout)))
 
     def attach(self, job: Job, abilities: Abilities) -> str:
         """Take on an agent that the host runs itself, between turns. It never gets a `Stop`."""
-        agent = self._add(attrs.evolve(job, source=Source.USER), attached=abilities)
-        self._lifecycle.open_run(agent)
-        self._lifecycle.move(agent, State.IDLE)
-        return agent.id
+        return str(self.handle(updates.Submitted(job, abilities)))
 
     def message(
         self, agent_id: str, text: str, *, interrupt: bool = False, by_parent: bool = False
     ) -> None:
         """Deliver at the next turn, or at once with `interrupt`. An ended agent is resumed."""
-        agent, message = self._world.roster[agent_id], updates.Messaged(text, interrupt, by_parent)
-        deliver(self._world, self._lifecycle, self._family, agent, message)
-        self._after(agent)
+        self.handle(updates.Messaged(text, interrupt, by_parent), agent_id)
 
     def stop(self, agent_id: str) -> None:
         """Cancel an agent, waiting or running, and its helpers. Harmless once it has ended."""
-        agent = self._request(agent_id, updates.StopAsked())
-        self._lifecycle.cancel(agent)
-        self._after(agent)
+        self.handle(updates.StopAsked(), agent_id)
 
     def forget(self, agent_id: str) -> None:
         """Drop an ended job before its retention is over."""
-        agent = self._world.roster[agent_id]
-        if not agent.state.ended:
-            raise JobError(f"Agent {agent_id} is {agent.state}; stop it first.")
-        self._world.tell(updates.ForgetAsked(), agent)
-        self._world.forget(agent)
+        self.handle(updates.ForgetAsked(), agent_id)
 
     def answer(self, agent_id: str, request: str, *, allow: bool) -> None:
         """Settle a `PermissionAsked`. Harmless if it is no longer open."""
-        agent = self._request(agent_id, updates.Answered(request, allow))
-        self._lifecycle.approvals.answer(agent, request, allow=allow)
-        self._after(agent)
+        self.handle(updates.Answered(request, allow), agent_id)
 
     def enter(self, agent_id: str, inside: bool = True) -> None:
         """The user enters the conversation, or leaves it. Automatic stop and redirects pause."""
-        agent = self._request(agent_id, updates.Entered(inside))
-        agent.entered = max(0, agent.entered + (1 if inside else -1))
-        self._lifecycle.supervision.run_idle_clock(agent)
-        self._lifecycle.supervision.restart_attention_clock(agent)
-        self._after(agent)
+        self.handle(updates.Entered(inside), agent_id)
 
     # Helpers
 
     def spawn(self, parent_id: str, job: Job) -> str:
         """Start a helper at once and return its id, or raise `Refused`."""
-        parent = self._world.roster[parent_id]
-        self._family.check_new(parent, job)
-        job = attrs.evolve(job, source=parent.job.source, worktree=bool(job.worktree), key=None)
-        helper = self._add(job, parent_id=parent_id)
-        self._family.take_place(parent, helper)
-        self._lifecycle.enqueue(helper)
-        self._after(helper)
-        return helper.id
-
-    def helpers(self, parent_id: str, ids: Sequence[str] = ()) -> list[AgentStatus]:
-        """These helpers of the parent, or all of them. Another agent's raises `Refused`."""
-        own = self._family.own_helpers(self._world.roster[parent_id], ids)
-        return [agent_status(self._world, helper) for helper in own]
+        return str(self.handle(updates.Submitted(job), parent_id=self._fleet.roster[parent_id].id))
 
     def collect(self, helper_id: str) -> None:
         """The parent has read this helper's `news`, so it needs no extra turn for it."""
-        helper = self._world.roster[helper_id]
-        self._family.collect(helper)
-        self._after(helper)
+        self.handle(updates.Collected(), helper_id)
 
     # The whole fleet
 
@@ -238,90 +304,47 @@ class Engine:
         window_minutes: float = FIVE_HOURS,
     ) -> None:
         """Take a reading from 0 to 100. A bad one raises `ConfigError` and changes nothing."""
-        reading = UsageRead(percent, resets_at, window_minutes)
-        self._accounts.read(account, reading)
-        self._world.tell(updates.UsageReported(account, reading))
-        self._lifecycle.dispatch()
+        self.handle(updates.UsageReported(account, UsageRead(percent, resets_at, window_minutes)))
 
     def report_limit(self, account: str, *, resets_at: float | None = None) -> None:
         """Block an account that has hit a hard limit."""
-        self._accounts.limit(account, resets_at)
-        self._world.tell(updates.LimitReported(account, resets_at))
-        self._lifecycle.dispatch()  # an earlier reset time brings the deadline forward
+        self.handle(updates.LimitReported(account, resets_at))
 
     def clear_usage(self, account: str) -> None:
         """Lift an account's blocks and back-offs by hand."""
-        self._world.tell(updates.UsageCleared(account))
-        self._accounts.clear(account)
-        self._lifecycle.dispatch()
+        self.handle(updates.UsageCleared(account))
 
     def pause(self) -> None:
-        """Start no background job until `resume`. Those running go on."""
-        self._set_paused(True)
+        """Start no background job until `resume`, across restarts too. Those running go on."""
+        self.handle(updates.Paused(True))
 
     def resume(self) -> None:
-        self._set_paused(False)
-        self._lifecycle.dispatch()
+        self.handle(updates.Paused(False))
 
     def configure(self, settings: Settings) -> None:
         """Change the settings. Raising a limit acts at once; lowering one stops nobody."""
-        world = self._world
-        world.settings = _checked(settings)
-        world.tell(updates.Configured(settings))
-        world.scheduler.configure(settings.scheduler)
-        world.spawn_limits.configure(settings.helpers.per_agent, settings.helpers.total)
-        self._accounts.watch_blocks()
-        for agent in list(world.roster.live.values()):
-            self._lifecycle.supervision.watch(agent)
-            self._lifecycle.supervision.run_attention_clock(agent)
-            self._lifecycle.approvals.review(agent)
-            self._lifecycle.follow_up(agent)
-        self._lifecycle.dispatch()
+        self.handle(updates.Configured(settings))
+
+    # Looking
 
     @property
     def settings(self) -> Settings:
-        return self._world.settings
+        return self._fleet.settings
 
     def status(self) -> FleetStatus:
         """Every agent, with the reasons for waiting and the places in the queue. O(agents)."""
-        return fleet_status(self._world)
+        return fleet_status(self._fleet)
 
     def agent(self, agent_id: str) -> AgentStatus:
         """One agent and its helpers, without `jobs_ahead`. O(1)."""
-        return agent_status(self._world, self._world.roster[agent_id])
+        return agent_status(self._fleet, self._fleet.roster[agent_id])
 
     def find(self, key: str) -> AgentStatus | None:
         """The latest job with this key, finished or not."""
-        agent = self._world.roster.with_key(key)
-        return agent_status(self._world, agent) if agent else None
+        agent = self._fleet.roster.with_key(key)
+        return agent_status(self._fleet, agent) if agent else None
 
-    def _add(
-        self, job: Job, *, parent_id: str | None = None, attached: Abilities | None = None
-    ) -> Agent:
-        world, now = self._world, self._world.clock.now()
-        agent = Agent(world.roster.new_id(), job, now, now, parent_id=parent_id)
-        if attached:
-            agent.attached, agent.began, agent.abilities = True, True, attached
-        world.roster.add(agent)
-        world.tell(updates.Submitted(job, attached), agent)
-        return agent
-
-    def _request(self, agent_id: str, request: updates.Request) -> Agent:
-        agent = self._world.roster[agent_id]
-        self._world.tell(request, agent)
-        return agent
-
-    def _set_paused(self, paused: bool) -> None:
-        self._world.tell(updates.Paused(paused))
-        self._world.scheduler.paused = paused
-        self._world.fleet_changed = True
-
-    def _after(self, agent: Agent) -> None:
-        self._lifecycle.follow_up(agent)
-        self._lifecycle.dispatch()
-
-
-def _checked(settings: Settings) -> Settings:
-    if not isinstance(settings, Settings):
-        raise ConfigError(f"Expected Settings, as from Settings.from_mapping; got {settings!r}.")
-    return settings
+    def helpers(self, parent_id: str, ids: Sequence[str] = ()) -> list[AgentStatus]:
+        """These helpers of the parent, or all of them. Another agent's raises `Refused`."""
+        own = refusals.own_helpers(self._fleet.roster[parent_id], ids)
+        return [agent_status(self._fleet, helper) for helper in own]

@@ -14,16 +14,32 @@ def number_of(agent_id: str) -> int:
     return int(agent_id[1:])
 
 
+class _Jobs:
+    """Jobs in the order of their arrival here, all together and by key."""
+
+    def __init__(self) -> None:
+        self.all: OrderedDict[str, Agent] = OrderedDict()
+        self.by_key: dict[str, dict[str, Agent]] = {}
+
+    def add(self, agent: Agent) -> None:
+        self.all[agent.id] = agent
+        if key := agent.job.key:
+            self.by_key.setdefault(key, {})[agent.id] = agent
+
+    def discard(self, agent: Agent) -> None:
+        if self.all.pop(agent.id, None) and (key := agent.job.key):
+            del self.by_key[key][agent.id]
+            if not self.by_key[key]:
+                del self.by_key[key]
+
+
 class Roster:
     def __init__(self) -> None:
         self.agents: dict[str, Agent] = {}
         self.live: dict[str, Agent] = {}  # those with a run
-        self.unfinished_jobs = 0
         self.last_number = 0
-        # A message can reopen an old job beside a newer one, so a key may have several.
-        self._unfinished_by_key: dict[str, tuple[Agent, ...]] = {}
-        self._last_ended_by_key: dict[str, Agent] = {}
-        self._ended: OrderedDict[str, Agent] = OrderedDict()  # jobs only, oldest first
+        self.last_number_forgotten = 0
+        self._unfinished, self._ended = _Jobs(), _Jobs()
 
     def __getitem__(self, agent_id: str) -> Agent:
         try:
@@ -32,56 +48,52 @@ class Roster:
             why = "has ended and been forgotten" if self.once_had(agent_id) else "does not exist"
             raise UnknownAgent(f"Agent {agent_id!r} {why}.") from None
 
+    @property
+    def unfinished_jobs(self) -> int:
+        return len(self._unfinished.all)
+
     def once_had(self, agent_id: str) -> bool:
         digits = str(agent_id).removeprefix("a")
         return digits != agent_id and digits.isdecimal() and int(digits) <= self.last_number
 
-    def new_id(self) -> str:
-        self.last_number += 1
-        return f"a{self.last_number}"
+    def next_id(self) -> str:
+        return f"a{self.last_number + 1}"
 
     def with_key(self, key: str | None) -> Agent | None:
-        """The job that has been unfinished longest, or else the one that ended last."""
-        if not key:
-            return None
-        unfinished = self._unfinished_by_key.get(key)
-        return unfinished[0] if unfinished else self._last_ended_by_key.get(key)
+        """The job that has been unfinished longest, or else the one that ended last.
+
+        A message can reopen an old job beside a newer one, so a key may have several of each.
+        """
+        if key and (unfinished := self._unfinished.by_key.get(key)):
+            return next(iter(unfinished.values()))
+        if key and (ended := self._ended.by_key.get(key)):
+            return next(reversed(ended.values()))
+        return None
 
     def parent_of(self, agent: Agent) -> Agent | None:
         return self.agents[agent.parent_id] if agent.parent_id else None
 
     def add(self, agent: Agent) -> None:
         self.agents[agent.id] = agent
+        self.last_number = max(self.last_number, number_of(agent.id))
         if parent := self.parent_of(agent):
             parent.helpers += (agent,)
-        elif not agent.state.ended:
-            self.reopen(agent)
 
-    def reopen(self, job: Agent) -> None:
-        self._ended.pop(job.id, None)
-        self.unfinished_jobs += 1
-        if key := job.job.key:
-            self._unfinished_by_key[key] = (*self._unfinished_by_key.get(key, ()), job)
-
-    def close(self, job: Agent) -> None:
-        self.unfinished_jobs -= 1
-        if key := job.job.key:
-            others = tuple(other for other in self._unfinished_by_key.pop(key) if other is not job)
-            if others:
-                self._unfinished_by_key[key] = others
-        self.keep(job)
-
-    def keep(self, job: Agent) -> None:
-        """Remember an ended job as the newest of them."""
-        self._ended[job.id] = job
-        if job.job.key:
-            self._last_ended_by_key[job.job.key] = job
+    def file(self, agent: Agent) -> None:
+        """Bring the indexes up to date with the agent's state and run."""
+        if agent.run_id:
+            self.live[agent.id] = agent
+        else:
+            self.live.pop(agent.id, None)
+        if agent.parent_id is None:
+            (self._unfinished if agent.state.ended else self._ended).discard(agent)
+            (self._ended if agent.state.ended else self._unfinished).add(agent)
 
     def expired(self, ended_before: float) -> Iterator[Agent]:
         """The ended jobs past their retention. The caller removes each."""
-        while self._ended:
-            oldest = next(iter(self._ended.values()))
-            if oldest.since >= ended_before and len(self._ended) <= MAX_ENDED_JOBS:
+        while ended := self._ended.all:
+            oldest = next(iter(ended.values()))
+            if oldest.since >= ended_before and len(ended) <= MAX_ENDED_JOBS:
                 return
             yield oldest
 
@@ -90,6 +102,10 @@ class Roster:
         if parent := self.parent_of(agent):
             parent.helpers = tuple(helper for helper in parent.helpers if helper is not agent)
         del self.agents[agent.id]
-        self._ended.pop(agent.id, None)
-        if agent.job.key and self._last_ended_by_key.get(agent.job.key) is agent:
-            del self._last_ended_by_key[agent.job.key]
+        self._ended.discard(agent)
+        self.retire(number_of(agent.id))
+
+    def retire(self, number: int) -> None:
+        """No record shows this id any more, so it is saved apart: it must not be given again."""
+        self.last_number_forgotten = max(self.last_number_forgotten, number)
+        self.last_number = max(self.last_number, number)

@@ -1,112 +1,64 @@
-"""What an agent's errors, crashes, limits and provider faults lead to."""
+"""What an agent's errors, crashes, limits and provider faults call for, once they are counted."""
 
-import contextlib
+import attrs
 
-from ..errors import ConfigError
-from ..events import Exited, TurnEnded
+from ..events import Outcome
 from ..policy.backoff import Backoff
 from ..policy.outages import FAILED_LAUNCHES
 from ..status import State
-from .accounts import Accounts
 from .agent import Agent
-from .lifecycle import CONTINUE, Lifecycle
-from .timers import Timer
-from .world import World
 
-_MAX_ERRORS = 10
-_FAULT_SECONDS = 600
-_RETRY = Backoff(5, 300)
+MAX_ERRORS = 10
+RETRY = Backoff(5, 300)
 _UNTRIED_FIRST_SECONDS = 5
 
 
-class Setbacks:
-    """The user's own agent is only told what happened: retrying is for those left unattended."""
+@attrs.frozen
+class Retry:
+    why: str
+    after_seconds: float
 
-    def __init__(self, world: World, lifecycle: Lifecycle, accounts: Accounts) -> None:
-        self._world = world
-        self._lifecycle = lifecycle
-        self._accounts = accounts
 
-    def error(self, agent: Agent) -> None:
-        """A turn ended in an error, or the process crashed after some work."""
-        agent.errors += 1
-        if agent.errors >= _MAX_ERRORS:
-            why = f"{_MAX_ERRORS} errors in a row. The last: {agent.error}"
-            self._lifecycle.stop(agent, State.FAILED, why)
-        elif agent.abilities.message:
-            self._lifecycle.back_off(agent, "retrying after an error", _RETRY.after(agent.errors))
+@attrs.frozen
+class Park:
+    """Behind the gate that has just closed on its account or CLI."""
 
-    def fault(self, agent: Agent, error: str) -> None:
-        """The provider failed, inside a turn or at its end."""
-        agent.faults += 1
-        agent.error = error or agent.error
-        self._lifecycle.supervision.run_idle_clock(agent)
-        if not agent.unattended:
-            return
-        if agent.faults == 1:
-            self._world.timers.set(Timer.FAULT, agent.id, _FAULT_SECONDS)
-        if agent.state is State.IDLE and agent.abilities.message:
-            self._lifecycle.back_off(agent, "its provider is failing", _RETRY.after(agent.faults))
 
-    def fault_cleared(self, agent: Agent) -> None:
-        agent.faults, agent.error = 0, ""
-        self._world.timers.cancel(Timer.FAULT, agent.id)
-        self._lifecycle.supervision.run_idle_clock(agent)
+@attrs.frozen
+class Fail:
+    why: str = ""  # by default, its last error
+    ending: State = State.FAILED
 
-    def fault_lasted(self, agent: Agent) -> None:
-        if agent.state is not State.STOPPING:
-            self._accounts.outage(agent, "cannot reach its provider")
-            self._park(agent)
 
-    def limit(self, agent: Agent, event: TurnEnded) -> None:
-        account = agent.job.account
-        with contextlib.suppress(ConfigError):
-            self._accounts.limit(account, event.resets_at, event.error)
-        if not self._world.scheduler.usage.check(account):  # its reset time made no sense
-            self._accounts.limit(account, None, event.error)
-        if agent.unattended:
-            self._park(agent)
+Plan = Retry | Park | Fail | None
 
-    def crash(self, agent: Agent, event: Exited) -> None:
-        """The run ended badly by itself. The agent is stopping, and has no ending yet."""
-        agent.error = event.error or f"Its process exited with code {event.code}."
-        agent.hold = None
-        if not agent.queues:
-            self._lifecycle.stop(agent, State.FAILED)
-        elif agent.worked:
-            self.error(agent)
-        else:
-            self._launch_failed(agent)
 
-    def backed_off(self, agent: Agent) -> None:
-        """The agent's own back-off has ended."""
-        agent.hold = None
-        if agent.state is State.IDLE:
-            # Errors go on being counted even once the agent needs attention.
-            if agent.attention and not agent.inbox:
-                agent.inbox = (CONTINUE,)
-            return
-        outage = self._world.scheduler.outages.check(agent.lane)
-        if outage and agent.failed_launches:
-            # Untried jobs go first after an outage, in case only the tried ones are broken.
-            seconds = (outage.until or 0) - self._world.clock.now() + _UNTRIED_FIRST_SECONDS
-            self._lifecycle.back_off(agent, "its launch failed", seconds)
-        self._lifecycle.enqueue(agent)
+def after_failed_turn(agent: Agent, outcome: Outcome) -> Plan:
+    if outcome is Outcome.LIMIT:
+        return Park()
+    if outcome is Outcome.PROVIDER_FAULT:
+        return _retry(agent, "its provider is failing", agent.current_run.provider_faults)
+    return Fail() if outcome is Outcome.FATAL else after_error(agent)
 
-    def _launch_failed(self, agent: Agent) -> None:
-        agent.failed_launches += 1
-        self._world.fleet_changed = True
-        if not agent.began:
-            agent.conversation = None  # it may be one that the CLI never stored
-        if self._world.scheduler.outages.launch_failed(agent.lane, agent.id):
-            self._accounts.outage(agent, "keeps failing to launch")
-        elif agent.failed_launches >= FAILED_LAUNCHES:
-            self._lifecycle.stop(agent, State.INTERRUPTED if agent.began else State.FAILED)
-            return
-        self._lifecycle.back_off(agent, "its launch failed", _RETRY.first_seconds)
 
-    def _park(self, agent: Agent) -> None:
-        """A job queues again behind what holds its lane; a helper leaves that to its parent."""
-        scheduler = self._world.scheduler
-        agent.hold = None if agent.queues else scheduler.usage.check(agent.job.account)
-        self._lifecycle.stop(agent, None if agent.queues else State.STOPPED)
+def after_error(agent: Agent) -> Plan:
+    if agent.retries.errors >= MAX_ERRORS:
+        return Fail(f"{MAX_ERRORS} errors in a row. The last: {agent.result.error}")
+    return _retry(agent, "retrying after an error", agent.retries.errors)
+
+
+def after_failed_launch(agent: Agent, *, is_cli_at_fault: bool) -> Plan:
+    if agent.retries.failed_launches >= FAILED_LAUNCHES and not is_cli_at_fault:
+        return Fail(ending=State.INTERRUPTED if agent.conversation.has_work else State.FAILED)
+    return Retry("its launch failed", RETRY.first_seconds)
+
+
+def after_back_off(agent: Agent, outage_seconds_left: float) -> Plan:
+    """Untried jobs go first after an outage, in case only the tried ones are broken."""
+    if agent.retries.failed_launches and outage_seconds_left:
+        return Retry("its launch failed", outage_seconds_left + _UNTRIED_FIRST_SECONDS)
+    return None
+
+
+def _retry(agent: Agent, why: str, failures: int) -> Plan:
+    return Retry(why, RETRY.after(failures)) if agent.conversation.abilities.message else None

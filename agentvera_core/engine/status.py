@@ -1,22 +1,20 @@
 """Snapshots of the engine's state."""
 
-from ..decisions import Reason, Wait
+from ..decisions import Wait
 from ..status import AgentStatus, FleetStatus, State
 from ..text import excerpt
 from .agent import Agent
-from .world import World
-
-_PARKED = Wait(Reason.ATTENTION, "parked until the user messages it")
+from .fleet import Fleet
 
 
-def waits_of(world: World, agent: Agent) -> tuple[Wait, ...]:
-    own = (_PARKED,) if agent.parked else (agent.hold,) if agent.hold else ()
-    if agent.state is State.QUEUED and agent.queues:
-        return own + world.scheduler.waits(agent.lane, agent.charged)
-    return own
+def waits_of(fleet: Fleet, agent: Agent) -> tuple[Wait, ...]:
+    if agent.state is State.QUEUED and agent.is_background_job:
+        return agent.holds.waits + fleet.scheduler.waits(agent.lane, agent.admission.is_charged)
+    return agent.holds.waits
 
 
-def agent_status(world: World, agent: Agent, jobs_ahead: int | None = None) -> AgentStatus:
+def agent_status(fleet: Fleet, agent: Agent, jobs_ahead: int | None = None) -> AgentStatus:
+    run, result = agent.run, agent.result
     return AgentStatus(
         id=agent.id,
         job=agent.job,
@@ -24,33 +22,33 @@ def agent_status(world: World, agent: Agent, jobs_ahead: int | None = None) -> A
         submitted_at=agent.submitted_at,
         since=agent.since,
         parent_id=agent.parent_id,
-        text=agent.text,
-        last_output=excerpt(agent.latest_output) if agent.latest_output else agent.last_output,
-        error=agent.error,
-        handed_in=agent.handed_in,
-        tier=agent.tier,
-        model=agent.model or agent.turn_model,
-        rating=agent.rating,
-        conversation=agent.conversation,
-        waits=waits_of(world, agent),
+        text=result.text,
+        last_output=excerpt(run.latest_output) if run and run.latest_output else result.last_output,
+        error=result.error,
+        handed_in=result.is_accepted,
+        tier=agent.model.tier,
+        model=agent.model.name or agent.model.reported,
+        rating=agent.model.rating,
+        conversation=agent.conversation.id,
+        waits=waits_of(fleet, agent),
         jobs_ahead=jobs_ahead,
-        attention=agent.needs,
-        approvals=tuple(request for request, _ in agent.approvals),
-        denials=agent.denials,
-        steps=agent.climb.steps if agent.climb else (),
+        attention=agent.attention,
+        approvals=run.approvals.open if run else (),
+        denials=result.denials,
+        steps=agent.watch.steps,
         entered=agent.entered > 0,
-        working=agent.parent_id is not None and agent.is_working,
+        working=agent.parent_id is not None and agent.is_worth_waiting_for,
         news=agent.has_news,
-        worktree=agent.worktree,
-        helpers=tuple(agent_status(world, helper) for helper in agent.helpers),
+        worktree=agent.folder.worktree,
+        helpers=tuple(agent_status(fleet, helper) for helper in agent.helpers),
     )
 
 
-def fleet_status(world: World) -> FleetStatus:
-    scheduler, limits = world.scheduler, world.settings.scheduler
+def fleet_status(fleet: Fleet) -> FleetStatus:
+    scheduler, limits = fleet.scheduler, fleet.settings.scheduler
     places = {agent_id: place for place, agent_id in enumerate(scheduler.queue)}
     return FleetStatus(
-        at=world.clock.now(),
+        at=fleet.clock.now(),
         paused=scheduler.paused,
         running=len(scheduler.slots.holders),
         max_running=limits.max_running,
@@ -58,8 +56,8 @@ def fleet_status(world: World) -> FleetStatus:
         daily_limit=limits.daily_limit,
         usage=scheduler.usage.readings(),
         agents=tuple(
-            agent_status(world, agent, places.get(agent.id))
-            for agent in world.roster.agents.values()
+            agent_status(fleet, agent, places.get(agent.id))
+            for agent in fleet.roster.agents.values()
             if agent.parent_id is None
         ),
     )

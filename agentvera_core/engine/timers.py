@@ -1,56 +1,104 @@
-"""Deadlines in awake time, at most one of each kind for each agent."""
+"""Each agent's next deadline, worked out from its state after every input. All in awake time."""
 
 import heapq
 from collections.abc import Iterator
 from enum import IntEnum, auto
 
-from ..ports import Clock
+from ..status import State
+from .agent import Agent
+
+_LAUNCH_SECONDS = 600
+_STOP_SECONDS = 60
+_PROVIDER_SECONDS = 600
+_APPROVAL_NOTICE_SECONDS = 60  # a host that answers by rule is done long before
 
 
-class Timer(IntEnum):
-    STATE = auto()  # how long the agent may stay in its present state
-    IDLE = auto()
-    FAULT = auto()
-    APPROVAL = auto()
-    ATTENTION = auto()
-    USAGE = auto()  # the only one that belongs to no agent
+class Deadline(IntEnum):
+    """An input that time itself gives. Of two at one moment, the earlier here goes first."""
+
+    BACK_OFF_OVER = auto()
+    LAUNCH_TOO_SLOW = auto()
+    INTERRUPT_IGNORED = auto()
+    STOP_UNANSWERED = auto()
+    IDLE_TOO_LONG = auto()
+    PROVIDER_DOWN_TOO_LONG = auto()
+    APPROVAL_OPEN_TOO_LONG = auto()
+    APPROVAL_NEEDS_PERSON = auto()
+    STUCK_TOO_LONG = auto()
+
+
+Due = tuple[float, Deadline]
+_WORKING, _IDLE_TOO_LONG = State.WORKING, Deadline.IDLE_TOO_LONG  # needed for every tool call
+
+
+def next_due(agent: Agent) -> Due | None:
+    state, run, watch = agent.state, agent.run, agent.watch
+    due: list[Due] = []
+    if state is _WORKING:
+        if watch.detector and (at := watch.probe_ends or watch.detector.deadline()) is not None:
+            due.append((at, _IDLE_TOO_LONG))
+    elif state is State.STOPPING:
+        is_unanswered = run or agent.folder.is_releasing
+        at = agent.time_limit_from + _STOP_SECONDS
+        return (at, Deadline.STOP_UNANSWERED) if is_unanswered else None
+    elif state is State.STARTING:
+        due.append((agent.time_limit_from + _LAUNCH_SECONDS, Deadline.LAUNCH_TOO_SLOW))
+    elif state is State.INTERRUPTING:
+        at = agent.time_limit_from + watch.settings.interrupt_seconds
+        due.append((at, Deadline.INTERRUPT_IGNORED))
+    elif agent.holds.back_off_ends is not None:
+        due.append((agent.holds.back_off_ends, Deadline.BACK_OFF_OVER))
+
+    if run and run.provider_faults and agent.is_unattended:
+        at = run.provider_failing_since + _PROVIDER_SECONDS
+        due.append((at, Deadline.PROVIDER_DOWN_TOO_LONG))
+    if run and run.approvals.open:
+        oldest = run.approvals.asked_at[0]
+        if not run.approvals.needs_person:
+            due.append((oldest + _APPROVAL_NOTICE_SECONDS, Deadline.APPROVAL_NEEDS_PERSON))
+        if agent.is_unattended and (minutes := watch.settings.attention_minutes) != "never":
+            due.append((oldest + minutes * 60, Deadline.APPROVAL_OPEN_TOO_LONG))
+    if watch.attention and not watch.is_overdue and (at := parks_at(agent)) is not None:
+        due.append((at, Deadline.STUCK_TOO_LONG))
+    return min(due) if len(due) > 1 else due[0] if due else None
+
+
+def parks_at(agent: Agent) -> float | None:
+    """From when a stuck job must give up its slot to any that wait. None if it need not."""
+    watch, minutes = agent.watch, agent.watch.settings.attention_minutes
+    is_running = agent.run is not None and agent.state is not State.STOPPING
+    may_park = is_running and agent.is_background_job and agent.is_resumable and not agent.entered
+    if watch.attention and may_park and minutes != "never":
+        return watch.attention_since + minutes * 60
+    return None
 
 
 class Timers:
-    """A heap whose cancelled entries are skipped, and swept out once they are most of it."""
+    """One deadline for each agent, in a heap whose outdated entries are skipped."""
 
-    def __init__(self, clock: Clock) -> None:
-        self._awake = clock.awake
-        self._due: dict[tuple[Timer, str], float] = {}
-        self._heap: list[tuple[float, tuple[Timer, str]]] = []
+    def __init__(self) -> None:
+        self.armed: dict[str, Due] = {}
+        self._heap: list[tuple[Due, str]] = []
 
-    def set(self, timer: Timer, agent_id: str, seconds: float) -> None:
-        self._arm((timer, agent_id), self._awake() + seconds)
-
-    def no_later_than(self, timer: Timer, agent_id: str, awake_at: float) -> None:
-        """For a deadline that moves with each event: it fires early and is then set again."""
-        due = self._due.get((timer, agent_id))
-        if due is None or awake_at < due:
-            self._arm((timer, agent_id), awake_at)
-
-    def cancel(self, timer: Timer, agent_id: str) -> None:
-        self._due.pop((timer, agent_id), None)
+    def set(self, agent_id: str, due: Due | None) -> None:
+        """A deadline that is only put off, as each edit does, stays armed and fires early."""
+        armed = self.armed.get(agent_id)
+        if due is None:
+            self.armed.pop(agent_id, None)
+        elif armed is None or due[0] < armed[0] or due[1] is not armed[1]:
+            self.armed[agent_id] = due
+            heapq.heappush(self._heap, (due, agent_id))
+            if len(self._heap) > 2 * len(self.armed) + 64:
+                self._heap = sorted((due, agent_id) for agent_id, due in self.armed.items())
 
     def earliest(self) -> float | None:
         heap = self._heap
-        while heap and self._due.get(heap[0][1]) != heap[0][0]:
+        while heap and self.armed.get(heap[0][1]) != heap[0][0]:
             heapq.heappop(heap)
-        return heap[0][0] if heap else None
+        return heap[0][0][0] if heap else None
 
-    def expired(self) -> Iterator[tuple[Timer, str]]:
-        now = self._awake()
-        while (due := self.earliest()) is not None and due <= now:
-            key = heapq.heappop(self._heap)[1]
-            del self._due[key]
-            yield key
-
-    def _arm(self, key: tuple[Timer, str], awake_at: float) -> None:
-        self._due[key] = awake_at
-        heapq.heappush(self._heap, (awake_at, key))
-        if len(self._heap) > 2 * len(self._due) + 64:
-            self._heap = sorted((due, key) for key, due in self._due.items())
+    def expired(self, awake: float) -> Iterator[str]:
+        while (at := self.earliest()) is not None and at <= awake:
+            agent_id = heapq.heappop(self._heap)[1]
+            del self.armed[agent_id]
+            yield agent_id

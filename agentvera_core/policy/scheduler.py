@@ -4,11 +4,11 @@ from ..decisions import Reason, Wait
 from ..jobs import Source
 from ..ports import Clock
 from ..settings import SchedulerSettings
-from .outages import Lane, Outages
+from .outages import Lane, Outage, Outages
 from .queue import PriorityQueue
-from .quota import DailyQuota
+from .quota import DailyQuota, Day
 from .slots import SlotPolicy
-from .usage import UsageGate
+from .usage import Account, UsageGate
 
 _PAUSED = Wait(Reason.PAUSED, "background starts are paused")
 
@@ -31,6 +31,7 @@ class Scheduler:
         self.outages = Outages(clock=clock)
         self.queue: PriorityQueue[str, Lane] = PriorityQueue()
         self.paused = False
+        self.version = 0  # goes up with each start and refund, which change the quota and the gate
         self.opens_at: float | None = None  # when `start_next`, having said no, may say yes
         self._waiting: dict[str, tuple[Lane, bool]] = {}
         self._receipts: dict[str, float] = {}
@@ -40,6 +41,10 @@ class Scheduler:
         self.slots.configure(settings.max_running)
         self.quota.configure(settings.daily_limit, settings.timezone)
         self.usage.configure(settings.usage_threshold_percent, settings.weekly_threshold_percent)
+
+    def restore(self, day: Day, accounts: dict[str, Account], outages: dict[Lane, Outage]) -> None:
+        """Go on from what an earlier host saved. Call `configure` next."""
+        self.quota.day, self.usage.accounts, self.outages.lanes = day, accounts, outages
 
     def submit(self, job_id: str, source: Source, lane: Lane, resumed: bool = False) -> None:
         """Queue a job. A resumed one goes ahead of its class and spends no quota."""
@@ -56,6 +61,7 @@ class Scheduler:
         if self.paused or self.slots.check() or (job_id := self.queue.pop(self._is_open)) is None:
             return None
         (_, account), resumed = self._waiting.pop(job_id)
+        self.version += 1
         self.slots.commit(job_id)
         self.usage.commit(account)
         if not resumed:
@@ -68,6 +74,7 @@ class Scheduler:
         receipt = self._receipts.pop(job_id, None)
         if launched or receipt is None:
             return False
+        self.version += 1
         self.quota.refund(receipt)
         return True
 

@@ -86,14 +86,12 @@ class UsageGate:
         """Take a reading from 0 to 100. A bad one raises, and the last good one stays."""
         _check_number("percent", percent, 0, 1000, "0 to 100")
         _check_number("window_minutes", window_minutes, 1, 1e6, "the window's length in minutes")
-        self._check_reset(resets_at)
+        self.check_reset(resets_at)
         state = self._refreshed(account)
         minutes = _nominal_length(window_minutes)
         if percent < 100 and any(w.minutes == minutes and w.percent >= 100 for w in state.windows):
             state.limited_until = 0.0  # the window that caused the limit has emptied
-        until = (
-            self._clock.now() + min(minutes, FIVE_HOURS) * 60 if resets_at is None else resets_at
-        )
+        until = self._clock.now() + FIVE_HOURS * 60 if resets_at is None else resets_at
         state.windows = [w for w in state.windows if w.minutes != minutes]
         state.windows.append(Window(minutes, percent, until))
         state.scouting_until = 0.0
@@ -101,7 +99,7 @@ class UsageGate:
 
     def report_limit(self, account: str, *, resets_at: float | None = None) -> bool:
         """Block the account. True for the first limit in a row whose end is unknown."""
-        self._check_reset(resets_at)
+        self.check_reset(resets_at)
         state, now = self._refreshed(account), self._clock.now()
         first_undated = False
         if resets_at is not None and resets_at > now:
@@ -181,7 +179,7 @@ class UsageGate:
             state.blocks.append(Wait(Reason.EXHAUSTED, detail, state.limited_until))
         state.blocks.sort(key=lambda wait: -(wait.until or 0))
 
-    def _check_reset(self, resets_at: float | None) -> None:
+    def check_reset(self, resets_at: float | None) -> None:
         if resets_at is not None:
             furthest = self._clock.now() + _FURTHEST_RESET_SECONDS
             _check_number(

@@ -3,7 +3,7 @@ import pytest
 from agentvera_core import Engine, Settings, Source, State
 from agentvera_core.effects import Interrupt, Notify, Send, Start, Stop, SwitchModel
 from agentvera_core.errors import StoreError
-from agentvera_core.events import Abilities, Exited, Outcome, TurnEnded
+from agentvera_core.events import Abilities, Exited, Outcome, SwitchFailed, ToolCall, TurnEnded
 from agentvera_core.testing import ManualClock
 from tests.support.scenario import NOON_UTC, Scenario, alerts, job, kinds, only, started
 
@@ -132,7 +132,7 @@ def test_ids_are_not_reused(scenario):
 
 @pytest.mark.parametrize(
     ("records", "message"),
-    [({"fleet": {"format": 2}}, "format 2"), ({"agent/a1": {"id": "a1"}}, "'agent/a1' is damaged")],
+    [({"fleet": {"format": 3}}, "format 3"), ({"agent/a1": {"id": "a1"}}, "'agent/a1' is damaged")],
 )
 def test_records_that_cannot_be_read_are_refused_by_name(records, message):
     with pytest.raises(StoreError, match=message):
@@ -220,3 +220,35 @@ def test_usage_window_that_was_saved_in_hours_still_blocks(hours, name):
     (wait,) = engine.agent(engine.submit(job())).waits
     assert wait.detail == f"claude has used 100 % of its {name} window"
     assert wait.until == window["until"]
+
+
+def test_opening_paused_holds_that_opening_only(scenario):
+    agent = scenario.start()
+    assert started(scenario.restart(paused=True)) == []
+    assert started(scenario.restart()) == [agent]
+
+
+def test_pause_outlasts_an_opening_that_was_paused_anyway_until_one_lifts_it(scenario):
+    scenario.do("pause")
+    agent = scenario.submit()
+    assert started(scenario.restart(paused=True) + scenario.restart()) == []
+    assert started(scenario.restart(paused=False)) == started(scenario.restart()) == [agent]
+
+
+def test_switch_that_fails_after_a_message_leaves_the_old_model_on_record(scenario):
+    agent = scenario.start()
+    for _ in range(2):
+        scenario.loop(agent)
+        scenario.turn_stops(agent)
+    scenario.do("message", agent, "Try the other parser")
+    scenario.see(agent, SwitchFailed("no such model"))
+    assert only(Start, scenario.restart())[0].model == "sonnet"
+
+
+def test_job_is_written_once_and_a_tool_call_writes_nothing(scenario):
+    agent = scenario.start()
+    scenario.edit(agent)
+    scenario.engine.observe(agent, ToolCall("read", input="a.py"))
+    assert scenario.engine.take_changes() == {}
+    scenario.engine.observe(agent, TurnEnded())
+    assert list(scenario.engine.take_changes()) == [f"agent/{agent}"]

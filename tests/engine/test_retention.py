@@ -83,3 +83,10 @@ def test_oldest_helper_is_not_forgotten_while_it_works():
     for _ in range(engine_limits.MAX_HELPERS_KEPT):
         scenario.finish(scenario.spawn(parent))
     assert scenario[parent].helpers[0].id == working
+
+
+def test_forgetting_the_newest_job_of_a_key_uncovers_the_one_before(scenario):
+    scenario.finish(first := scenario.start(key="nightly"))
+    scenario.finish(second := scenario.start(key="nightly"))
+    scenario.do("forget", second)
+    assert scenario.engine.find("nightly").id == first

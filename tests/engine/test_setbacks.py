@@ -1,3 +1,5 @@
+import pytest
+
 from agentvera_core import Reason, Source, State
 from agentvera_core.effects import Interrupt, Send, Stop, SwitchModel
 from agentvera_core.events import (
@@ -297,3 +299,14 @@ def test_interrupted_job_says_why(scenario):
     scenario.edit(agent)
     scenario.see(agent, Exited(1, "Killed."))
     assert scenario[agent].error.startswith("Killed. It had begun work, and its CLI cannot resume")
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_clearing_an_account_starts_the_jobs_that_sat_out_its_back_off(scenario, restarts):
+    ids = scenario.submit(3)
+    kill_launches(scenario, 4800)
+    if restarts:
+        scenario.restart()
+    assert scenario[ids[0]].waits[0].until - scenario.clock.now() > 1800
+    assert started(scenario.do("clear_usage", "codex")) == []
+    assert sorted(started(scenario.do("clear_usage", "claude"))) == ids

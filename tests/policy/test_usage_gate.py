@@ -40,10 +40,10 @@ def test_windows_of_different_lengths_are_two_with_true_names(clock, full, other
     assert gate.readings()["a"][1].window_minutes == other
 
 
-def test_short_window_with_no_reset_holds_for_its_own_length():
+def test_short_window_with_no_reset_holds_for_five_hours_too():
     gate = UsageGate(clock=ManualClock(start=0))
     gate.report("a", 100, window_minutes=15)
-    assert gate.check("a").until == 900
+    assert gate.check("a").until == 5 * 3600
 
 
 def test_gate_names_the_hold_that_ends_last_and_lists_each_until_its_reset(gate, clock):

@@ -1,5 +1,6 @@
 """A store written in format 1, which every later release must open. Mend the code, not the file."""
 
+import copy
 import json
 import shutil
 from pathlib import Path
@@ -7,19 +8,37 @@ from pathlib import Path
 import anyio
 import pytest
 
-from agentvera_core import Action, Job, Orchestrator, Reason, Settings, State
+from agentvera_core import Action, Engine, Job, Orchestrator, Reason, Settings, State
 from agentvera_core.adapters import SqliteStore
-from agentvera_core.engine import records
+from agentvera_core.engine.fleet import Fleet
+from agentvera_core.engine.format import upgrade_from_1
+from agentvera_core.engine.saving import Saving
 from agentvera_core.events import UsageRead
 from agentvera_core.testing import FakeNotifier, FakeProcesses, ManualClock
 from tests.adapters.notify.support import until
-from tests.recovery.saved_fields import RECORD_CLASSES, REQUIRED, saved_fields
+from tests.recovery.saved_fields import REQUIRED, saved_fields
 
 pytestmark = pytest.mark.anyio
 
 FILES = Path(__file__).with_name("version_1")
 BEGAN = 1_800_000_000.0
 CUT_OFF = BEGAN + 1801
+FORMAT_2 = Path(__file__).with_name("format_2_fields.json")
+MOVED = {
+    "agent.job": "job.job",
+    "agent.submitted_at": "job.submitted_at",
+    "agent.parent_id": "job.parent_id",
+    "agent.attached": "job.attached",
+    "agent.hold.": "agent.holds.",
+    "agent.climb.": "agent.",
+    "fleet.accounts.windows.hours": "fleet.accounts.windows.minutes",
+}
+RESTRUCTURED = {"agent.id", "agent.hold", "agent.parked", "agent.climb", "agent.since"}
+
+
+def moved(path):
+    old = next((old for old in MOVED if path.startswith(old)), "")
+    return MOVED.get(old, "") + path.removeprefix(old)
 
 
 @pytest.fixture
@@ -33,7 +52,7 @@ def open_fleet(store, process, clock=None, notifier=None):
 
 
 def test_no_saved_field_has_changed_its_name_or_its_default():
-    then, now = json.loads((FILES / "fields.json").read_text()), saved_fields()
+    then, now = json.loads(FORMAT_2.read_text()), saved_fields()
     assert {path: now.get(path, "(gone)") for path in then} == then
 
     old_classes = {path.rpartition(".")[0] for path in then}
@@ -41,15 +60,44 @@ def test_no_saved_field_has_changed_its_name_or_its_default():
     assert [path for path in added if now[path] == REQUIRED] == []
 
 
+def test_each_field_of_format_1_has_a_place_with_the_same_default():
+    then, now = json.loads((FILES / "fields.json").read_text()), saved_fields()
+    kept = {path: default for path, default in then.items() if path not in RESTRUCTURED}
+    assert {path: now.get(moved(path), "(gone)") for path in kept} == kept
+
+
 async def test_every_record_is_read_whole(store):
     async with store:
         saved = await store.load()
     assert saved.pop("channel/FakeNotifier") == {"sent_through": 0, "not_before": BEGAN + 3600}
     assert len(saved) == 11
-    converter = records._converter()
-    for key, record in saved.items():
-        read = converter.structure(record, RECORD_CLASSES[key.partition("/")[0]])
-        assert json.loads(json.dumps(converter.unstructure(read))) == record
+    (saving := Saving(Fleet(Settings(), ManualClock(CUT_OFF), None))).load(saved)
+    rewritten = saved | json.loads(json.dumps(saving.take_changes()))
+
+    upgraded = {k: r for old in saved.items() for k, r in upgrade_from_1(*old).items()}
+    assert rewritten == upgraded
+    ids = {key.removeprefix("agent/") for key in saved}  # which now stand in the keys alone
+    assert values(saved) - values(upgraded) <= ids
+
+
+def values(data):
+    if isinstance(data, dict | list):
+        return set().union(*map(values, data.values() if isinstance(data, dict) else data))
+    return {data}
+
+
+async def test_records_stay_in_format_1_until_the_first_save_rewrites_them_all(store):
+    async with store:
+        saved = await store.load()
+    untouched = copy.deepcopy(saved)
+    first = Engine(Settings(), clock=ManualClock(CUT_OFF), records=saved)
+    assert saved == untouched
+
+    rewritten = saved | first.take_changes()
+    assert rewritten["fleet"]["format"] == 2
+    second = Engine(Settings(), clock=ManualClock(CUT_OFF), records=rewritten)
+    second.validate()
+    assert second.status() == first.status()
 
 
 async def test_the_fleet_is_as_it_was_left(store):

@@ -49,13 +49,21 @@ def job(prompt="Add a flag to the export command", **fields):
     return Job(prompt, **{"source": Source.AUTOMATION, "agent": "claude", **fields})
 
 
+class ValidatingEngine(Engine):
+    def handle(self, *args, **kwargs):
+        try:
+            return super().handle(*args, **kwargs)
+        finally:
+            self.validate()
+
+
 class Scenario:
     """Each action returns the effects that it led to; `history` has them all."""
 
     def __init__(self, start=NOON_UTC, **sections):
         sections["scheduler"] = {"timezone": "UTC", **sections.get("scheduler", {})}
         self.clock = ManualClock(start)
-        self.engine = Engine(Settings.from_mapping(sections), clock=self.clock)
+        self.engine = ValidatingEngine(Settings.from_mapping(sections), clock=self.clock)
         self.records = {}
         self.history = []
         self._edits = 0
@@ -146,7 +154,7 @@ class Scenario:
         """Kill the host, open another on its records, and end the runs that were left."""
         self.effects()
         self.clock = ManualClock(self.clock.now() + off_hours * 3600)
-        self.engine = Engine(
+        self.engine = ValidatingEngine(
             self.engine.settings, clock=self.clock, records=self.records, **options
         )
         effects = self.effects()

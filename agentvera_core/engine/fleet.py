@@ -1,0 +1,71 @@
+"""All that the engine knows, apart from what each agent knows of itself."""
+
+from collections.abc import Callable
+
+from ..policy import Scheduler, SpawnLimits
+from ..ports import Clock
+from ..settings import Settings
+from ..updates import Forgotten, Update
+from .accounts import Accounts
+from .agent import Agent
+from .outbox import Outbox
+from .roster import Roster
+from .timers import Timers
+
+
+class Fleet:
+    def __init__(
+        self, settings: Settings, clock: Clock, listener: Callable[[Update], None] | None
+    ) -> None:
+        self.settings = settings
+        self.clock = clock
+        self.roster = Roster()
+        self.timers = Timers()
+        self.scheduler = Scheduler(settings.scheduler, clock=clock)
+        self.spawn_limits = SpawnLimits(settings.helpers.per_agent, settings.helpers.total)
+        self.outbox = Outbox(clock, listener, self.scheduler.queue)
+        self.accounts = Accounts(self.scheduler, clock, self.outbox)
+        self.is_closed = False
+        self.stays_paused = False  # across a restart
+        # Those whom an input has reached since the records were last taken. None: forgotten.
+        self.touched: dict[str, Agent | None] = {}
+
+    def configure(self, settings: Settings) -> None:
+        self.settings = settings
+        self.scheduler.configure(settings.scheduler)
+        self.spawn_limits.configure(settings.helpers.per_agent, settings.helpers.total)
+        self.accounts.plan_reading(*self.scheduler.usage.accounts)
+
+    def pause(self, is_paused: bool, *, lasts: bool = True) -> None:
+        self.scheduler.paused = is_paused
+        if lasts:
+            self.stays_paused = is_paused
+
+    def close(self) -> None:
+        self.is_closed = True
+
+    @property
+    def version(self) -> object:
+        """Differs whenever the fleet's own record may, at one cost for any number of accounts."""
+        counts = self.accounts.version, self.scheduler.version, self.roster.last_number_forgotten
+        return counts, self.stays_paused
+
+    def restore(self, agent: Agent) -> None:
+        """Give a saved agent back what it held."""
+        self.roster.add(agent)
+        self.touched[agent.id] = agent
+        if agent.run_id and agent.is_background_job:
+            self.scheduler.slots.commit(agent.id)
+        if agent.parent_id and not agent.state.ended:
+            self.spawn_limits.commit(agent.parent_id, agent.id)
+
+    def forget(self, agent: Agent) -> None:
+        for each in (*agent.helpers, agent):
+            self.roster.remove(each)
+            self.touched[each.id] = None
+            self.outbox.tell(Forgotten(), each)
+
+    def next_timer(self) -> float | None:
+        """In awake time."""
+        timer, reading = self.timers.earliest(), self.accounts.next_reading_at
+        return timer if reading is None else reading if timer is None else min(timer, reading)

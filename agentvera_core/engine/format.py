@@ -1,0 +1,86 @@
+"""The saved format. These names never change, whatever the engine comes to call its fields.
+
+Keys are ``fleet``, ``alerts``, and for each agent ``job/<id>``, which is written once, and
+``agent/<id>``. A field at its default is left out, so a new field with a default needs no
+migration, and no saved field may change its default.
+"""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+from ..policy.outages import Outage
+from ..policy.quota import Day
+from ..policy.usage import Account, Window
+from ..ports import Record
+
+FORMAT = 2
+
+# Each saved name, and where an `Agent` has its value.
+JOB = {
+    "job": "job",
+    "submitted_at": "submitted_at",
+    "parent_id": "parent_id",
+    "attached": "is_attached",
+}
+AGENT = {
+    "state": "state",
+    "since": "since",
+    "ending": "ending",
+    "run_id": "run_id",
+    "holds": "holds.waits",
+    "ticket": "admission.ticket",
+    "charged": "admission.is_charged",
+    "spawned": "admission.helpers_opened",
+    "told_of_ceiling": "admission.has_met_ceiling",
+    "conversation": "conversation.id",
+    "abilities": "conversation.abilities",
+    "began": "conversation.has_work",
+    "runs": "conversation.runs",
+    "worktree": "folder.worktree",
+    "holds_worktree": "folder.must_release",
+    "inbox": "mailbox.waiting",
+    "sent": "mailbox.unconfirmed",
+    "rating": "model.rating",
+    "tier": "model.tier",
+    "model": "model.name",
+    "escalated": "model.is_escalated",
+    "text": "result.text",
+    "last_output": "result.last_output",
+    "error": "result.error",
+    "denials": "result.denials",
+    "handed_in": "result.is_accepted",
+    "unread": "result.is_unread",
+    "errors": "retries.errors",
+    "failed_launches": "retries.failed_launches",
+    "steps": "watch.steps",
+    "rung": "watch.rung",
+    "own_resets": "watch.own_resets",
+    "owes_action": "watch.owes_action",
+    "attention": "watch.attention",
+}
+# What the policies remember, in the fleet's record: the saved name of each field, in order.
+POLICIES = {
+    Day: ("used", "ends_at"),
+    Window: ("minutes", "percent", "until"),
+    Account: ("windows", "limited_until", "undated_limits", "scouting_until"),
+    Outage: ("failed_launches", "first_job", "several_jobs", "holds", "hold"),
+}
+
+
+def upgrade_from_1(key: str, old: Record) -> Mapping[str, Record]:
+    """The records of today's format that one of format 1 becomes."""
+    if key == "fleet":
+        fleet: Any = copy.deepcopy(old)
+        for account in fleet["accounts"].values():
+            for window in account.get("windows", ()):
+                window["minutes"] = window.pop("hours") * 60 or 30  # "0 hours" was up to half
+        return {key: fleet | {"format": FORMAT}}
+    if key.startswith("agent/"):
+        agent = dict(old)
+        job = {"job": agent.pop("job")} | {name: agent.pop(name) for name in JOB if name in agent}
+        if agent.pop("parked", False):
+            agent["hold"] = {"reason": "attention", "detail": "parked until the user messages it"}
+        agent |= {"holds": [agent.pop("hold")]} if "hold" in agent else {}
+        return {f"job/{agent.pop('id')}": job, key: agent.pop("climb", {}) | agent}
+    return {key: old}

@@ -1,0 +1,62 @@
+"""What is true after every input, whatever the inputs were."""
+
+from collections.abc import Iterator
+
+from ..decisions import Reason
+from ..status import State
+from .agent import Agent
+from .fleet import Fleet
+from .machine import ENDED, IDLE, QUEUED, READY, RUNNING, STOPPING
+from .saving import Saving, agent_values, fleet_record
+from .timers import next_due
+
+
+def broken_invariants(fleet: Fleet, saving: Saving) -> Iterator[str]:
+    agents = fleet.roster.agents
+    for agent in agents.values():
+        for rule, holds in _of_agent(fleet, saving, agent):
+            if not holds:
+                yield f"{agent.id}, which is {agent.state}: {rule}"
+    unfinished = sum(not (a.state.ended or a.parent_id) for a in agents.values())
+    indexes = (fleet.timers.armed, fleet.roster.live, fleet.scheduler.queue)
+    for rule, holds in (
+        ("the unfinished jobs are counted", unfinished == fleet.roster.unfinished_jobs),
+        ("nothing refers to a forgotten agent", all(i in agents for x in indexes for i in x)),
+        ("records equal memory", saving.agents.keys() <= agents.keys() | fleet.touched.keys()),
+        ("records equal memory", saving.may_fleet_differ() or saving.fleet == fleet_record(fleet)),
+    ):
+        if not holds:
+            yield f"the fleet: {rule}"
+
+
+def _of_agent(fleet: Fleet, saving: Saving, agent: Agent) -> Iterator[tuple[str, object]]:
+    state, run, scheduler = agent.state, agent.run, fleet.scheduler
+    live = fleet.roster.live
+    is_saved = agent.id in fleet.touched or saving.agents.get(agent.id) == agent_values(agent)
+    yield "records equal memory", is_saved
+    yield "it has a run from start to exit", state is STOPPING or bool(run) == (state in RUNNING)
+    yield "a run is named and listed", bool(run) == bool(agent.run_id) == (agent.id in live)
+    has_slot = agent.id in scheduler.slots.holders
+    yield "a job has a slot with its run", has_slot == bool(run and agent.is_background_job)
+    is_in_line = state is QUEUED and agent.is_background_job and not agent.holds.waits
+    yield "a job is in line unless it is held", is_in_line == (agent.id in scheduler.queue)
+    yield "only a stopping agent has an ending", state is STOPPING or agent.ending is None
+    yield "only an accepted hand-in is done", state is not State.DONE or agent.result.is_accepted
+    yield "only a ready agent has approvals", state in READY or not (run and run.approvals.open)
+    yield "only a run has unconfirmed mail", run or not agent.mailbox.unconfirmed
+    is_at_rest = state in (QUEUED, IDLE, STOPPING, *ENDED)
+    yield "only an agent at rest is held", is_at_rest or not agent.holds.waits
+    is_timed = agent.holds.back_off_ends is not None
+    yield "a back-off has an end", is_timed == agent.holds.has(Reason.BACK_OFF)
+    yield "its need of a person is announced", agent.attention == agent.announced_attention
+    due, armed = next_due(agent), fleet.timers.armed.get(agent.id)
+    yield "its next deadline is armed", armed <= due if armed and due else armed == due
+    if state is STOPPING:
+        waits_for = (
+            run or agent.folder.is_releasing or not all(h.state.ended for h in agent.helpers)
+        )
+        yield "it is stopping for a reason", waits_for
+    if state.ended:
+        yield "its worktree is released", not agent.folder.must_release
+        yield "its helpers have ended", all(helper.state.ended for helper in agent.helpers)
+        yield "nothing waits for it", not (agent.mailbox.waiting or agent.attention)

@@ -1,0 +1,851 @@
+"""The state machine. Every move of an agent is made in this file.
+
+    queued ─► starting ─► working ⇄ idle
+       ▲                     ⇅        ▲
+       │                interrupting ─┘
+       └─────── stopping ◄── any of the above
+                   └─► done, failed, stopped or interrupted ─► (a message) queued
+
+An input reaches an agent in two steps.
+
+1. `_handlers` says, for each input and state, which method takes it. A pair that is not listed is
+   ignored: events may be late or repeated, so each is judged by the state that it finds.
+2. The follow-up does what the state now calls for, whatever the input was: a queued agent lines
+   up, an idle one gets its next turn or is judged, a stopping one ends or queues again. Then the
+   agent's next deadline is worked out afresh (timers.py), and its record is compared (saving.py).
+
+So a handler only notes what happened, and makes at most the one move that this forces. Two more
+rules keep the machine small. All text for an agent goes through its mailbox, which is emptied only
+when a turn begins. Every run ends through `stopping`, which lasts until the process is gone, and
+for an agent that is ending, until its helpers have ended and its worktree is released.
+
+The modules that this one asks return values and never move an agent: hand_in.py gives a `Verdict`,
+setbacks.py a `Plan`, supervision.py an `Action`. refusals.py has turned bad requests away before.
+"""
+
+import contextlib
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import attrs
+
+from .. import effects, events, updates
+from ..decisions import Action, Finding, Reason, Rule, Wait
+from ..effects import Alert
+from ..errors import ConfigError
+from ..escalation import redirect_text
+from ..events import Outcome
+from ..helpers import describe_helper
+from ..status import State
+from ..text import excerpt
+from ..tiers import Rater, Tier
+from . import setbacks, supervision
+from .agent import Agent, Retries, Run
+from .fleet import Fleet
+from .hand_in import Verdict, judge
+from .prompts import CONTINUE, next_prompt, start_effect
+from .refusals import is_at_ceiling
+from .roster import MAX_HELPERS_KEPT
+from .status import agent_status, waits_of
+from .timers import Deadline, next_due, parks_at
+
+QUEUED, STARTING, WORKING = State.QUEUED, State.STARTING, State.WORKING
+INTERRUPTING, IDLE, STOPPING = State.INTERRUPTING, State.IDLE, State.STOPPING
+
+IN_TURN = (WORKING, INTERRUPTING)
+READY = (*IN_TURN, IDLE)
+RUNNING = (STARTING, *READY)
+ENDED = tuple(state for state in State if state.ended)
+ANY = tuple(State)
+
+MOVES = {
+    QUEUED: (QUEUED, STARTING, STOPPING),
+    STARTING: (WORKING, IDLE, STOPPING),
+    WORKING: (IDLE, INTERRUPTING, STOPPING),
+    INTERRUPTING: (IDLE, WORKING, STOPPING),
+    IDLE: (WORKING, STOPPING),
+    STOPPING: (QUEUED, *ENDED),
+    **dict.fromkeys(ENDED, (QUEUED,)),
+}
+
+# Any of these shows that a starting agent is ready, even if its `Started` was lost.
+_SIGNS_OF_A_TURN = (
+    *(events.TurnStarted, events.TurnEnded, events.Retrying, events.SwitchFailed),
+    *(events.ToolStarted, events.ToolCall, events.Said, events.WaitedForNothing),
+    *(events.PermissionAsked, events.PermissionWithdrawn),
+)
+_MAX_OPEN_APPROVALS, _MAX_DENIALS = 100, 20
+_WORDS_ONLY = "answered the last redirect with words alone"
+_FOR_HELPERS = Wait(Reason.HELPERS, "it resumes with its helpers' results")
+_FOR_A_PERSON = Wait(Reason.ATTENTION, "parked until the user messages it")
+
+_Handler = Callable[[Agent, Any], None]
+
+
+class Machine:
+    def _handlers(self) -> Iterable[tuple[object, tuple[State, ...], _Handler]]:
+        """The input, the states in which it counts, and the method that takes it."""
+        # fmt: off
+        return [
+            # From the host, the user or a parent
+            (updates.Submitted,               (QUEUED,),        self._submitted),
+            (updates.Messaged,                (QUEUED,),        self._messaged_while_queued),
+            (updates.Messaged,                RUNNING,          self._messaged_while_running),
+            (updates.Messaged,                (STOPPING,),      self._messaged_while_stopping),
+            (updates.Messaged,                ENDED,            self._messaged_after_the_end),
+            (updates.StopAsked,               ANY,              self._cancel),
+            (updates.Answered,                READY,            self._answered),
+            (updates.Entered,                 ANY,              self._entered),
+            (updates.Collected,               ANY,              self._collected),
+            (updates.CeilingMet,              ANY,              self._ceiling_met),
+            (updates.Configured,              RUNNING,          self._configured),
+            (updates.UsageCleared,            (QUEUED,),        self._usage_cleared),
+            (updates.Closed,                  RUNNING,          self._suspend),
+            (updates.Opened,                  RUNNING,          self._suspend),
+            (updates.Opened,                  (QUEUED,),        self._reopened_while_queued),
+            (updates.Opened,                  (STOPPING,),      self._ask_again),
+            # From its launch and its exit
+            (events.Delayed,                  (STARTING,),      self._delayed),
+            (events.SettingUp,                (STARTING,),      self._setting_up),
+            (events.WorktreeReady,            ANY,              self._worktree_ready),
+            (events.Started,                  ANY,              self._started),
+            *((sign,                          (STARTING,),      self._started_unannounced)
+              for sign in _SIGNS_OF_A_TURN),
+            (events.Exited,                   RUNNING,          self._exited_by_itself),
+            (events.Exited,                   (STOPPING,),      self._exited_as_asked),
+            (events.WorktreeReleased,         (STOPPING,),      self._worktree_released),
+            # From its turns
+            (events.TurnStarted,              READY,            self._turn_started),
+            (events.TurnEnded,                IN_TURN,          self._turn_ended),
+            (events.TurnEnded,                (IDLE,),          self._turn_ended_again),
+            (events.ToolStarted,              READY,            self._tool_started),
+            (events.ToolCall,                 READY,            self._tool_called),
+            (events.ToolStarted,              (STOPPING,),      self._worked_while_stopping),
+            (events.ToolCall,                 (STOPPING,),      self._worked_while_stopping),
+            (events.Said,                     READY,            self._said),
+            (events.WaitedForNothing,         READY,            self._supervise),
+            (events.FilesChanged,             RUNNING,          self._files_changed),
+            (events.PermissionAsked,          READY,            self._permission_asked),
+            (events.PermissionWithdrawn,      READY,            self._permission_withdrawn),
+            (events.Retrying,                 (WORKING,),       self._provider_failed),
+            (events.SwitchFailed,             READY,            self._switch_failed),
+            (events.UsageRead,                ANY,              self._usage_read),
+            # From the passing of time
+            (Deadline.BACK_OFF_OVER,          (QUEUED,),        self._back_off_over_in_queue),
+            (Deadline.BACK_OFF_OVER,          (IDLE,),          self._back_off_over_between_turns),
+            (Deadline.LAUNCH_TOO_SLOW,        (STARTING,),      self._launch_too_slow),
+            (Deadline.INTERRUPT_IGNORED,      (INTERRUPTING,),  self._interrupt_ignored),
+            (Deadline.STOP_UNANSWERED,        (STOPPING,),      self._ask_again),
+            (Deadline.IDLE_TOO_LONG,          (WORKING,),       self._idle_too_long),
+            (Deadline.PROVIDER_DOWN_TOO_LONG, READY,            self._provider_down_too_long),
+            (Deadline.APPROVAL_NEEDS_PERSON,  READY,            self._approval_needs_person),
+            (Deadline.APPROVAL_OPEN_TOO_LONG, READY,            self._approval_open_too_long),
+            (Deadline.STUCK_TOO_LONG,         RUNNING,          self._stuck_too_long),
+        ]
+        # fmt: on
+
+    def __init__(self, fleet: Fleet, rater: Rater, run_prefix: str) -> None:
+        self._fleet, self._rater, self._run_prefix = fleet, rater, run_prefix
+        self._clock, self._outbox, self._accounts = fleet.clock, fleet.outbox, fleet.accounts
+        self._table = {
+            state: {kind: handler for kind, states, handler in self._handlers() if state in states}
+            for state in State
+        }
+        self._to_follow_up: deque[Agent] = deque()
+        self._stuck: dict[str, Agent] = {}  # for so long that they are parked once a job waits
+        self._last_ticket = 0
+        self._has_told_of_delay = False  # since an agent last started
+
+    # The ways in
+
+    def give(self, what: object, agent: Agent) -> None:
+        """Hand an input to an agent, and follow up all whom that concerns."""
+        kind = type(what)
+        if handler := self._table[agent.state].get(what if kind is Deadline else kind):
+            handler(agent, what)
+        self._to_follow_up.append(agent)
+        self._follow_up()
+
+    def give_all(self, what: object, agents: Iterable[Agent]) -> None:
+        """The same for many at once: none is followed up before all have had it."""
+        for agent, state in [(agent, agent.state) for agent in agents]:
+            # A helper may have been stopped meanwhile, with its parent.
+            if agent.state is state and (handler := self._table[state].get(type(what))):
+                handler(agent, what)
+            self._to_follow_up.append(agent)
+        self._follow_up()
+
+    def reopen(self, opened: updates.Opened) -> None:
+        """Take up the agents of an earlier host. A crash is a close that nobody had time for."""
+        agents = [agent for agent in self._fleet.roster.agents.values() if not agent.state.ended]
+        for agent in agents:
+            agent.run, agent.announced_attention = Run() if agent.run_id else None, agent.attention
+            agent.holds.restore(self._clock.now(), self._clock.awake())
+            self._last_ticket = max(self._last_ticket, agent.admission.ticket)
+        self.give_all(opened, sorted(agents, key=lambda agent: agent.admission.ticket))
+
+    def give_deadlines(self) -> None:
+        awake = self._clock.awake()
+        for agent_id in self._fleet.timers.expired(awake):
+            agent = self._fleet.roster[agent_id]
+            due = next_due(agent)
+            self.give(due[1] if due and due[0] <= awake else None, agent)
+
+    def dispatch(self) -> None:
+        """Start every job that may start, and park those that are stuck if any still waits."""
+        fleet = self._fleet
+        if fleet.is_closed:
+            return
+        while (agent_id := fleet.scheduler.start_next()) is not None:
+            agent = fleet.roster[agent_id]
+            agent.admission.is_charged = True
+            self._launch(agent)
+        while self._stuck and fleet.scheduler.queue:
+            agent = self._stuck.pop(next(iter(self._stuck)))
+            agent.watch.set_overdue(False)  # much may have happened since, so look again
+            if (at := parks_at(agent)) is not None and at <= self._clock.awake():
+                self._park(agent, _FOR_A_PERSON)
+            self._to_follow_up.append(agent)
+        self._follow_up()
+
+    # The follow-up
+
+    def _follow_up(self) -> None:
+        fleet = self._fleet
+        while self._to_follow_up:
+            agent = self._to_follow_up.popleft()
+            state = agent.state
+            if state is QUEUED:
+                self._while_queued(agent)
+            elif state is IDLE:
+                self._while_idle(agent)
+            elif state is STOPPING:
+                self._while_stopping(agent)
+            if agent.state is not state or agent.id not in fleet.roster.agents:
+                continue  # a move has listed it again, or it is forgotten
+
+            if agent.attention != agent.announced_attention:
+                self._announce_attention(agent)
+            agent.watch.time_idleness(state is WORKING and not agent.waits_on_others)
+            fleet.timers.set(agent.id, next_due(agent))
+            fleet.touched[agent.id] = agent
+            if agent.parent_id:
+                self._to_follow_up.append(fleet.roster[agent.parent_id])
+
+    def _while_queued(self, agent: Agent) -> None:
+        """A job that nothing of its own holds lines up. Any other agent starts at once."""
+        holds, fleet = agent.holds, self._fleet
+        if not agent.is_background_job:
+            if not fleet.is_closed:
+                self._launch(agent)
+        elif not holds.waits:
+            fleet.scheduler.submit(
+                agent.id, agent.job.source, agent.lane, agent.admission.is_charged
+            )
+        elif holds.has(Reason.HELPERS) and (agent.has_helper_news or not agent.has_helper_at_work):
+            holds.release(Reason.HELPERS)
+            self._enqueue(agent)
+
+    def _while_idle(self, agent: Agent) -> None:
+        """Between turns: its hand-in is judged, it gets its next turn, or it waits."""
+        if agent.holds.waits or agent.current_run.approvals.open:
+            return
+        is_left_alone = agent.is_unattended and not agent.watch.attention
+        if agent.result.is_claimed:
+            self._hand_in(agent)
+        elif agent.can_be_prompted:
+            has_mail = agent.mailbox.waiting or (agent.is_unattended and agent.has_helper_news)
+            if has_mail or (is_left_alone and not agent.entered):
+                self._prompt(agent)
+        elif is_left_alone:
+            self._stop(agent, State.FAILED, agent.result.error or "Its only turn was cut short.")
+
+    def _while_stopping(self, agent: Agent) -> None:
+        """Once its process is gone it queues again; or, once all else is wound up, it ends."""
+        if agent.run or agent.folder.is_releasing:
+            return
+        if agent.ending is None and agent.is_resumable:
+            self._enqueue(agent)
+        elif agent.ending is None:
+            why = "It had begun work, and its CLI cannot resume a conversation."
+            self._stop(agent, State.INTERRUPTED, f"{agent.result.error} {why}".lstrip())
+        else:
+            self._fleet.spawn_limits.release(agent.id)
+            if not all(helper.state.ended for helper in agent.helpers):
+                return  # they may be working in its worktree
+            if agent.folder.must_release:
+                agent.folder.is_releasing = True
+                self._ask_again(agent)
+            else:
+                self._end(agent, agent.ending)
+
+    def _announce_attention(self, agent: Agent) -> None:
+        agent.announced_attention = why = agent.attention
+        if agent.parent_id and not (agent.result.is_accepted or agent.state.ended):
+            agent.result.is_unread = bool(why)
+        self._outbox.tell(updates.AttentionChanged(why), agent)
+
+    # Inputs from the host, the user or a parent
+
+    def _submitted(self, agent: Agent, submitted: updates.Submitted) -> None:
+        if submitted.attached:  # it runs already, and is between turns
+            agent.is_attached = agent.conversation.has_work = True
+            agent.conversation.abilities = submitted.attached
+            self._open_run(agent)
+            self._move(agent, IDLE)
+        else:
+            self._take_helper_place(agent)
+            self._enqueue(agent)
+
+    def _messaged_while_queued(self, agent: Agent, message: updates.Messaged) -> None:
+        was_held = bool(agent.holds.waits)
+        self._post(agent, message)
+        if was_held:  # any other keeps its place
+            self._enqueue(agent)
+
+    def _messaged_while_running(self, agent: Agent, message: updates.Messaged) -> None:
+        """It is delivered when the turn ends. A stuck turn may never end by itself."""
+        is_urgent = message.interrupt or bool(agent.watch.attention)
+        self._post(agent, message)
+        if is_urgent:
+            self._interrupt(agent)
+
+    def _messaged_while_stopping(self, agent: Agent, message: updates.Messaged) -> None:
+        """Its run still ends, but then it queues again."""
+        if agent.ending:
+            self._revive(agent)
+        self._post(agent, message)
+
+    def _messaged_after_the_end(self, agent: Agent, message: updates.Messaged) -> None:
+        self._revive(agent)
+        self._post(agent, message)
+        self._enqueue(agent)
+
+    def _cancel(self, agent: Agent, _: object = None) -> None:
+        self._stop(agent, State.DONE if agent.result.is_accepted else State.STOPPED)
+
+    def _answered(self, agent: Agent, answer: updates.Answered) -> None:
+        approvals = agent.current_run.approvals
+        if request := approvals.find(answer.request):
+            approvals.remove(answer.request)
+            if not answer.allow:
+                agent.result.denials = (*agent.result.denials, _describe(request))[-_MAX_DENIALS:]
+            self._outbox.emit(effects.Answer(agent.id, answer.request, answer.allow), agent)
+
+    def _entered(self, agent: Agent, entered: updates.Entered) -> None:
+        """While the user is inside, it is not redirected, parked, prompted or stopped for them."""
+        agent.entered = max(0, agent.entered + (1 if entered.inside else -1))
+        agent.watch.restart_attention_time(self._clock.awake())
+
+    def _collected(self, helper: Agent, _: object) -> None:
+        if helper.has_news:
+            helper.result.is_unread = False
+
+    def _ceiling_met(self, agent: Agent, _: object) -> None:
+        if is_at_ceiling(self._fleet, agent) and not agent.admission.has_met_ceiling:
+            agent.admission.has_met_ceiling = True
+            body = f"It has opened {agent.admission.helpers_opened}, and is refused any more."
+            self._outbox.alert(Alert(f"{agent.label} keeps opening helpers", body), agent)
+
+    def _configured(self, agent: Agent, _: object = None) -> None:
+        agent.watch.configure(self._fleet.settings.supervisor, agent.job, self._clock)
+        agent.watch.expect_tool_calls(agent.conversation.abilities.tool_calls)
+
+    def _usage_cleared(self, agent: Agent, _: object) -> None:
+        """A job that was sitting out its CLI's back-off goes on with it."""
+        left = (agent.holds.back_off_ends or 0) - self._clock.awake()
+        if agent.retries.failed_launches and left > setbacks.RETRY.first_seconds:
+            self._back_off_over_in_queue(agent)
+
+    def _suspend(self, agent: Agent, _: object) -> None:
+        """The host closes, or has crashed: end the run so that the next host can take it up."""
+        if agent.state is not STARTING and not agent.conversation.abilities.resume:
+            # Its prompt may have gone out, and what came of it may not have been saved.
+            agent.conversation.has_work = True
+        is_idle = agent.state is IDLE
+        if agent.result.is_accepted:
+            self._stop(agent, State.DONE)
+        elif agent.parent_id:
+            self._cut_off(agent)
+        elif agent.is_attached or (is_idle and not agent.is_background_job):
+            self._stop(agent, State.STOPPED)
+        elif is_idle and agent.watch.attention and not agent.holds.waits:
+            self._park(agent, _FOR_A_PERSON)
+        else:
+            self._stop(agent, None)
+
+    def _reopened_while_queued(self, agent: Agent, _: object) -> None:
+        if agent.parent_id:
+            self._cut_off(agent)
+
+    # Inputs from its launch and its exit
+
+    def _delayed(self, agent: Agent, event: events.Delayed) -> None:
+        agent.time_limit_from = self._clock.awake()
+        if not self._has_told_of_delay:
+            self._has_told_of_delay = True
+            self._outbox.alert(Alert(f"{agent.label} cannot start", excerpt(event.why)), agent)
+
+    def _setting_up(self, agent: Agent, event: events.SettingUp) -> None:
+        agent.time_limit_from = self._clock.awake() + event.seconds
+
+    def _worktree_ready(self, agent: Agent, event: events.WorktreeReady) -> None:
+        if agent.run:
+            agent.folder.worktree, agent.folder.must_release = event.worktree, True
+
+    def _started(self, agent: Agent, event: events.Started) -> None:
+        """However late it comes, only this event names the conversation and the abilities."""
+        if agent.run is None or agent.is_attached:
+            return
+        agent.conversation.id = event.conversation or agent.conversation.id or agent.run_id
+        agent.conversation.abilities = event.abilities
+        agent.watch.expect_tool_calls(event.abilities.tool_calls)
+        self._has_told_of_delay = False
+        if agent.state is STARTING:
+            self._begin_turn(agent)
+
+    def _started_unannounced(self, agent: Agent, event: events.Event) -> None:
+        self._started(agent, events.Started(abilities=agent.conversation.abilities))
+        self._table[WORKING][type(event)](agent, event)
+
+    def _exited_by_itself(self, agent: Agent, event: events.Exited) -> None:
+        """A clean exit is a hand-in, unless it still owed a turn. Anything else is a crash."""
+        is_finished = agent.result.is_claimed or not agent.is_unattended
+        is_finished |= agent.state in (STARTING, WORKING) and not agent.watch.owes_action
+        is_finished &= event.launched and not (event.code or event.error)
+        # A run may do its work in silence. One that spoke before has missed what it was last sent.
+        if is_finished and not agent.current_run.has_worked:
+            self._note_work(agent)
+        has_worked = agent.current_run.has_worked
+        self._move(agent, STOPPING)
+        self._close_run(agent, launched=event.launched)
+        if event.fatal:
+            self._stop(agent, State.FAILED, event.error)
+        elif is_finished or agent.result.is_accepted:
+            self._hand_in(agent)
+        else:
+            error = event.error or f"Its process exited with code {event.code}."
+            self._crashed(agent, error, has_worked=has_worked)
+
+    def _exited_as_asked(self, agent: Agent, event: events.Exited) -> None:
+        if agent.run:
+            self._close_run(agent, launched=event.launched)
+            if event.fatal:
+                self._stop(agent, State.FAILED, event.error)
+
+    def _worktree_released(self, agent: Agent, event: events.WorktreeReleased) -> None:
+        if agent.folder.is_releasing:
+            agent.folder.worktree = event.worktree
+            agent.folder.must_release = agent.folder.is_releasing = False
+
+    # Inputs from its turns
+
+    def _turn_started(self, agent: Agent, event: events.TurnStarted) -> None:
+        if agent.state is IDLE:
+            self._begin_turn(agent)
+        if event.model and agent.model.note_reported(event.model):
+            why = f"the next turn still ran on {event.model}"
+            self._switch_failed(agent, events.SwitchFailed(why))
+        self._supervise(agent, event)
+
+    def _turn_ended(self, agent: Agent, turn: events.TurnEnded) -> None:
+        """It becomes idle. A good turn is a claim, which `_while_idle` takes to the judge."""
+        was_asked = agent.state is INTERRUPTING
+        if was_asked and turn.outcome in (Outcome.OK, Outcome.ERROR):
+            turn = attrs.evolve(turn, outcome=Outcome.INTERRUPTED)
+        agent.model.confirm_switch()
+        agent.current_run.approvals.clear()
+        finding = agent.watch.observe(turn)
+        if was_asked:
+            agent.watch.forget_evidence()  # calls that the interrupt overtook are not fresh
+        if agent.state is not IDLE:
+            self._move(agent, IDLE)
+
+        if turn.outcome is Outcome.OK:
+            self._note_work(agent)
+            agent.retries.errors = 0
+            is_words_only = agent.watch.owes_action and agent.is_unattended
+            agent.result.text, agent.result.is_claimed = turn.text, not is_words_only
+            if is_words_only:
+                also = (finding.all_evidence,) if finding else ()
+                finding = Finding(Rule.WORDS_ONLY, _WORDS_ONLY, also)
+        elif turn.outcome is Outcome.INTERRUPTED and (was_asked or agent.watch.attention):
+            agent.mailbox.confirm()
+        else:
+            self._turn_failed(agent, turn)
+        self._escalate(agent, finding)
+
+    def _turn_failed(self, agent: Agent, turn: events.TurnEnded) -> None:
+        """It backs off after an error or a provider's fault, is parked at a usage limit, and fails
+        on a fatal error or the tenth in a row. The user's own only shows the error."""
+        agent.result.error = turn.error or f"Its turn ended with: {turn.outcome}."
+        if turn.outcome is Outcome.LIMIT:
+            self._accounts.agent_hit_limit(agent, turn)
+        elif turn.outcome is Outcome.PROVIDER_FAULT:
+            self._provider_failed(agent, turn)
+        elif agent.is_unattended:
+            agent.retries.errors += 1
+        if agent.is_unattended:
+            agent.mailbox.put_back()
+            self._recover(agent, setbacks.after_failed_turn(agent, turn.outcome))
+        agent.mailbox.confirm()
+
+    def _turn_ended_again(self, agent: Agent, turn: events.TurnEnded) -> None:
+        if turn.outcome is Outcome.LIMIT:  # any other is a repeat
+            self._turn_ended(agent, turn)
+
+    def _tool_started(self, agent: Agent, event: events.ToolStarted) -> None:
+        self._note_work(agent)
+        self._supervise(agent, event)
+
+    def _tool_called(self, agent: Agent, event: events.ToolCall) -> None:
+        self._note_work(agent).latest_output = event.output
+        # A call that the interrupt overtook is no answer to the redirect still in the mailbox.
+        if agent.watch.owes_action and agent.state is WORKING:
+            agent.watch.note_action()
+        if finding := agent.watch.observe(event):
+            self._escalate(agent, finding)
+
+    def _worked_while_stopping(self, agent: Agent, _: object) -> None:
+        if agent.run:
+            agent.conversation.has_work = True
+
+    def _said(self, agent: Agent, event: events.Said) -> None:
+        self._note_work(agent).latest_output = event.text
+        self._supervise(agent, event)
+
+    def _files_changed(self, agent: Agent, event: events.FilesChanged) -> None:
+        if event.fingerprint is not None:
+            agent.watch.note_fingerprint()
+        finding = agent.watch.observe(event)
+        if agent.watch.probe_ends is not None:  # this is the answer that the idle rule waited for
+            finding = agent.watch.check_idleness() or finding
+        self._escalate(agent, finding)
+
+    def _permission_asked(self, agent: Agent, request: events.PermissionAsked) -> None:
+        """Until it is settled, the agent is sent no text and no interrupt."""
+        approvals = agent.current_run.approvals
+        if not approvals.find(request.request):
+            approvals.add(request, self._clock.awake())
+            if len(approvals.open) > _MAX_OPEN_APPROVALS:
+                self._answered(agent, updates.Answered(request.request, allow=False))
+
+    def _permission_withdrawn(self, agent: Agent, event: events.PermissionWithdrawn) -> None:
+        agent.current_run.approvals.remove(event.request)
+
+    def _provider_failed(self, agent: Agent, event: events.Retrying | events.TurnEnded) -> None:
+        """Not the agent's doing, so the idle time stops. Any sign of work ends the fault."""
+        run = agent.current_run
+        run.provider_faults += 1
+        if run.provider_faults == 1:
+            run.provider_failing_since = self._clock.awake()
+        agent.result.error = event.error or agent.result.error
+
+    def _switch_failed(self, agent: Agent, event: events.SwitchFailed) -> None:
+        """It goes on with its old model, and the user is alerted."""
+        if agent.model.roll_back():
+            supervision.give_up(self._fleet, agent, f"the switch failed: {excerpt(event.error)}")
+
+    def _usage_read(self, agent: Agent, event: events.UsageRead) -> None:
+        """It may hold other jobs of its account, but stops no running agent."""
+        with contextlib.suppress(ConfigError):  # the last good reading stays
+            self._accounts.read(agent.job.account, event)
+
+    # Inputs from the passing of time
+
+    def _back_off_over_in_queue(self, agent: Agent, _: object = None) -> None:
+        agent.holds.release(Reason.BACK_OFF)
+        self._recover(
+            agent, setbacks.after_back_off(agent, self._accounts.outage_seconds_left(agent))
+        )
+        self._enqueue(agent)
+
+    def _back_off_over_between_turns(self, agent: Agent, _: object) -> None:
+        agent.holds.release(Reason.BACK_OFF)
+        # Errors go on being counted even once the agent needs attention.
+        if agent.watch.attention and not agent.mailbox.waiting:
+            agent.mailbox.post(CONTINUE)
+
+    def _launch_too_slow(self, agent: Agent, _: object) -> None:
+        self._stop(agent, None)
+        self._crashed(agent, "It never became ready.", has_worked=False)
+
+    def _interrupt_ignored(self, agent: Agent, _: object) -> None:
+        self._move(agent, WORKING)
+        if agent.watch.owes_action or agent.watch.attention:  # the supervisor had asked
+            agent.model.call_off_switch()
+            supervision.give_up(self._fleet, agent, "it did not answer an interrupt")
+        elif agent.mailbox.waiting and agent.is_resumable:
+            self._stop(agent, None)  # a new process will take the message
+
+    def _idle_too_long(self, agent: Agent, _: object) -> None:
+        """First look at its folder, if the host can: a shell's edits raise no event."""
+        if agent.watch.has_fingerprint and agent.watch.probe_ends is None:
+            agent.watch.begin_probe(self._clock.awake())
+            self._outbox.emit(effects.Probe(agent.id), agent)
+        else:
+            self._escalate(agent, agent.watch.check_idleness())
+
+    def _provider_down_too_long(self, agent: Agent, _: object) -> None:
+        self._accounts.begin_outage(agent, "cannot reach its provider")
+        self._recover(agent, setbacks.Park())
+
+    def _approval_needs_person(self, agent: Agent, _: object) -> None:
+        approvals = agent.current_run.approvals
+        approvals.leave_to_person()
+        if agent.is_unattended or agent.watch.detector:
+            body = f"It asks to use: {_describe(approvals.open[0])}"
+            self._outbox.alert(Alert(f"{agent.label} needs your answer", body), agent)
+
+    def _approval_open_too_long(self, agent: Agent, _: object) -> None:
+        oldest = agent.current_run.approvals.open[0]
+        self._answered(agent, updates.Answered(oldest.request, allow=False))
+
+    def _stuck_too_long(self, agent: Agent, _: object) -> None:
+        """`dispatch` parks it as soon as any job waits."""
+        agent.watch.set_overdue(True)
+        self._stuck[agent.id] = agent
+
+    # What several inputs lead to
+
+    def _post(self, agent: Agent, message: updates.Messaged) -> None:
+        agent.mailbox.post(message.text)
+        agent.holds.release_all()
+        agent.result.is_accepted = False  # its claim stands until the next turn, to be judged again
+        agent.watch.note_message(from_user=not message.by_parent)
+
+    def _revive(self, agent: Agent) -> None:
+        agent.ending, agent.retries = None, Retries()
+        agent.result.text = agent.result.error = ""
+        self._take_helper_place(agent)
+
+    def _take_helper_place(self, agent: Agent) -> None:
+        if parent := self._fleet.roster.parent_of(agent):
+            self._fleet.spawn_limits.commit(parent.id, agent.id)
+            parent.admission.helpers_opened += 1
+            agent.result.is_unread = False
+            if len(parent.helpers) > MAX_HELPERS_KEPT:
+                ended = (each for each in parent.helpers if each.state.ended and each is not agent)
+                self._fleet.forget(next(ended))
+
+    def _note_work(self, agent: Agent) -> Run:
+        """The model has answered, so its launch, its provider and its mail are all well."""
+        run = agent.current_run
+        if not run.has_worked:
+            self._accounts.agent_works(agent)
+        elif not (run.provider_faults or agent.mailbox.unconfirmed):
+            return run
+        run.has_worked = agent.conversation.has_work = True
+        run.provider_faults = agent.retries.failed_launches = 0
+        agent.mailbox.confirm()
+        agent.result.error = ""
+        return run
+
+    def _supervise(self, agent: Agent, event: events.Event) -> None:
+        if finding := agent.watch.observe(event):
+            self._escalate(agent, finding)
+
+    def _escalate(self, agent: Agent, finding: Finding | None) -> None:
+        """It looks stuck: redirect it, then move it to the hard model, then alert the user."""
+        if finding is None or agent.state not in (WORKING, IDLE):
+            return
+        if agent.entered or agent.current_run.approvals.open:
+            return
+        agent.watch.forget_evidence()
+        action = supervision.climb(self._fleet, agent, finding)
+        if action in (Action.REDIRECT, Action.SWITCH_MODEL):
+            if action is Action.SWITCH_MODEL:
+                agent.model.escalate()
+            agent.mailbox.post(redirect_text(finding))
+            agent.watch.expect_action()
+            if not agent.watch.attention:
+                agent.holds.release(Reason.BACK_OFF)  # a redirect need not wait that out
+            self._interrupt(agent)
+        else:
+            agent.watch.call_for_attention(finding.all_evidence, self._clock.awake())
+            if finding.looping:
+                self._interrupt(agent)
+
+    def _hand_in(self, agent: Agent) -> None:
+        """It claims to have finished, and is idle or has just exited."""
+        verdict = judge(agent)
+        if verdict is Verdict.ACCEPT:
+            self._accept(agent)
+        elif not agent.can_be_prompted:  # only a new process can have the next turn
+            agent.watch.clear_attention()
+            self._park(agent, _FOR_HELPERS if verdict is Verdict.WAIT else None)
+        elif verdict is Verdict.SEND_BACK:
+            self._prompt(agent)
+
+    def _accept(self, agent: Agent) -> None:
+        """A job or a helper then ends as done, unless the user is inside. Their own stays open."""
+        if not agent.result.is_accepted:
+            agent.watch.clear_attention()
+            agent.result.is_accepted, agent.result.error = True, ""
+            agent.result.is_unread = agent.parent_id is not None
+            self._outbox.tell(updates.HandedIn(agent.result.text), agent)
+        stops = agent.is_background_job or (
+            agent.parent_id and self._fleet.settings.helpers.stop_on_hand_in
+        )
+        is_entered = agent.entered or any(helper.entered for helper in agent.helpers)
+        if agent.run is None or (stops and not is_entered):
+            self._stop(agent, State.DONE)
+
+    def _crashed(self, agent: Agent, error: str, *, has_worked: bool) -> None:
+        agent.result.error = error
+        agent.holds.release_all()
+        if not agent.is_background_job:
+            self._stop(agent, State.FAILED)
+        elif has_worked:
+            agent.retries.errors += 1
+            self._recover(agent, setbacks.after_error(agent))
+        else:
+            agent.retries.failed_launches += 1
+            if not agent.conversation.has_work:
+                agent.conversation.id = None  # it may be one that the CLI never stored
+            is_outage = self._accounts.launch_failed(agent)
+            self._recover(agent, setbacks.after_failed_launch(agent, is_cli_at_fault=is_outage))
+
+    def _recover(self, agent: Agent, plan: setbacks.Plan) -> None:
+        match plan:
+            case setbacks.Retry(why, seconds):  # holds its next turn, or its next run
+                agent.holds.back_off(why, seconds, self._clock.now(), self._clock.awake())
+            case setbacks.Fail(why, ending):
+                self._stop(agent, ending, why)
+            case setbacks.Park() if agent.is_background_job:
+                self._park(agent, None)
+            case setbacks.Park():  # a helper cannot queue, so its parent is told why it stopped
+                if limit := self._fleet.scheduler.usage.check(agent.job.account):
+                    agent.holds.add(limit)
+                self._stop(agent, State.STOPPED)
+
+    def _park(self, agent: Agent, hold: Wait | None) -> None:
+        """End its run and keep its conversation. It queues again, behind this hold alone."""
+        agent.holds.release_all()
+        if hold:
+            agent.holds.add(hold)
+        self._stop(agent, None)
+
+    def _cut_off(self, helper: Agent) -> None:
+        why = "The host restarted while it worked. A message resumes it."
+        self._stop(helper, State.INTERRUPTED, why)
+
+    # The moves
+
+    def _enqueue(self, agent: Agent) -> None:
+        self._last_ticket += 1
+        agent.admission.ticket = self._last_ticket
+        agent.holds.release_if_over(self._clock.awake())  # it may have run out while stopping
+        self._move(agent, QUEUED)
+
+    def _launch(self, agent: Agent) -> None:
+        settings, model = self._fleet.settings, agent.model
+        was_rated = model.rating is not None
+        model.choose(agent.wanted_model(settings), agent.job, settings, self._rater)
+        if model.rating and not was_rated:
+            self._outbox.tell(updates.Rated(agent.job.prompt, model.rating), agent)
+        self._open_run(agent)
+        self._outbox.emit(start_effect(agent, self._take_prompt(agent), settings), agent)
+
+    def _open_run(self, agent: Agent) -> None:
+        agent.conversation.runs += 1
+        agent.run, agent.run_id = Run(), f"{self._run_prefix}{agent.id}-{agent.conversation.runs}"
+        self._configured(agent)
+        agent.watch.restart_attention_time(self._clock.awake())
+        self._move(agent, STARTING)
+
+    def _prompt(self, agent: Agent) -> None:
+        if agent.model.is_switch_due:
+            agent.model.switch(self._fleet.settings.model_for(agent.job.agent, Tier.HARD))
+            self._outbox.emit(effects.SwitchModel(agent.id, Tier.HARD, agent.model.name), agent)
+        text = self._take_prompt(agent)
+        self._begin_turn(agent)
+        self._outbox.emit(effects.Send(agent.id, text), agent)
+
+    def _take_prompt(self, agent: Agent) -> str:
+        for helper in agent.helpers:
+            if helper.has_news and agent.is_unattended:
+                agent.mailbox.post(describe_helper(agent_status(self._fleet, helper)))
+                helper.result.is_unread = False
+                self._to_follow_up.append(helper)
+        agent.result.is_claimed = agent.result.is_accepted = False
+        return next_prompt(agent, agent.mailbox.send())
+
+    def _begin_turn(self, agent: Agent) -> None:
+        agent.result.is_claimed = agent.result.is_accepted = False
+        agent.holds.release_all()
+        self._move(agent, WORKING)
+
+    def _interrupt(self, agent: Agent) -> None:
+        can_be_interrupted = agent.conversation.abilities.interrupt and agent.state is WORKING
+        if can_be_interrupted and not agent.current_run.approvals.open:
+            self._move(agent, INTERRUPTING)
+            self._outbox.emit(effects.Interrupt(agent.id), agent)
+
+    def _stop(self, agent: Agent, ending: State | None, error: str = "") -> None:
+        """End it as `ending`, and cancel its helpers. With None, end only its run."""
+        if agent.state.ended or agent.ending:
+            return
+        agent.ending = ending
+        agent.result.error = error or agent.result.error
+        if agent.state is STOPPING:
+            self._to_follow_up.append(agent)
+        else:
+            self._fleet.scheduler.withdraw(agent.id)
+            self._move(agent, STOPPING)
+            if agent.is_attached:
+                self._close_run(agent, launched=True)
+            elif agent.run:
+                agent.run.approvals.clear()
+                self._ask_again(agent)
+        for helper in agent.helpers if ending else ():
+            self._cancel(helper)
+
+    def _ask_again(self, agent: Agent, _: object = None) -> None:
+        """Ask the host for what keeps the agent stopping. It is asked until it answers."""
+        agent.time_limit_from = self._clock.awake()
+        if agent.run_id:
+            self._outbox.emit(effects.Stop(agent.id, agent.run_id), agent)
+        elif agent.folder.is_releasing and agent.folder.worktree:
+            self._outbox.emit(effects.Release(agent.id, agent.folder.worktree), agent)
+
+    def _close_run(self, agent: Agent, *, launched: bool) -> None:
+        """The process is gone: free its slot, and refund a start that made none."""
+        if output := agent.current_run.latest_output:
+            agent.result.last_output = excerpt(output)
+        agent.mailbox.put_back()
+        agent.watch.end_run()
+        agent.run = agent.run_id = None
+        self._stuck.pop(agent.id, None)
+        self._fleet.roster.file(agent)
+        if self._fleet.scheduler.finish(agent.id, launched):
+            agent.admission.is_charged = False
+
+    def _end(self, agent: Agent, ending: State) -> None:
+        fleet = self._fleet
+        agent.ending = None
+        agent.watch.end()
+        agent.mailbox.clear()
+        agent.holds.release(Reason.BACK_OFF, Reason.HELPERS, Reason.ATTENTION)
+        if agent.parent_id and not agent.result.is_accepted:
+            agent.result.is_unread = True
+        self._move(agent, ending)
+        if agent.parent_id is None:
+            keep_seconds = fleet.settings.scheduler.keep_days * 86400
+            for expired in fleet.roster.expired(agent.since - keep_seconds):
+                fleet.forget(expired)
+
+    def _move(self, agent: Agent, state: State) -> None:
+        assert state in MOVES[agent.state], f"{agent.id} cannot go from {agent.state} to {state}"
+        if state is not agent.state:
+            agent.state, agent.since = state, self._clock.now()
+        agent.time_limit_from = self._clock.awake()
+        self._fleet.roster.file(agent)
+        self._to_follow_up.append(agent)
+        if self._outbox.listener is not None:
+            self._outbox.tell(updates.StateChanged(state, waits_of(self._fleet, agent)), agent)
+
+
+def _describe(request: events.PermissionAsked) -> str:
+    return excerpt(f"{request.name} {request.input}") or request.kind
