@@ -121,9 +121,8 @@ class GitWorkspace:
             raise WorkspaceError(f"{path} is gone, and cannot be made again because {reason}.")
         start = None if tip else await making.commit_to_resume_from(it)
         it.update(set_up=False)
-        it.note = Note(
-            it.worktree, it.note.filters, time.time(), is_whole=False, host_pid=os.getpid()
-        )
+        filters = await Git.on(tree.repository).filters()
+        it.note = Note(it.worktree, filters, time.time(), is_whole=False, host_pid=os.getpid())
 
         async def undo() -> None:
             await self._delete_folder(tree)
@@ -221,7 +220,8 @@ class GitWorkspace:
         return [note.worktree for note in notes]
 
     async def discard(self, worktree: Worktree, *, with_branch: bool = False) -> Worktree:
-        if Path(worktree.path).parent != (root := await resolved(self._root)):
+        root, path = await resolved(self._root), Path(worktree.path)
+        if path.parent != root or path.name == "..":
             raise WorkspaceError(f"{worktree.path} is not one of the worktrees in {root}.")
         with _explained(f"{worktree.path} could not be discarded"):
             async with self._locked(worktree.path):

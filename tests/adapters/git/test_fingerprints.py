@@ -13,12 +13,6 @@ pytestmark = pytest.mark.anyio
 FILES = {"a.py": "one", "src/b.py": "two", ".gitignore": "*.log\nbuild/\n"}
 
 
-@pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
-
-
 @pytest.fixture
 def look(tmp_path):
     workspace = GitWorkspace(tmp_path / "worktrees")
@@ -234,3 +228,31 @@ async def test_a_look_can_be_cancelled_between_files(look, tmp_path, monkeypatch
         await look(tmp_path)
     assert scope.cancelled_caught
     assert len(reads) == 1
+
+
+@pytest.mark.parametrize("how", ["core.ignoreStat", "assume-unchanged"])
+@pytest.mark.parametrize("inner", ["", "src"])
+async def test_an_edit_that_git_overlooks_counts(look, repo, how, inner):
+    if how == "core.ignoreStat":
+        git(repo, "config", how, "true")
+        commit(repo, {"src/b.py": "ten"})
+    else:
+        git(repo, "update-index", "--assume-unchanged", "src/b.py")
+    before = await look(repo / inner)
+    write(repo, {"src/b.py": "six"})
+    assert git(repo, "status", "--porcelain") == ""
+    assert await look(repo / inner) != before
+
+
+async def test_the_librarys_own_files_neither_count_nor_are_opened(folder, tmp_path, monkeypatch):
+    opened, read = [], contents._read
+    monkeypatch.setattr(contents, "_read", lambda *args: opened.append(args[0]) or read(*args))
+    workspace = GitWorkspace(tmp_path / "worktrees")
+    (tmp_path / "link").symlink_to(folder)
+    workspace.protect([str(tmp_path / "link" / "night.jsonl"), str(folder / "a.py")])
+    before = await workspace.fingerprint(str(folder))
+    write(folder, {"night.jsonl": "a line", "a.py": "six"})
+    assert await workspace.fingerprint(str(folder)) == before
+    write(folder, {"night.jsonl.py": "work"})
+    assert await workspace.fingerprint(str(folder)) != before
+    assert [path for path in opened if path.endswith((b"/night.jsonl", b"/a.py"))] == []

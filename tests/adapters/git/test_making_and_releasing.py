@@ -1,4 +1,3 @@
-import os
 import re
 import shutil
 from pathlib import Path
@@ -9,69 +8,17 @@ import pytest
 
 from agentvera_core.adapters import GitWorkspace
 from agentvera_core.errors import WorkspaceError
+from tests.adapters.git.support import exists, read, traces
 from tests.support.git import commit, git, make_repo, write
 
 pytestmark = pytest.mark.anyio
 
-FILES = {"a.py": "one", "src/b.py": "two", ".gitignore": ".env\n"}
-
-
-@pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    monkeypatch.delenv("XDG_CONFIG_HOME", raising=False)
-    monkeypatch.delenv("XDG_DATA_HOME", raising=False)
-    return tmp_path / "home"
-
 
 @pytest.fixture
-def root(tmp_path):
-    (tmp_path / "worktrees").mkdir()
-    return tmp_path / "worktrees"
-
-
-@pytest.fixture
-def workspace(root):
-    return GitWorkspace(root)
-
-
-@pytest.fixture
-def repo(tmp_path):
-    return make_repo(tmp_path / "repo", FILES)
-
-
-@pytest.fixture
-async def tree(workspace, repo):
-    return await workspace.create_worktree(str(repo), "fix")
-
-
-@pytest.fixture
-def on_worktree_add(tmp_path, monkeypatch):
-    """Put a git on the PATH that runs a shell snippet after each real `worktree add`."""
-
-    def install(snippet):
-        script = f"""#!/bin/sh
-            {shutil.which("git")} "$@" || exit
-            case "$*" in *"worktree add"*) cd {tmp_path}; {snippet};; esac"""
-        write(tmp_path, {"bin/git": script})
-        (tmp_path / "bin" / "git").chmod(0o755)
-        monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}:{os.environ['PATH']}")
-
-    return install
-
-
-def traces(repo, root):
-    """How many branches, folders and registrations there are."""
-    branches = git(repo, "for-each-ref", "refs/heads/oto/").splitlines()
-    return len(branches), len(list(root.iterdir())), len(list(repo.glob(".git/worktrees/*")))
-
-
-def read(folder, name):
-    return Path(folder, name).read_text()
-
-
-def exists(path):
-    return Path(path).exists()
+def on_worktree_add(tmp_path, wrap_git):
+    """Run a shell snippet after each real `worktree add`."""
+    script = '$REAL "$@" || exit\ncase "$*" in *"worktree add"*) cd {}; {};; esac'
+    return lambda snippet: wrap_git(script.format(tmp_path, snippet))
 
 
 async def test_a_worktree_has_the_commit_and_lists_what_it_lacks(workspace, repo):

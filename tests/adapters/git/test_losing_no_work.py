@@ -1,0 +1,79 @@
+"""Work that `git status` does not show, or that has left the worktree."""
+
+import pytest
+
+from tests.adapters.git.support import ON_ASYNCIO, exists, read, sh
+from tests.support.git import commit, git, write
+
+pytestmark = ON_ASYNCIO
+
+
+@pytest.mark.parametrize("hands_in", [False, True])
+async def test_an_edit_that_a_filter_strips_is_kept(workspace, repo, new_tree, hands_in):
+    commit(repo, {".gitattributes": "*.nb filter=strip", "x.nb": "code\n"})
+    git(repo, "config", "filter.strip.clean", "grep -v ^OUT")
+    tree = await new_tree()
+    sh(tree.path, "echo OUT result >> x.nb; git add --all")
+    if hands_in:
+        tree = await workspace.commit(tree, "Work")
+    tree = await workspace.prune(await workspace.release(tree))
+    assert tree.kept == "x.nb has content that a filter leaves out of commits"
+    assert (tree.changed_files, read(tree.path, "x.nb")) == (("x.nb",), "code\nOUT result\n")
+
+
+async def test_what_a_filter_made_at_checkout_is_not_work(workspace, repo, new_tree):
+    commit(repo, {".gitattributes": "*.nb filter=case", "x.nb": "code\n"})
+    git(repo, "config", "filter.case.clean", "tr A-Z a-z")
+    git(repo, "config", "filter.case.smudge", "tr a-z A-Z")
+    assert (await workspace.release(await new_tree())).removed
+    tree = await new_tree()
+    write(tree.path, {"x.nb": "MORE\n"})
+    tree = await workspace.commit(tree, "Work")
+    assert git(repo, "show", f"{tree.branch}:x.nb") == "more"
+    assert (await workspace.prune(tree)).removed
+
+
+async def test_with_ignore_stat_an_edit_is_seen_and_no_edit_is_none(workspace, repo, new_tree):
+    git(repo, "config", "core.ignoreStat", "true")
+    edited, untouched = await new_tree(), await new_tree()
+    write(edited.path, {"a.py": "six"})
+    git(untouched.path, "update-index", "--really-refresh", "a.py")
+    assert (await workspace.release(edited)).changed_files == ("a.py",)
+    assert (await workspace.release(untouched)).removed
+
+
+async def test_work_on_another_branch_is_named(workspace, repo, tree):
+    sh(repo, "git switch -qc theirs; git commit -q --allow-empty -m Theirs; git switch -q main")
+    sh(tree.path, f"git switch -q theirs; git switch -qc side {tree.branch}")
+    sh(tree.path, f"echo 1 > a.py; git commit -qam Side; git switch -q {tree.branch}")
+    tree = await workspace.release(tree)
+    assert (tree.removed, tree.elsewhere) == (True, ("the branch side",))
+    assert await workspace.release(tree) == tree
+
+
+@pytest.mark.parametrize("first", [":", "git switch --detach", "git switch --create side"])
+async def test_its_own_stash_is_named_and_nobody_elses(workspace, repo, new_tree, tree, first):
+    sh(tree.path, f"{first}; echo 1 > a.py; git stash push -m 'a: b'; git switch {tree.branch}")
+    own = git(repo, "rev-parse", "stash")
+    for folder in (repo, (await new_tree()).path):
+        sh(folder, "echo 2 > a.py; git stash")
+    assert (await workspace.release(tree)).elsewhere == (f"the stash {own[:12]}",)
+
+
+@pytest.mark.parametrize("reflogs", ["true", "false"])
+async def test_a_commit_that_only_the_worktree_holds_keeps_it(workspace, repo, new_tree, reflogs):
+    git(repo, "config", "core.logAllRefUpdates", reflogs)
+    for script in (
+        "git update-ref refs/worktree/mine $(git commit-tree -m Mine HEAD^{tree})",
+        "git switch --detach; git commit --allow-empty -m Mine; git switch -",
+    ):
+        tree = await new_tree()
+        sh(tree.path, script)
+        assert "which is on no branch" in (await workspace.prune(tree)).kept
+
+
+async def test_the_librarys_own_file_keeps_it_even_in_a_cache(workspace, tree):
+    workspace.protect([f"{tree.path}/.tox/night.db"])
+    write(tree.path, {".tox/.gitignore": "*", ".tox/night.db": "queue"})
+    assert "library's own file" in (await workspace.prune(tree)).kept
+    assert exists(tree.path, ".tox/night.db")
