@@ -2,6 +2,7 @@
 
 import sys
 import textwrap
+from contextlib import suppress
 
 import psutil
 
@@ -12,7 +13,7 @@ def patch_keepers(monkeypatch, source):
     """Have each new keeper run this source first."""
     source = f"{textwrap.dedent(source)}\nimport runpy\n"
     source += f"runpy.run_path({keeper.__file__!r}, run_name='__main__')"
-    monkeypatch.setattr(kept, "KEEPER_COMMAND", (sys.executable, "-I", "-c", source))
+    monkeypatch.setattr(kept, "KEEPER_COMMAND", (sys.executable, "-I", "-S", "-c", source))
 
 
 def keepers_of(host_pid):
@@ -20,10 +21,14 @@ def keepers_of(host_pid):
     return [child for child in children if keeper.__file__ in " ".join(child.cmdline())]
 
 
+def kill_together(*processes):
+    """As if in one instant: none of them sees another die."""
+    for signal_one in (psutil.Process.suspend, psutil.Process.kill):
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                signal_one(process)
+
+
 def kill_with_keepers(host_pid, *more):
-    """Kill the host and its keepers as if in one instant, so that their agents live on."""
-    victims = [psutil.Process(host_pid), *keepers_of(host_pid), *more]
-    for process in victims:
-        process.suspend()
-    for process in reversed(victims):
-        process.kill()
+    """So that the host's agents live on."""
+    kill_together(*keepers_of(host_pid), psutil.Process(host_pid), *more)

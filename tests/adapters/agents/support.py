@@ -17,6 +17,9 @@ from agentvera_core.effects import Start
 from agentvera_core.events import Exited, Started, TurnEnded
 from agentvera_core.testing import SCRIPTED
 
+NEW_SESSION = f"{sys.executable} -c 'import os, sys; os.setsid(); os.execvp(\"sh\", sys.argv[1:])'"
+NOTE = "sh -c 'echo $$ >> pids; exec sleep 300'"
+
 
 class Wire:
     """A dialect with the test in the CLI's place."""

@@ -13,11 +13,15 @@ import attrs
 import pytest
 
 from agentvera_core.adapters.agents import connection, tree
+from agentvera_core.adapters.agents.command import Command
+from agentvera_core.adapters.agents.plan import Plan
 from agentvera_core.adapters.agents.search import MARK_VARIABLE
 from agentvera_core.errors import AgentError
 from agentvera_core.events import Exited, Said, TurnEnded
 from agentvera_core.testing import SCRIPTED, script
 from tests.adapters.agents.support import (
+    NEW_SESSION,
+    NOTE,
     alive,
     launched,
     local_agents,
@@ -30,8 +34,6 @@ from tests.support.keepers import kill_with_keepers
 pytestmark = pytest.mark.anyio
 
 # Orphans in a session of their own, with no environment, and deaf to SIGTERM.
-NEW_SESSION = f"{sys.executable} -c 'import os, sys; os.setsid(); os.execvp(\"sh\", sys.argv[1:])'"
-NOTE = "sh -c 'echo $$ >> pids; exec sleep 300'"
 LITTER = f"{NEW_SESSION} {NOTE} & env -i {NOTE} & (trap '' TERM; exec {NOTE}) &"
 
 
@@ -186,6 +188,26 @@ async def test_a_flood_waits_for_its_reader(tmp_path, folder):
         await talk.until(Said)
         await anyio.sleep(0.5)
         assert not (folder / "done").exists()
+
+
+@pytest.mark.parametrize("pipe", ["stdout", "stderr"])
+async def test_other_tasks_run_between_the_lines_of_a_flood(folder, pipe):
+    lines = 0
+
+    class Counting(Command):
+        def feed(self, data):
+            nonlocal lines
+            lines += data.count(b"\n")
+
+        def receive_stderr(self, line):
+            self.feed(b"\n")
+
+    dialect = Counting(Plan(cli=python_cli(""), folder=str(folder)))
+    flood = ["sh", "-c", "yes" if pipe == "stdout" else "yes >&2"]
+    async with connection.connect(dialect, flood, None, os.environ, tree.new_mark("run")):
+        while (before := lines) < 200_000:
+            await anyio.lowlevel.checkpoint()
+            assert lines - before < 2000
 
 
 HOST = """

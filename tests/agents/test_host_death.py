@@ -1,0 +1,94 @@
+"""Each real CLI stops, and its spending with it, when its host dies in the middle of a command."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import anyio
+import psutil
+import pytest
+
+from agentvera_core.adapters import SqliteStore
+from tests.agents.bench import EVERY_CLI, until
+from tests.recovery.site import is_alive
+from tests.support.git import git
+from tests.support.keepers import keepers_of, kill_together, kill_with_keepers
+
+pytestmark = [pytest.mark.agents, pytest.mark.anyio]
+
+PROMISED_SECONDS = 5
+HOST = """
+import anyio, json, sys
+from agentvera_core import Job, Orchestrator, Settings
+from agentvera_core.adapters import LocalAgents, SqliteStore
+from tests.agents.bench import OPENCODE_MODELS, allow
+
+async def main(store, fields):
+    settings = Settings.from_mapping({"models": {"opencode": OPENCODE_MODELS}})
+    options = {"process": LocalAgents(), "store": SqliteStore(store), "approve": allow}
+    async with Orchestrator(settings, **options) as fleet:
+        await fleet.submit(Job(source="automation", **json.loads(fields)))
+        await anyio.sleep_forever()
+
+anyio.run(main, *sys.argv[1:])
+"""
+
+
+@contextmanager
+def host_of(bench, job):
+    fields = {"prompt": job.prompt, "agent": job.agent, "cwd": job.cwd, "access": job.access}
+    command = [sys.executable, "-c", HOST, bench.root / "night.db", json.dumps(fields)]
+    with subprocess.Popen(command, cwd=Path(__file__).parents[2], env=bench.environment) as host:
+        try:
+            yield host
+        finally:
+            host.kill()
+
+
+def files_of(repo):
+    return git(repo, "status", "--short", "--ignored"), (repo / ".git/config.lock").exists()
+
+
+@pytest.mark.parametrize("cli", EVERY_CLI)
+@pytest.mark.parametrize(("access", "number"), [("full", signal.SIGKILL), ("edit", signal.SIGTERM)])
+async def test_no_process_or_request_outlives_the_host(bench, cli, access, number):
+    line = "sleep 317"
+    if with_redis := access == "full" and shutil.which("redis-server"):
+        line = f"redis-server --daemonize yes --port 0 --unixsocket socket --pidfile pid; {line}"
+    # An agent that saw its command die would ask for the next step at once, and for ever.
+    job = bench.job(cli, {"shell": line}, {"shell": "true", "loop": True}, access=access)
+    with host_of(bench, job) as host:
+        await until(lambda: bench.processes("sleep 317"))
+        if with_redis:
+            await until(lambda: (bench.repo / "pid").exists())
+        family = psutil.Process(host.pid).children(recursive=True)
+        assert not with_redis or "redis-server" in [process.name() for process in family]
+        host.send_signal(number)
+        with anyio.fail_after(PROMISED_SECONDS):
+            await until(lambda: not any(map(is_alive, family)) and not bench.processes())
+    requests = len(bench.model.turns)
+    await anyio.sleep(0.5)
+    assert len(bench.model.turns) == requests
+
+
+@pytest.mark.parametrize("keeper_too", [False, True])
+async def test_recovery_clears_up_after_claude_killed_with_its_host(bench, monkeypatch, keeper_too):
+    monkeypatch.setattr("tempfile.tempdir", bench.environment["TMPDIR"])
+    with host_of(bench, bench.job("claude", {"shell": "sleep 317"})) as host:
+        (sleeper,) = await until(lambda: bench.processes("sleep 317"))
+        ancestors = sleeper.parents()
+        claude = ancestors[: ancestors.index(*keepers_of(host.pid))]
+        if keeper_too:
+            kill_with_keepers(host.pid, *claude)
+        else:
+            kill_together(psutil.Process(host.pid), *claude)
+    assert (bench.repo / ".bashrc").exists()
+    assert list(bench.root.glob("tmp/agentvera-*"))
+
+    async with bench.fleet(store=SqliteStore(bench.root / "night.db"), paused=True):
+        await until(lambda: files_of(bench.repo) == ("", False))
+    assert not list(bench.root.glob("tmp/agentvera-*"))
