@@ -64,6 +64,11 @@ async def test_fake_processes_pass_all_that_needs_no_shell(tmp_path):
         "a_new_host_reaps_the_run",
         "a_killed_agent_is_no_success",
         "reap_spares_other_runs",
+        "a_command_gives_its_code_and_output",
+        "a_command_takes_its_children_with_it",
+        "a_command_ends_when_its_time_runs_out",
+        "cancelling_ends_a_command",
+        "a_new_host_reaps_a_command",
     }
 
 
@@ -128,6 +133,13 @@ class Faulty(LocalAgents):
         async with super().launch(start, tools) as real:
             yield FaultyAgent(real, start, self.fault)
 
+    async def run_command(self, start, command, **options):
+        if self.fault == "drops a command's errors":
+            command = f"exec 2>/dev/null; {command}"
+        if self.fault == "calls a time-out a failure":
+            return (await super().run_command(start, command, **options))._replace(code=1)
+        return await super().run_command(start, command, **options)
+
     async def reap(self, run_id):
         if self.fault != "has no reap":
             await super().reap(run_id)
@@ -149,8 +161,16 @@ BROKEN = {
     "a_new_host_reaps_the_run": ("has no reap", "still ran when reap() returned"),
     "a_killed_agent_is_no_success": ("drops the exit code", "It reported Exited"),
     "reap_spares_other_runs": ("matches a prefix", "similar id"),
+    "a_command_gives_its_code_and_output": ("drops a command's errors", "It gave"),
+    "a_command_ends_when_its_time_runs_out": ("calls a time-out a failure", "code=1"),
+    "a_new_host_reaps_a_command": ("has no reap", "still ran when reap() returned"),
 }
-LEAKS = ("leaving_ends_all_that_the_agent_started", "cancelling_ends_all_that_the_agent_started")
+LEAKS = (
+    "leaving_ends_all_that_the_agent_started",
+    "cancelling_ends_all_that_the_agent_started",
+    "a_command_takes_its_children_with_it",
+    "cancelling_ends_a_command",
+)
 
 
 @pytest.mark.parametrize("anyio_backend", ["asyncio"])
@@ -182,6 +202,9 @@ class EndsOnlyTheAgent(FakeProcesses):
             process.kill()
             with anyio.CancelScope(shield=True):
                 await process.aclose()
+
+    async def run_command(self, start, command, **_):
+        await anyio.run_process(command, stdout=None, stderr=None)
 
 
 @pytest.mark.parametrize("name", LEAKS)

@@ -219,3 +219,45 @@ async def reap_spares_other_runs(it: Trial) -> None:
         async with it.at_work(witness, prompt) as (run, _), it.next_host() as host:
             await host.port.reap(run.start.run_id[:-1])
             expect(witness.is_running, "Reaping a run with a similar id ended this one.")
+
+
+@CONTRACT.check
+async def a_command_gives_its_code_and_output(it: Trial) -> None:
+    """Give `run_command`'s exit code as it is, and its output and errors as one text."""
+    code, output = result = await it.run_command("echo one; echo two >&2; exit 3")
+    expect((code, output.split()) == (3, ["one", "two"]), f"It gave {result!r}.")
+
+
+@CONTRACT.check
+async def a_command_takes_its_children_with_it(it: Trial) -> None:
+    """Return when the command itself exits, though a child holds its output, and end that child."""
+    with it.witness() as (witness, _):
+        await it.run_command(witness.command_that_exits)
+        expect(not witness.is_running, "A child of the command still runs.")
+
+
+@CONTRACT.check
+async def a_command_ends_when_its_time_runs_out(it: Trial) -> None:
+    """End it and its children after `seconds`, and give None for its code."""
+    with it.witness() as (witness, _):
+        result = await it.run_command(witness.command, seconds=QUIET_SECONDS)
+        expect(result.code is None, f"It gave {result!r}.")
+        expect(not witness.is_running, "A child of the command still runs.")
+
+
+@CONTRACT.check
+async def cancelling_ends_a_command(it: Trial) -> None:
+    """End it and its children in a ``finally``, inside ``anyio.CancelScope(shield=True)``."""
+    with it.witness() as (witness, _):
+        async with it.command_at_work(witness):
+            pass
+        expect(not witness.is_running, "A child of the command still runs.")
+
+
+@CONTRACT.check
+async def a_new_host_reaps_a_command(it: Trial) -> None:
+    """Have `reap` find a command by `Start.run_id`, as it finds an agent."""
+    with it.witness() as (witness, _):
+        async with it.command_at_work(witness) as start, it.next_host() as host:
+            await host.port.reap(start.run_id)
+            expect(not witness.is_running, "The command still ran when reap() returned.")

@@ -1,5 +1,6 @@
 """Driving a process port as the orchestrator does, and seeing from outside what it runs."""
 
+import math
 import os
 import secrets
 import shlex
@@ -15,7 +16,7 @@ import attrs
 from ...effects import Start
 from ...events import Event, Exited, Outcome, Started, TurnEnded
 from ...jobs import Job
-from ...ports import AgentProcess, ProcessPort
+from ...ports import AgentProcess, CommandResult, ProcessPort
 from .runner import Unmet, expect, needs, opened
 
 E = TypeVar("E")
@@ -69,7 +70,9 @@ class Witness:
     def __init__(self, pipe: Path) -> None:
         os.mkfifo(pipe)
         name = shlex.quote(str(pipe))
-        self.command = f"(while [ -p {name} ]; do sleep 1; done) > {name} & wait"
+        child = f"(while [ -p {name} ]; do sleep 1; done)"
+        self.command = f"{child} > {name} & wait"
+        self.command_that_exits = f"exec 9> {name}; {child} &"
         self.reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
 
     @property
@@ -97,11 +100,8 @@ class Trial:
         async with opened(self.new_port()) as port:
             yield attrs.evolve(self, port=port)
 
-    @asynccontextmanager
-    async def launched(
-        self, prompt: str | None = None, *, resume: str | None = None
-    ) -> AsyncIterator[Run]:
-        start = Start(
+    def new_start(self, prompt: str | None = None, resume: str | None = None) -> Start:
+        return Start(
             agent_id="a1",
             run_id=f"{secrets.token_hex(8)}-a1-12",
             job=self.job,
@@ -109,6 +109,33 @@ class Trial:
             folder=self.job.cwd,
             resume=resume,
         )
+
+    async def run_command(
+        self, command: str, start: Start | None = None, seconds: float = math.inf
+    ) -> CommandResult:
+        self.needs_commands()
+        start = start or self.new_start()
+        return await self.port.run_command(start, command, network=False, seconds=seconds)
+
+    def needs_commands(self) -> None:
+        own = getattr(type(self.port), "run_command", ProcessPort.run_command)
+        needs(self.shell and own is not ProcessPort.run_command)
+
+    @asynccontextmanager
+    async def command_at_work(self, witness: Witness) -> AsyncIterator[Start]:
+        """The command is cancelled on leaving."""
+        self.needs_commands()
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self.run_command, witness.command, start := self.new_start())
+            await witness.until(running=True)
+            yield start
+            tasks.cancel_scope.cancel()
+
+    @asynccontextmanager
+    async def launched(
+        self, prompt: str | None = None, *, resume: str | None = None
+    ) -> AsyncIterator[Run]:
+        start = self.new_start(prompt, resume)
         async with self.port.launch(start, None) as agent, anyio.create_task_group() as tasks:
             tasks.start_soon((run := Run(start, agent)).listen)
             yield run
