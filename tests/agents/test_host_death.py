@@ -17,7 +17,7 @@ from agentvera_core.adapters import SqliteStore
 from tests.agents.bench import EVERY_CLI, until
 from tests.recovery.site import is_alive
 from tests.support.git import git
-from tests.support.keepers import keepers_of, kill_together, kill_with_keepers
+from tests.support.keepers import REDIS, keepers_of, kill_together, kill_with_keepers
 
 pytestmark = [pytest.mark.agents, pytest.mark.anyio]
 
@@ -63,20 +63,20 @@ async def test_no_process_or_request_outlives_the_host(bench, cli, access, numbe
         access = "workspace"  # it refuses full access to root
     line = "sleep 317"
     if with_redis := access == "full" and shutil.which("redis-server"):
-        line = f"redis-server --daemonize yes --port 0 --unixsocket socket --pidfile pid; {line}"
+        line = f"{REDIS}; {line}"
     # An agent that saw its command die would ask for the next step at once.
     job = bench.job(cli, {"shell": line}, {"shell": "true"}, access=access)
     with host_of(bench, job) as host:
         await until(lambda: bench.processes("sleep 317"))
         if with_redis:
-            await until(lambda: (bench.repo / "pid").exists())
+            await until(lambda: (bench.repo / "pids").exists())
         family = psutil.Process(host.pid).children(recursive=True)
         assert not with_redis or "redis-server" in [process.name() for process in family]
         host.send_signal(number)
         with anyio.fail_after(PROMISED_SECONDS):
             await until(lambda: not any(map(is_alive, family)) and not bench.processes())
     assert not bench.results()
-    assert files_of(bench.repo) == ("?? pid" if (bench.repo / "pid").exists() else "", False)
+    assert files_of(bench.repo) == ("", False)
 
 
 @pytest.mark.parametrize("keeper_too", [False, True])

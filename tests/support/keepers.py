@@ -8,6 +8,9 @@ import psutil
 
 from agentvera_core.adapters.agents import keeper, kept
 
+# A daemon that overwrites its environment to set its title.
+REDIS = "redis-server --daemonize yes --port 0 --unixsocket socket --pidfile pids --save ''"
+
 
 def patch_keepers(monkeypatch, source):
     """Have each new keeper run this source first."""

@@ -34,8 +34,7 @@ async def connect(
 ) -> AsyncIterator["Connection"]:
     """Start the process. On leaving, it and all that it started are gone."""
     cli, failure = dialect.plan.cli, None
-    # A prefix such as ssh may leave a daemon that holds a connection which other runs share.
-    async with kept(cli.name, command, folder, env, mark, spare_daemons=bool(cli.prefix)) as run:
+    async with kept(cli.name, command, folder, env, mark, is_prefix=bool(cli.prefix)) as run:
         connection = Connection(dialect, run, in_bubblewrap=Path(command[0]).name == "bwrap")
         try:
             async with anyio.create_task_group() as tasks:

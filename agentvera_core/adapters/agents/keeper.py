@@ -21,6 +21,7 @@ from collections.abc import Callable
 
 KILL_SECONDS = 5.0
 HURRY_SIGNAL = signal.SIGUSR1  # stop, and give no time to finish
+FAR_SUFFIX = "/far"  # of the mark on the far side of a prefix, which may be this machine
 _LOOK_SECONDS = 0.5
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
 
@@ -58,8 +59,9 @@ def send_signal(pids: list[int], number: int) -> None:
 
 class Keeper:
     """- `host`: the process id of this process's parent.
-    - `spare_daemons`: leave alone what has left the command's tree.
-    - `search`: the mark to look for and where to import from, for a system with no subreaper.
+    - `is_prefix`: the command is one such as ssh, which may leave a daemon to hold a connection
+      that other runs share. So an orphan is ended only if it carries the far side's mark.
+    - `import_path`: where psutil is, for a system with no subreaper.
     """
 
     def __init__(
@@ -68,18 +70,19 @@ class Keeper:
         *,
         host: int,
         grace: float,
-        spare_daemons: bool,
-        search: tuple[str, list[str]],
+        mark: str,
+        is_prefix: bool,
+        import_path: list[str],
     ) -> None:
         self._channel, self._host, self._grace = channel, host, grace
+        self._far_mark = mark + FAR_SUFFIX if is_prefix else None
         self._command_pid = 0
         self._is_over = self._is_hurried = False
         self._signals = self._catch_signals()
         self._search = None
-        if not _prepare_linux(adopt=not spare_daemons):
-            mark, import_path = search
+        if not _become_subreaper():
             sys.path += [*import_path, os.path.dirname(__file__)]
-            self._search = __import__("search").Search(None if spare_daemons else mark)
+            self._search = __import__("search").Search(self._far_mark or mark)
 
     def keep(self, command: list[str], environment: dict[str, str]) -> None:
         try:
@@ -117,7 +120,13 @@ class Keeper:
         # The kernel's lists can miss a process that is changing parents, but `waitpid` cannot.
         while has_children and not (found := _descendants(os.getpid())):
             has_children = self._collect_children()
-        return found if has_children else []
+        if not has_children:
+            return []
+        if self._far_mark:
+            mark = self._far_mark.encode()
+            own = [self._command_pid, *_descendants(self._command_pid)]
+            return [pid for pid in found if pid in own or mark in _read(f"/proc/{pid}/environ")]
+        return found
 
     def _collect_children(self) -> bool:
         """Take the exit status of those that have ended. False if no child is left."""
@@ -158,13 +167,13 @@ class Keeper:
             return  # the host is dead
 
 
-def _prepare_linux(*, adopt: bool) -> bool:
+def _become_subreaper() -> bool:
     """False where the kernel cannot hand over orphans, or cannot list a process's children."""
     if not os.path.exists(f"/proc/self/task/{os.getpid()}/children"):
         return False
     prctl = ctypes.CDLL(None).prctl
     prctl(_PR_SET_NAME, b"agentvera-keep")  # so that `killall python` ends the host alone
-    return bool(prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(adopt)) == 0)
+    return bool(prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1)) == 0)
 
 
 def _spawn(command: list[str], environment: dict[str, str]) -> int:

@@ -66,18 +66,20 @@ async def kept(
     mark: str,
     *,
     talks: bool = True,
-    spare_daemons: bool = False,
+    is_prefix: bool = False,
 ) -> AsyncIterator["KeptRun"]:
     """Start the command. On leaving, it and all that it started are gone.
 
     - `name`: what to call it in the `AgentError`, if it cannot be started.
     - `talks`: it has three pipes. Otherwise it has no input, and one pipe for all its output.
+    - `is_prefix`: it leads to another machine; see `Keeper`.
     """
     options = {
         "host": os.getpid(),
         "grace": tree.GRACE_SECONDS,
-        "spare_daemons": spare_daemons,
-        "search": (mark, [str(path) for path in sys.path if Path(path).is_absolute()]),
+        "mark": mark,
+        "is_prefix": is_prefix,
+        "import_path": [str(path) for path in sys.path if Path(path).is_absolute()],
     }
     # Not as its own environment, which Python would both obey and add to.
     variables = {str(key): str(value) for key, value in {**env, **tree.marked(mark)}.items()}

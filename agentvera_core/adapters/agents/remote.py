@@ -8,6 +8,7 @@ import shlex
 from collections.abc import Mapping
 
 from .dialect import Dialect
+from .keeper import FAR_SUFFIX
 from .search import MARK_VARIABLE
 from .tree import GRACE_SECONDS
 
@@ -24,7 +25,7 @@ exec 3<&0
 (
     trap '' HUP; trap : TERM
     cat <&3 >{scratch}/input
-    rm -r {scratch}
+    trap '' TERM; rm -r {scratch}
     kill $(marked)
     for _ in {each_second}; do [ -n "$(marked)" ] || exit; sleep 1; done
     kill -9 $(marked)
@@ -39,11 +40,10 @@ def through_prefix(
 ) -> tuple[list[str], bytes]:
     """The command to run here, and the first bytes to write to it."""
     plan, quote = dialect.plan, shlex.quote
-    mark += "/far"  # where the far side is this machine, the watcher must not find itself
     script = _SCRIPT.format(
         folder=quote(plan.folder),
         scratch=quote(plan.scratch),
-        mark=quote(mark),
+        mark=quote(mark + FAR_SUFFIX),
         each_second=" ".join(map(str, range(round(GRACE_SECONDS)))),
         command=shlex.join(dialect.command()),
         files="\n".join(
@@ -52,7 +52,7 @@ def through_prefix(
         ),
         variables="\n".join(
             f"unset {quote(name)}" if value is None else f"export {quote(f'{name}={value}')}"
-            for name, value in {**variables, MARK_VARIABLE: mark}.items()
+            for name, value in {**variables, MARK_VARIABLE: mark + FAR_SUFFIX}.items()
         ),
     ).encode()
     # One byte at a time, because what follows the script belongs to the agent.

@@ -31,7 +31,7 @@ def marks_of(pid: int) -> list[str]:
 class Search:
     """Remembers what it has found, so that a process stays in sight when its parent ends."""
 
-    def __init__(self, mark: str | None) -> None:
+    def __init__(self, mark: str) -> None:
         self._mark = mark
         self._known: set[psutil.Process] = set()
         self._sessions: set[int] = set()
@@ -43,7 +43,7 @@ class Search:
             pid
             for pid in psutil.pids()
             for mark in marks_of(pid)
-            if self._mark and mark.startswith(self._mark) and mark not in inherited
+            if mark.startswith(self._mark) and mark not in inherited
         ]
         return self.follow(*leaders, *marked)
 

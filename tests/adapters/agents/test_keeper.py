@@ -32,7 +32,7 @@ from tests.adapters.agents.support import (
     start_of,
 )
 from tests.recovery.namespaces import skip_without
-from tests.support.keepers import keepers_of, kill_with_keepers, patch_keepers
+from tests.support.keepers import REDIS, keepers_of, kill_with_keepers, patch_keepers
 
 pytestmark = pytest.mark.anyio
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs a subreaper")
@@ -193,7 +193,7 @@ async def test_bubblewrap_outlives_the_thread_that_launched_it(folder, monkeypat
 
 @on_linux
 async def test_the_daemon_of_a_shared_connection_outlives_a_remote_run(tmp_path, folder):
-    master = f"cd {folder}; (env -i {NEW_SESSION} {NOTE} >/dev/null 2>&1 </dev/null &)"
+    master = f"cd {folder}; ({NEW_SESSION} {NOTE} >/dev/null 2>&1 </dev/null &)"
     ssh = ["sh", "-c", f'{master}; {AWAIT_NOTE}; exec sh -c "$0"']
     cli = python_cli("", protocol="command", prefix=ssh)
     async with (
@@ -204,6 +204,18 @@ async def test_the_daemon_of_a_shared_connection_outlives_a_remote_run(tmp_path,
     (pid,) = await pids_in(folder / "pids")
     assert alive(pid)
     os.kill(pid, signal.SIGKILL)
+
+
+@on_linux
+async def test_a_far_side_on_this_machine_is_gone_when_its_run_ends(tmp_path, folder, short_grace):
+    line = f"(trap '' TERM; {NEW_SESSION} {NOTE} &); {AWAIT_NOTE}"
+    cli = python_cli(f"import os; os.system({line!r})", protocol="command", prefix="sh -c")
+    async with (
+        local_agents(tmp_path, cli) as agents,
+        launched(agents, start_of(folder, "mine")) as talk,
+    ):
+        await talk.turn("Go")
+    assert not any(map(alive, await pids_in(folder / "pids")))
 
 
 # Deaths
@@ -277,8 +289,7 @@ async def test_nothing_outlives_its_host(folder, send, number, forks):
 @pytest.mark.skipif(not shutil.which("redis-server"), reason="needs redis-server")
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
 async def test_a_daemonised_redis_does_not_outlive_its_host(folder, number):
-    redis = "redis-server --daemonize yes --port 0 --unixsocket socket --pidfile pids --save ''"
-    with host_running(f"{redis}; sleep 300", folder) as host:
+    with host_running(f"{REDIS}; sleep 300", folder) as host:
         (pid,) = await pids_in(folder / "pids")
         assert (psutil.Process(pid).name(), os.getsid(pid)) == ("redis-server", pid)
         host.send_signal(number)
