@@ -32,7 +32,6 @@ async def attach(
     driver: Driver, job: Job, controls: AgentControls | None
 ) -> AsyncIterator[Attached]:
     services, engine = driver.services, driver.services.engine
-    services.masker.read_environment()
     agent_id = engine.call(Engine.attach, job, _NO_CONTROLS if controls is None else Abilities())
     relay = driver.relays[agent_id] = Relay(services, agent_id, can_answer=controls is not None)
     is_watched = engine.view.settings.supervisor.watch == "all"

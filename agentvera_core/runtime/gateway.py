@@ -45,6 +45,7 @@ class EngineGateway:
         self, method: Callable[Concatenate[Engine, _P], _T], *args: _P.args, **kwargs: _P.kwargs
     ) -> _T:
         """Make a request, as in ``call(Engine.stop, agent_id)``."""
+        self._masker.read_environment()
         try:
             return method(self._engine, *map(self._masker.conceal, args), **kwargs)
         finally:
@@ -52,6 +53,7 @@ class EngineGateway:
 
     def observe(self, agent_id: str, event: Event, run_id: str | None = None) -> Event:
         """Report an event, and return it as the engine saw it."""
+        self._masker.read_environment()
         masked: Event = self._masker.mask_fields(event)
         self._engine.observe(agent_id, masked, run_id)
         self._follow_up()

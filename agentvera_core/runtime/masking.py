@@ -45,7 +45,7 @@ class Masker:
     """Knows the secrets of the host's environment, and those that ports list in `secrets`."""
 
     def __init__(self) -> None:
-        self._environment: dict[str, str] = {}
+        self._environment: dict[Any, Any] = {}
         self._by_source: dict[object, frozenset[str]] = {}
         self._values: tuple[str, ...] = ()  # longest first, since one may hold another
         self._placeholders: dict[str, str] = {}  # by value
@@ -53,10 +53,11 @@ class Masker:
 
     def read_environment(self) -> None:
         """A secret that the host has since removed from it stays known."""
-        if (environment := dict(os.environ)) != self._environment:
-            self._environment = environment
+        # The undecoded variables are compared in a fortieth of the time, and this runs often.
+        if (variables := getattr(os.environ, "_data", os.environ)) != self._environment:
+            self._environment = dict(variables)
             earlier = self._by_source.get("environment", frozenset())
-            self._set("environment", earlier | _spellings(secret_values(environment)))
+            self._set("environment", earlier | _spellings(secret_values(os.environ)))
 
     def read_secrets(self, source: object, port: object) -> None:
         """In place of those that were last read for this source, such as a run's id."""

@@ -67,7 +67,6 @@ class Run:
 
     async def _run(self) -> None:
         services, masker = self._services, self._services.masker
-        masker.read_environment()
         masker.check_can_reveal(self._start.prompt)
         prompt, job = masker.reveal(self._start.prompt), masker.reveal(self._start.job)
         is_local = (await services.check(job)).local

@@ -128,6 +128,18 @@ async def test_ports_and_runs_name_secrets_of_their_own():
     assert host.leaks(*secrets) == []
 
 
+async def test_secret_that_is_set_or_changed_while_open_is_known_at_once(monkeypatch):
+    host = Host()
+    async with host.open() as fleet:
+        monkeypatch.setenv("LATE_TOKEN", "set-after-opening")
+        agent_id = await fleet.submit(job("Use set-after-opening"))
+        await settled()
+        monkeypatch.setenv("LATE_TOKEN", "changed-in-mid-run")
+        host.process.agents[agent_id].finish("changed-in-mid-run set-after-opening")
+        assert (await fleet.wait(agent_id)).text == "*** ***"
+    assert host.leaks("set-after-opening", "changed-in-mid-run") == []
+
+
 def test_telegram_names_its_token():
     assert TelegramNotifier("1234567:made-up-key", 1).secrets == ["made-up-key"]
 
