@@ -6,6 +6,10 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from weakref import WeakSet
+
+# An orchestrator cannot see a recorder that the host's own listener calls, so they are listed here.
+open_recorders: WeakSet[object] = WeakSet()
 
 
 def real_path(path: str | os.PathLike[str]) -> Path:

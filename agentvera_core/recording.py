@@ -16,7 +16,7 @@ import attrs
 import cattrs
 
 from ._converter import converter
-from ._own_files import hide_from_git, real_path, unused_name
+from ._own_files import hide_from_git, open_recorders, real_path, unused_name
 from ._recording_file import append_line, is_torn, prepare, read_lines, write_whole
 from .errors import RecordingError
 from .updates import Happening, Opened, Update
@@ -46,6 +46,7 @@ class Recorder:
             self._file = self._open()
         except (OSError, UnicodeError) as error:
             raise RecordingError(f"Cannot record to {self.path}: {error}.") from error
+        open_recorders.add(self)
 
     @property
     def own_files(self) -> Sequence[str]:
@@ -60,6 +61,7 @@ class Recorder:
             self._restore_if_deleted()
 
     def close(self) -> None:
+        open_recorders.discard(self)
         if not (self.error or self._file.closed):
             with self._ending_on_error():
                 self._restore_if_deleted()

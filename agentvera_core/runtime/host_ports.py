@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack
 
 import attrs
 
+from .._own_files import open_recorders
 from ..ports import AsyncClock, Notifier, ProcessPort, Record, Store, Workspace
 from ..updates import Update
 from .masking import Masker
@@ -32,8 +33,8 @@ class HostPorts:
         return {} if self.store is None else await self.store.load()
 
     def _protect_own_files(self) -> None:
-        writers = (self.store, self.listener)
-        paths = tuple(path for writer in writers for path in getattr(writer, "own_files", ()))
+        writers = (self.store, self.listener, *open_recorders)
+        paths = [path for writer in writers for path in getattr(writer, "own_files", ())]
         for port in (self.process, self.workspace):
             if protect := getattr(port, "protect", None):
-                protect(paths)
+                protect(tuple(dict.fromkeys(paths)))
