@@ -14,7 +14,7 @@ from collections import Counter, defaultdict
 from itertools import islice
 from pathlib import Path
 
-from tests.recovery.site import Site
+from tests.recovery.site import Site, until
 
 CHORES = 4
 _KILLS_A_NIGHT = 10
@@ -30,6 +30,8 @@ def make_job(site, name, chance):
         "source": chance.choice(["merge_queue", "automation", "parallel_team"]),  # teams: worktrees
         "shared_folder": chance.random() < 0.5,
     }
+    if chance.random() < 0.5:
+        fields["setup"] = site.chore(name, "set-up", round(chance.uniform(0.1, 0.3), 3))
     kind = chance.choice(["command", "scripted", "parent"])
     if kind == "command":
         return site.command_job(name, *chores(), **fields)
@@ -48,7 +50,12 @@ def reach_a_random_instant(site, host, chance):
     if site.store.is_relative_to(site.repo) and chance.random() < 0.5:
         list(islice(host.stdout, chance.randint(1, _MOST_UPDATES // 4)))
         site.delete_the_store(host)
-    list(islice(host.stdout, chance.randint(1, _MOST_UPDATES)))
+    updates = islice(host.stdout, chance.randint(1, _MOST_UPDATES))
+    if chance.random() < 0.3 and b"SettingUp\n" in updates:  # reads up to the first of them
+        begun = len(site.set_ups)
+        until(lambda: len(site.set_ups) > begun or host.poll() is not None)
+        return
+    list(updates)
     time.sleep(chance.choice([0, 0.002, 0.02, 0.1]) * chance.random())
 
 
@@ -94,6 +101,10 @@ def violations(site, jobs, report):
             yield f"lost: {name} is {result['state']} {result['error']}"
         elif result["state"] == "done" and has_gaps(marks[name], site.life):
             yield f"lost: {name} is done, but ran only {marks[name]}"
+        if "setup" in job and not all(mark["is_set_up"] for mark in marks[name]):
+            yield f"not set up: {name} worked before its set-up had finished"
+    for name in {set_up["job"] for set_up in site.set_ups if set_up["overlap"]}:
+        yield f"twice at once: a set-up of {name} met an earlier one"
     for name, own in marks.items():
         steps = [mark["step"] for mark in own]
         if any(mark["overlap"] for mark in own):
@@ -140,6 +151,7 @@ def tally(site, jobs, report):
             "commands interrupted": sum(a["state"] == "interrupted" for a in report["agents"]),
             "helpers": sum(len(agent["helpers"]) for agent in report["agents"]),
             "worktrees": len(worktrees_on_record(report)),
+            "set-ups cut short": sum(-1 if each["finished"] else 1 for each in site.set_ups),
             "stores deleted under a host": site.deletions,
             "second hosts": len(site.second_hosts),
         }

@@ -37,6 +37,29 @@ def test_a_port_that_does_not_reap_is_caught(site):
     assert kinds(site, [job], report) == {"twice at once", "orphan"}
 
 
+def killed_in_set_up(site, how):
+    """The first set-up lasts until it is ended, and any later one is brief."""
+    setup = site.chore("job", "set-up", "$((HOST_LIFE == 1 ? 600 : 0))").replace("'", '"')
+    host = site.start([job := site.job("job", 0, 0, 0, 0, setup=setup, worktree=True)])
+    until(lambda: site.set_ups)
+    site.end(host, how)
+    return job
+
+
+@pytest.mark.parametrize("how", ["kill", "kill with its keepers"])
+def test_a_set_up_that_a_kill_cut_short_is_ended_and_runs_again(site, how):
+    job = killed_in_set_up(site, how)
+    assert list(violations(site, [job], site.run([job], daily_limit=1))) == []
+    lives = [(set_up["life"], set_up["finished"]) for set_up in site.set_ups]
+    assert lives == [(1, False), (2, False), (2, True)]
+
+
+def test_a_set_up_that_is_not_reaped_is_caught(site):
+    job = killed_in_set_up(site, "kill with its keepers")
+    report = site.run([job], forget_to_reap=True)
+    assert kinds(site, [job], report) == {"twice at once", "orphan"}
+
+
 def test_a_store_that_forgets_is_caught(site):
     killed_in_mid_work(site, job := site.job("job", 600, 0, 0, 0))
     shutil.rmtree(site.store.parent)
@@ -58,7 +81,7 @@ def test_a_lock_that_goes_with_its_files_is_caught(site, monkeypatch):
 
 
 def test_a_rerun_a_skipped_step_and_deleted_work_are_caught(site):
-    report = site.run([job := site.job("job", 0, 0, 0, 0)])
+    report = site.run([job := site.job("job", 0, 0, 0, 0, setup=site.chore("job", "set-up"))])
     marks = site.marks
 
     def verdict(marks):
@@ -68,5 +91,6 @@ def test_a_rerun_a_skipped_step_and_deleted_work_are_caught(site):
     assert verdict(marks) == set()
     assert verdict(marks[:1] + marks) == {"rerun"}
     assert verdict(marks[:-1]) == {"lost"}
+    assert verdict([marks[0] | {"is_set_up": False}, *marks[1:]]) == {"not set up"}
     (site.repo / "job.txt").unlink()
     assert verdict(marks) == {"work lost"}
