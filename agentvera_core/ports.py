@@ -160,8 +160,19 @@ class FullWorkspace(Workspace, Protocol):
     async def commit(self, worktree: Worktree, message: str) -> Worktree:
         """Commit its uncommitted work on its branch, so that the branch holds what the folder does.
 
-        Where that cannot be, as in the middle of a rebase, raise and change nothing.
+        Where that cannot be, as in the middle of a rebase, raise and change nothing. With
+        nothing new it makes no commit, so it is safe to repeat.
         """
+        ...
+
+    async def before_check(self, worktree: Worktree) -> None:
+        """What changes from now until `after_check` is the check's. After a crash, that is until
+        the worktree is next committed, given again or released.
+        """
+        ...
+
+    async def after_check(self, worktree: Worktree) -> None:
+        """Undo the check's changes. Its ignored files stay, and are not work."""
         ...
 
     async def prune(self, worktree: Worktree) -> Worktree:

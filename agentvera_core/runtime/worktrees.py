@@ -1,7 +1,7 @@
 """All that the runtime does with a workspace's worktrees."""
 
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -85,6 +85,28 @@ class Worktrees:
             worktree = await self._full.after_setup(worktree)
         return attrs.evolve(worktree, set_up=True)
 
+    @contextlib.asynccontextmanager
+    async def checking(self, agent_id: str, worktree: Worktree | None) -> AsyncIterator[None]:
+        """Around a check: commit the agent's work first, and afterwards undo the check's changes.
+
+        Raises `WorkspaceError` on entry if that work cannot be committed, as in mid-rebase.
+        """
+        if not (self._full and worktree):
+            yield
+            return
+        try:
+            await self._commit(agent_id, worktree)
+            await self._full.before_check(worktree)
+            yield
+        finally:
+            with anyio.CancelScope(shield=True), calling_port(_RELEASE_SECONDS):
+                await self._full.after_check(worktree)
+
+    async def _commit(self, agent_id: str, worktree: Worktree) -> Worktree:
+        assert self._full
+        with calling_port(_RELEASE_SECONDS):
+            return await self._full.commit(worktree, self._engine.view.agent(agent_id).job.name)
+
     async def release(self, release: Release) -> WorktreeReleased:
         """Never raises: a worktree that cannot be looked at is kept."""
         worktree, not_committed = release.worktree, ""
@@ -92,9 +114,7 @@ class Worktrees:
             worktree = attrs.evolve(worktree, agent_id=release.agent_id)
         if self._full and release.commit:
             try:
-                with calling_port(_RELEASE_SECONDS):
-                    message = self._engine.view.agent(release.agent_id).job.name
-                    worktree = await self._full.commit(worktree, message)
+                worktree = await self._commit(release.agent_id, worktree)
             except Exception as error:
                 not_committed = f". {describe(error).rstrip('.')}"
         try:

@@ -5,7 +5,8 @@ It is made of git's low-level commands on a copy of the index, so a failure chan
 
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Collection, Iterable
+from contextlib import asynccontextmanager
 
 import anyio
 import anyio.to_thread
@@ -15,6 +16,8 @@ from . import history
 from .commands import Git
 from .files import Difference, Kind, committable, differences
 from .opened import Opened
+
+UNDONE = "refs/agentvera/undone"
 
 
 async def with_identity(git: Git) -> Git:
@@ -31,25 +34,53 @@ async def commit_all(it: Opened, message: str) -> str:
     off_branch = await history.head_off_branch(it)
     if obstacle := await _obstacle(it, tip, head, off_branch):
         raise WorkspaceError(f"Nothing was committed on {it.worktree.branch}, because {obstacle}.")
-    index, draft = it.records / "index", it.records / f"index-{os.urandom(4).hex()}"
-    try:
-        await anyio.to_thread.run_sync(shutil.copy2, index, draft)
-        git = await with_identity(it.inside.using(GIT_INDEX_FILE=str(draft)))
-        await _stage(it, git)
-        tree, commit = await git.text("write-tree"), head
-        if tree != await git.text("rev-parse", f"{head}^{{tree}}"):
-            text = message.replace("\0", "").encode(errors="replace") + b"\n"
-            commit = await git.text("commit-tree", "--no-gpg-sign", "-p", head, tree, input=text)
+    found = await differences(it)
+    async with _copy_of_index(it) as (git, draft):
+        await _stage(it, git, found, committable(it, found))
+        commit = await _commit_staged(git, head, message)
         with anyio.CancelScope(shield=True):
             # The index first: after a crash here the work is staged, and is committed next time.
-            await anyio.Path(draft).replace(index)
+            await draft.replace(it.records / "index")
             if commit != tip:
                 await git("update-ref", "-m", "commit: closing", it.ref, commit, tip)
             if off_branch:
                 await git("symbolic-ref", "HEAD", it.ref)
+    return commit
+
+
+async def undo_changes(it: Opened, but: Collection[str]) -> None:
+    """Take back what a closing commit would take in, and keep a copy in the reflog of `UNDONE`."""
+    found = await differences(it)
+    changed = [each for each in committable(it, found) if each.name not in but]
+    head = await it.inside.commit_of("HEAD")
+    if not changed or await _obstacle(it, head, head, ""):
+        return
+    message = f"Changed during the check of {it.worktree.branch}"
+    async with _copy_of_index(it) as (git, draft):
+        await _stage(it, git, found, changed)
+        copy = await _commit_staged(git, head, message)
+        with anyio.CancelScope(shield=True):
+            await git("update-ref", "--create-reflog", "-m", message, UNDONE, copy)
+            await git("read-tree", "-m", "-u", "--no-recurse-submodules", copy, head)
+            await draft.replace(it.records / "index")
+
+
+@asynccontextmanager
+async def _copy_of_index(it: Opened) -> AsyncIterator[tuple[Git, anyio.Path]]:
+    draft = it.records / f"index-{os.urandom(4).hex()}"
+    try:
+        await anyio.to_thread.run_sync(shutil.copy2, it.records / "index", draft)
+        yield await with_identity(it.inside.using(GIT_INDEX_FILE=str(draft))), anyio.Path(draft)
     finally:
         draft.unlink(missing_ok=True)
-    return commit
+
+
+async def _commit_staged(git: Git, head: str, message: str) -> str:
+    """A new commit on no branch, or `head` if nothing is staged."""
+    if (tree := await git.text("write-tree")) == await git.text("rev-parse", f"{head}^{{tree}}"):
+        return head
+    text = message.replace("\0", "").encode(errors="replace") + b"\n"
+    return await git.text("commit-tree", "--no-gpg-sign", "-p", head, tree, input=text)
 
 
 async def _obstacle(it: Opened, tip: str, head: str, off_branch: str) -> str:
@@ -67,9 +98,7 @@ async def _obstacle(it: Opened, tip: str, head: str, off_branch: str) -> str:
     return await history.checked_out_elsewhere(it)
 
 
-async def _stage(it: Opened, git: Git) -> None:
-    found = await differences(it)
-    work = committable(it, found)
+async def _stage(it: Opened, git: Git, found: list[Difference], work: list[Difference]) -> None:
     wanted = {each.name for each in work}
     # `git add --all` by the agent has staged litter too.
     unwanted = [x.change for x in found if x.change.staged and x.name not in wanted]

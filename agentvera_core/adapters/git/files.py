@@ -34,7 +34,7 @@ class Kind(Enum):
     IGNORED = "it has ignored files, such as {}"
     OWN = "it holds the library's own file {}"
     LITTER = ""  # this and the next are not work
-    GIVEN = None  # as the checkout, the copying or the set-up left it
+    GIVEN = None  # as the checkout, the copying, the set-up or a check left it
 
 
 _ORDER = {kind: place for place, kind in enumerate(Kind)}
@@ -91,8 +91,8 @@ async def note_as_given(it: Opened, but: Collection[str] = ()) -> None:
     it.note.given |= await anyio.to_thread.run_sync(signatures)
 
 
-async def names_of_work(it: Opened) -> list[str]:
-    names = [x.name for x in await differences(it) if x.reason_to_keep]
+async def names_of_work(it: Opened, found: Collection[Difference]) -> list[str]:
+    names = [x.name for x in found if x.reason_to_keep]
     return [*names, _MODULES] if await has_work_in_submodules(it) else names
 
 

@@ -28,7 +28,8 @@ class Note:
     expires_at: float | None = None  # when that host forgets the job
     given: dict[str, str] = attrs.Factory(dict)  # the signatures of files that no agent made
     copied: list[str] = attrs.Factory(list)  # those of them that came from another checkout
-    work_before_setup: list[str] | None = None  # not None while a set-up runs
+    work_before_command: list[str] | None = None  # not None while a set-up or a check runs
+    differed_before_check: list[str] | None = None  # not None while a check runs
 
     def save(self) -> None:
         path = _path_of(self.worktree.repository, self.worktree.path)

@@ -14,13 +14,11 @@ import attrs
 
 from ...errors import WorkspaceError
 from ...events import Checkout, Worktree
-from . import history, making, removing
+from . import history, job_commands, making, removing
 from .checkouts import checkout_of, resolved
 from .closing import commit_all
 from .commands import Git
 from .contents import Digests
-from .copying import what_is_missing
-from .files import names_of_work, note_as_given
 from .notes import TRASH, Note, notes_in, read_note
 from .opened import Opened, records_of
 from .probe import Fingerprinter
@@ -101,6 +99,7 @@ class GitWorkspace:
             if not await anyio.Path(tree.path, ".git").exists():
                 return await self._make(tree, {})
             it = await self._open(tree)
+            await job_commands.end(it)
             it.note.host_pid, it.note.expires_at = os.getpid(), None
             await it.save()
             return tree
@@ -152,14 +151,20 @@ class GitWorkspace:
 
     async def before_setup(self, worktree: Worktree) -> None:
         async with self._step(worktree, "could not be looked at") as it:
-            if it.note.work_before_setup is None:  # else a crash cut the last set-up short
-                it.note.work_before_setup = await names_of_work(it)
-                await it.save()
+            await job_commands.begin(it, is_check=False)
 
     async def after_setup(self, worktree: Worktree) -> Worktree:
         async with self._step(worktree, "could not be looked at") as it:
-            await _note_setup(it)
+            await job_commands.end(it)
             return it.worktree
+
+    async def before_check(self, worktree: Worktree) -> None:
+        async with self._step(worktree, "could not be looked at") as it:
+            await job_commands.begin(it, is_check=True)
+
+    async def after_check(self, worktree: Worktree) -> None:
+        async with self._step(worktree, "could not be put back as it was") as it:
+            await job_commands.end(it)
 
     async def inspect(self, worktree: Worktree) -> Worktree:
         with suppress(WorkspaceError, OSError):
@@ -171,6 +176,7 @@ class GitWorkspace:
     async def commit(self, worktree: Worktree, message: str) -> Worktree:
         async with self._step(worktree, "could not be committed") as it:
             if it.note.is_whole and await it.has_folder():
+                await job_commands.end(it)
                 it.update(commit=await commit_all(it, message), committed=True)
             return it.worktree
 
@@ -258,7 +264,7 @@ class GitWorkspace:
         it = await self._open(worktree)
         tip, keeps_branch = await it.tip(), False
         if not worktree.planned:
-            await _note_setup(it)
+            await job_commands.end(it)
             found = await removing.take_stock(it)
             keeps_branch = await history.is_branch_needed(it, tip)
             kept = await history.checked_out_elsewhere(it)
@@ -316,14 +322,6 @@ def _explained(failure: str) -> Iterator[None]:
 
 async def _note_of(worktree: Worktree) -> Note | None:
     return await anyio.to_thread.run_sync(read_note, worktree.repository, worktree.path)
-
-
-async def _note_setup(it: Opened) -> None:
-    if it.note.work_before_setup is not None and await it.has_folder():
-        await note_as_given(it, but=set(it.note.work_before_setup))
-        it.note.work_before_setup = None
-        it.update(missing=await what_is_missing(it))
-        await it.save()
 
 
 async def _note_as_kept(note: Note, is_forgotten: bool) -> None:
