@@ -15,6 +15,15 @@ test: $(VENV)/.ready
 test-desktop: $(VENV)/.ready
 	$(BIN)/pytest -q -m desktop tests/adapters/notify
 
+# Needs micromamba. Each run installs anew, so that it is the newest.
+.PHONY: test-newest-git
+test-newest-git: $(VENV)/.ready
+	rm -rf .tools/git
+	micromamba create -q -y -p $(CURDIR)/.tools/git --override-channels -c conda-forge git git-lfs
+	.tools/git/bin/git --version
+	PATH="$(CURDIR)/.tools/git/bin:$$PATH" $(BIN)/pytest -q tests/adapters/git \
+		tests/contracts/test_workspace.py
+
 .PHONY: test-agents
 test-agents: $(VENV)/.ready .tools/agents/package.json
 	$(BIN)/pytest -q -m agents tests/agents
