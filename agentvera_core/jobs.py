@@ -122,6 +122,7 @@ def _text(name: str, value: object) -> str:
 
 _CONTAINERS = (dict, list, tuple)
 _MAX_FIELD_CHARS = 4096
+_MAX_EARLIER_JOBS = 1000
 _MAX_DATA_DEPTH = 64
 _MAX_DATA_CHARS = 1_000_000
 _DATA_TOO_LARGE = (
@@ -139,7 +140,8 @@ class Job:
     - `network`: whether sandboxed commands may use the network.
     - `readable`, `writable`: paths outside its folder that it may read, or read and write.
     - `trust_project`: whether the repository's own hooks, MCP servers and plugins are loaded.
-    - `worktree`: its own git worktree; by default only with a `base`, or for a parallel team.
+    - `worktree`: its own git worktree; by default only with a `base`, for a parallel team, or
+      `after` a job that has one.
     - `base`: the branch or commit that the worktree starts from; by default the one checked out.
     - `setup`: a command line that prepares its folder before the first prompt.
     - `shared_folder`: whether it writes in its checkout beside other jobs, without taking turns.
@@ -185,6 +187,8 @@ class Job:
                 raise JobError(f"{name} must be true or false; got {flag!r}.")
         if self.base and self.worktree is False:
             raise JobError("base is where a worktree starts, so worktree cannot be false.")
+        if len(self.after) > _MAX_EARLIER_JOBS:
+            raise JobError(f"after names {len(self.after):,} jobs; the limit is 1,000.")
         if self.after and self.source is Source.USER:
             raise JobError("after is for background jobs: the user's own agent never waits.")
         if self.supervisor != {}:

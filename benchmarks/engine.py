@@ -9,7 +9,11 @@ from .harness import Bench, Figures, Row, Watch, benchmark, require
 from .workloads import Host, healthy_calls, job, working_agent
 
 
-@benchmark("µs", Row("Engine, 100,000 queued", "100 queued", within=1.3))
+@benchmark(
+    "µs",
+    Row("Engine, 100,000 queued", "100 queued", within=1.3),
+    Row("Engine, 100,000 held by a checkout or earlier jobs", "100 held", within=1.3),
+)
 def lifecycle(bench: Bench) -> Figures:
     """CPU for one job from submit to finish, with its rating, effects and deadlines. No store."""
     jobs = [job(index) for index in range(bench.size(200))]
@@ -24,6 +28,10 @@ def lifecycle(bench: Bench) -> Figures:
     cases = {
         "Engine, 100,000 queued": partial(cycle, Host(bench.size(100_000))),
         "100 queued": partial(cycle, Host(100)),
+        "Engine, 100,000 held by a checkout or earlier jobs": partial(
+            cycle, Host(100, held=bench.size(100_000))
+        ),
+        "100 held": partial(cycle, Host(100, held=100)),
     }
     return bench.compare(cases, rounds=21)
 

@@ -4,9 +4,11 @@ import random
 from collections import deque
 from collections.abc import Iterator
 
+import attrs
+
 from agentvera_core import Engine, Job, Settings, Source, State
 from agentvera_core.effects import Start
-from agentvera_core.events import Exited, Started, ToolCall, TurnEnded
+from agentvera_core.events import Checkout, Exited, Started, ToolCall, TurnEnded
 from agentvera_core.ports import Clock
 from agentvera_core.testing import ManualClock
 
@@ -15,6 +17,7 @@ from .harness import require
 CLASSES = (Source.MERGE_QUEUE, Source.AUTOMATION, Source.PARALLEL_TEAM)
 SETTINGS = Settings.from_mapping({"scheduler": {"daily_limit": 500, "keep_days": 365}})
 DAY = 86_400
+OFF = {"enabled": False}
 
 
 def job(index: int, source: Source | None = None) -> Job:
@@ -51,12 +54,24 @@ def working_agent(clock: Clock) -> tuple[Engine, str]:
 class Host:
     """Plays the agents of an engine that has `queued` jobs of the last class waiting."""
 
-    def __init__(self, queued: int) -> None:
+    def __init__(self, queued: int, held: int = 0) -> None:
         self.clock = ManualClock()
         self.engine = Engine(SETTINGS, clock=self.clock)
         self._running: deque[str] = deque()
+        if held:
+            self._hold(held)
         for index in range(queued + SETTINGS.scheduler.max_running):
             self.engine.submit(job(index, CLASSES[-1]))
+
+    def _hold(self, count: int) -> None:
+        """Jobs of the first class: half wait for one checkout, and half each for the one before."""
+        checkout, first_class = Checkout("/repo", "main"), job(0, CLASSES[0])
+        last = self.engine.submit(attrs.evolve(first_class, supervisor=OFF), checkout=checkout)
+        self.engine.observe(last, Started())
+        self.engine.take_effects()
+        for _ in range(count // 2):
+            self.engine.submit(first_class, checkout=checkout)
+            last = self.engine.submit(attrs.evolve(first_class, after=last))
 
     def cycle(self, new: Job) -> str:
         """Submit one job and see the oldest running one to its end."""

@@ -44,9 +44,10 @@ def same_result(one: str, other: str) -> bool:
         return True
     lines, others = one.split("\n"), other.split("\n")
     return len(lines) == len(others) and all(
-        a == b or _steady(a) == _steady(b) for a, b in zip(lines, others, strict=True)
+        a == b or steady(a) == steady(b) for a, b in zip(lines, others, strict=True)
     )
 
 
-def _steady(line: str) -> str:
+def steady(line: str) -> str:
+    """Without its times, addresses, temporary paths and white space."""
     return "".join(_VOLATILE.sub("", line).split())

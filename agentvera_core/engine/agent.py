@@ -6,12 +6,13 @@ with a file of their own are written by their own methods.
 
 import attrs
 
-from ..events import Abilities, Worktree
-from ..jobs import Job, Source
+from ..events import Abilities, Checkout, Worktree
+from ..jobs import Access, Job, Source
 from ..policy.outages import Lane
 from ..settings import Settings
 from ..status import State
 from .approvals import Approvals
+from .earlier import EarlierJobs
 from .holds import Holds
 from .mailbox import Mailbox
 from .model import Model
@@ -50,6 +51,7 @@ class Folder:
     worktree: Worktree | None = None
     must_release: bool = False  # the worktree, before the agent can end
     is_releasing: bool = False  # the host has been asked to
+    has_turn: bool = False  # in the checkout where it writes
 
 
 @attrs.define
@@ -76,6 +78,7 @@ class Agent:
     submitted_at: float
     parent_id: str | None = None
     is_attached: bool = False  # the host runs it, so the engine never starts or stops its process
+    checkout: Checkout | None = None  # of its folder, at submit
     helpers: tuple["Agent", ...] = ()  # written by the roster
 
     state: State = State.QUEUED
@@ -89,6 +92,7 @@ class Agent:
 
     admission: Admission = attrs.Factory(Admission)
     conversation: Conversation = attrs.Factory(Conversation)
+    earlier: EarlierJobs = attrs.Factory(EarlierJobs)
     folder: Folder = attrs.Factory(Folder)
     holds: Holds = attrs.Factory(Holds)
     mailbox: Mailbox = attrs.Factory(Mailbox)
@@ -129,6 +133,39 @@ class Agent:
         return not self.is_attached and (can_go_on or not self.conversation.has_work)
 
     @property
+    def has_begun(self) -> bool:
+        """From then on it keeps its turn in a checkout, and no longer waits for earlier jobs.
+        One test serves both, so no two jobs can ever wait for each other."""
+        worktree = self.folder.worktree
+        has_worktree = worktree is not None and not (worktree.planned or worktree.removed)
+        return self.conversation.has_work or self.conversation.id is not None or has_worktree
+
+    @property
+    def waits_for_earlier(self) -> bool:
+        return self.state is State.QUEUED and not (self.earlier.are_done or self.has_begun)
+
+    @property
+    def wants_worktree(self) -> bool | None:
+        """None: if its folder is in a repository, which nobody has looked at."""
+        job = self.job
+        if self.folder.worktree or job.base or job.worktree is not None:
+            return bool(self.folder.worktree or job.base or job.worktree)
+        is_default = job.source is Source.PARALLEL_TEAM or self.earlier.share_a_worktree
+        if not is_default or self.conversation.has_work:
+            return False
+        return None if self.checkout is None else self.checkout.head is not None
+
+    @property
+    def checkout_to_write(self) -> str | None:
+        """Where it takes turns with other writers. One of them may be sent to its worktree."""
+        job = self.job
+        if job.shared_folder or job.access is Access.READ_ONLY or not self.is_background_job:
+            return None
+        if self.folder.worktree:
+            return self.folder.worktree.path
+        return self.checkout.path if self.checkout and not self.wants_worktree else None
+
+    @property
     def can_be_prompted(self) -> bool:
         """Whether it has a process that takes another prompt."""
         return self.run is not None and self.conversation.abilities.message
@@ -138,6 +175,8 @@ class Agent:
         """Why it needs a person, if it does."""
         if self.run and self.run.approvals.needs_person:
             return self.watch.attention or "it waits for an approval"
+        if self.earlier.ids and self.waits_for_earlier:
+            return self.earlier.problem or self.watch.attention
         return self.watch.attention
 
     @property

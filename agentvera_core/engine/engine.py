@@ -126,8 +126,7 @@ class Engine:
                 self._give(what, roster[agent_id])
             case updates.ForgetAsked():
                 refusals.check_forgetting(roster[agent_id])
-                tell(what, roster[agent_id])
-                fleet.forget(roster[agent_id])
+                self._give(what, roster[agent_id])
             case updates.Ticked():
                 tell(updates.Ticked(self._seconds_late()))
                 machine.give_deadlines()
@@ -187,15 +186,24 @@ class Engine:
         check_job(job)
         if parent:
             refusals.check_helper(fleet, parent, job)
-            job = attrs.evolve(job, source=parent.job.source, worktree=bool(job.worktree), key=None)
+            source, worktree = parent.job.source, bool(job.worktree or job.base)
+            job = attrs.evolve(job, source=source, worktree=worktree, key=None, after=())
         elif submitted.attached:
-            job = attrs.evolve(job, source=Source.USER)
+            job = attrs.evolve(job, source=Source.USER, after=())
         elif (twin := fleet.roster.with_key(job.key)) and not twin.state.ended:
             return twin.id
         else:
             refusals.check_room_in_queue(fleet, job)
-        agent = Agent(fleet.roster.next_id(), job, now, parent.id if parent else None, since=now)
-        fleet.roster.add(agent)
+        agent = Agent(
+            fleet.roster.next_id(),
+            job,
+            now,
+            parent.id if parent else None,
+            checkout=submitted.checkout,
+            since=now,
+            earlier=fleet.dependencies.resolve(job, submitted.checkout),
+        )
+        fleet.add(agent)
         self._give(updates.Submitted(job, submitted.attached, submitted.checkout), agent)
         return agent.id
 
@@ -254,7 +262,10 @@ class Engine:
     # Jobs
 
     def submit(self, job: Job, *, checkout: Checkout | None = None) -> str:
-        """Accept a job and return its agent's id; for a key still unfinished, that job's id."""
+        """Accept a job and return its agent's id; for a key still unfinished, that job's id.
+
+        Jobs that may write take turns in the `checkout`, where the host names one.
+        """
         return str(self.handle(updates.Submitted(job, checkout=checkout)))
 
     def attach(self, job: Job, abilities: Abilities) -> str:

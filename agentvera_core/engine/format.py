@@ -22,6 +22,9 @@ JOB = {
     "submitted_at": "submitted_at",
     "parent_id": "parent_id",
     "attached": "is_attached",
+    "checkout": "checkout",
+    "after": "earlier.ids",
+    "after_a_worktree": "earlier.share_a_worktree",
 }
 AGENT = {
     "state": "state",
@@ -39,6 +42,9 @@ AGENT = {
     "runs": "conversation.runs",
     "worktree": "folder.worktree",
     "holds_worktree": "folder.must_release",
+    "has_turn": "folder.has_turn",
+    "earlier_worktrees": "earlier.worktrees_left",
+    "earlier_lost": "earlier.lost",
     "inbox": "mailbox.waiting",
     "sent": "mailbox.unconfirmed",
     "rating": "model.rating",

@@ -40,6 +40,14 @@ def _of_agent(fleet: Fleet, saving: Saving, agent: Agent) -> Iterator[tuple[str,
     yield "a job has a slot with its run", has_slot == bool(run and agent.is_background_job)
     is_in_line = state is QUEUED and agent.is_background_job and not agent.holds.waits
     yield "a job is in line unless it is held", is_in_line == (agent.id in scheduler.queue)
+    has_turn = scheduler.turns.holders.get(agent.checkout_to_write or "") == agent.id
+    yield "its turn is on record", has_turn == agent.folder.has_turn
+    may_write = has_turn or agent.folder.worktree or not agent.checkout_to_write
+    yield "a job has its turn with its run", may_write or not run
+    yield "a job that waits for others has no turn", not (has_turn and agent.waits_for_earlier)
+    earlier = (fleet.roster.agents.get(job_id) for job_id in agent.earlier.ids)
+    unfinished = {each.id for each in earlier if each and each.state is not State.DONE}
+    yield "it knows which earlier jobs are done", unfinished == agent.earlier.unfinished.keys()
     yield "only a stopping agent has an ending", state is STOPPING or agent.ending is None
     yield "only an accepted hand-in is done", state is not State.DONE or agent.result.is_accepted
     yield "only a ready agent has approvals", state in READY or not (run and run.approvals.open)
@@ -58,5 +66,6 @@ def _of_agent(fleet: Fleet, saving: Saving, agent: Agent) -> Iterator[tuple[str,
         yield "it is stopping for a reason", waits_for
     if state.ended:
         yield "its worktree is released", not agent.folder.must_release
+        yield "its turn is over", not has_turn
         yield "its helpers have ended", all(helper.state.ended for helper in agent.helpers)
         yield "nothing waits for it", not (agent.mailbox.waiting or agent.attention)

@@ -95,6 +95,7 @@ class Machine:
             (updates.Messaged,                (STOPPING,),      self._messaged_while_stopping),
             (updates.Messaged,                ENDED,            self._messaged_after_the_end),
             (updates.StopAsked,               ANY,              self._cancel),
+            (updates.ForgetAsked,             ENDED,            self._forget),
             (updates.Answered,                READY,            self._answered),
             (updates.Entered,                 ANY,              self._entered),
             (updates.Collected,               ANY,              self._collected),
@@ -115,6 +116,7 @@ class Machine:
             (events.Exited,                   RUNNING,          self._exited_by_itself),
             (events.Exited,                   (STOPPING,),      self._exited_as_asked),
             (events.WorktreeReleased,         (STOPPING,),      self._worktree_released),
+            (events.WorktreeReleased,         ENDED,            self._worktree_tidied_away),
             # From its turns
             (events.TurnStarted,              READY,            self._turn_started),
             (events.TurnEnded,                IN_TURN,          self._turn_ended),
@@ -193,13 +195,19 @@ class Machine:
             self.give(due[1] if due and due[0] <= awake else None, agent)
 
     def dispatch(self) -> None:
-        """Start every job that may start, and park those that are stuck if any still waits."""
+        """After an input: start every job that may start, and send the alerts that are due."""
         fleet = self._fleet
-        if fleet.is_closed:
-            return
+        if not fleet.is_closed:
+            self._start_jobs()
+        fleet.troubles.tell(everything=fleet.is_closed)
+
+    def _start_jobs(self) -> None:
+        """A stuck job is parked if any still waits."""
+        fleet = self._fleet
         while (agent_id := fleet.scheduler.start_next()) is not None:
             agent = fleet.roster[agent_id]
             agent.admission.is_charged = True
+            self._take_folder_turn(agent)
             self._launch(agent)
         while self._stuck and fleet.scheduler.queue:
             agent = self._stuck.pop(next(iter(self._stuck)))
@@ -225,6 +233,8 @@ class Machine:
             if agent.state is not state or agent.id not in fleet.roster.agents:
                 continue  # a move has listed it again, or it is forgotten
 
+            if agent.id in fleet.dependencies.later:
+                self._pass_on_to_later_jobs(agent)
             if agent.attention != agent.announced_attention:
                 self._announce_attention(agent)
             agent.watch.time_idleness(state is WORKING and not agent.waits_on_others)
@@ -239,10 +249,13 @@ class Machine:
         if not agent.is_background_job:
             if not fleet.is_closed:
                 self._launch(agent)
-        elif not holds.waits:
-            fleet.scheduler.submit(
-                agent.id, agent.job.source, agent.lane, agent.admission.is_charged
-            )
+            return
+        if not agent.has_begun:  # no edit of its own lies in the checkout
+            self._end_folder_turn(agent)
+        if not holds.waits:
+            is_resumed, checkout = agent.admission.is_charged, agent.checkout_to_write
+            fleet.scheduler.submit(agent.id, agent.job.source, agent.lane, is_resumed, checkout)
+            fleet.scheduler.set_ready(agent.id, not agent.waits_for_earlier)
         elif holds.has(Reason.HELPERS) and (agent.has_helper_news or not agent.has_helper_at_work):
             holds.release(Reason.HELPERS)
             self._enqueue(agent)
@@ -280,8 +293,18 @@ class Machine:
             else:
                 self._end(agent, agent.ending)
 
+    def _pass_on_to_later_jobs(self, agent: Agent) -> None:
+        for later in self._fleet.dependencies.pass_on(agent):
+            self._to_follow_up.append(later)
+            is_held_unbegun = later.holds.has(Reason.ATTENTION) and not later.has_begun
+            if agent.state is State.DONE and is_held_unbegun:  # their conflict may be mended
+                later.holds.release_all()
+                later.watch.clear_attention()
+
     def _announce_attention(self, agent: Agent) -> None:
         agent.announced_attention = why = agent.attention
+        if agent.waits_for_earlier and agent.earlier.problem:
+            self._fleet.troubles.add(agent, "cannot start", why)
         if agent.parent_id and not (agent.result.is_accepted or agent.state.ended):
             agent.result.is_unread = bool(why)
         self._outbox.tell(updates.AttentionChanged(why), agent)
@@ -324,6 +347,9 @@ class Machine:
 
     def _cancel(self, agent: Agent, _: object = None) -> None:
         self._stop(agent, State.DONE if agent.result.is_accepted else State.STOPPED)
+
+    def _forget(self, agent: Agent, _: object = None) -> None:
+        self._to_follow_up.extend(self._fleet.forget(agent))
 
     def _answered(self, agent: Agent, answer: updates.Answered) -> None:
         approvals = agent.current_run.approvals
@@ -393,6 +419,7 @@ class Machine:
     def _worktree_ready(self, agent: Agent, event: events.WorktreeReady) -> None:
         if agent.run:
             agent.folder.worktree, agent.folder.must_release = event.worktree, True
+            self._take_folder_turn(agent)
 
     def _started(self, agent: Agent, event: events.Started) -> None:
         """However late it comes, only this event names the conversation and the abilities."""
@@ -422,6 +449,8 @@ class Machine:
         self._close_run(agent, launched=event.launched)
         if event.fatal:
             self._stop(agent, State.FAILED, event.error)
+        elif event.needs_person and agent.is_background_job:
+            self._leave_to_person(agent, event.error)
         elif is_finished or agent.result.is_accepted:
             self._hand_in(agent)
         else:
@@ -438,6 +467,10 @@ class Machine:
         if agent.folder.is_releasing:
             agent.folder.worktree = event.worktree
             agent.folder.must_release = agent.folder.is_releasing = False
+
+    def _worktree_tidied_away(self, agent: Agent, event: events.WorktreeReleased) -> None:
+        if agent.folder.worktree and event.worktree.removed:
+            agent.folder.worktree = event.worktree
 
     # Inputs from its turns
 
@@ -627,7 +660,7 @@ class Machine:
             agent.result.is_unread = False
             if len(parent.helpers) > MAX_HELPERS_KEPT:
                 ended = (each for each in parent.helpers if each.state.ended and each is not agent)
-                self._fleet.forget(next(ended))
+                self._forget(next(ended))
 
     def _note_work(self, agent: Agent) -> Run:
         """The model has answered, so its launch, its provider and its mail are all well."""
@@ -727,6 +760,24 @@ class Machine:
             agent.holds.add(hold)
         self._stop(agent, None)
 
+    def _leave_to_person(self, agent: Agent, why: str) -> None:
+        agent.result.error = why
+        agent.watch.call_for_attention(excerpt(why), self._clock.awake())
+        self._fleet.troubles.add(agent, "cannot go on without you", why)
+        self._park(agent, _FOR_A_PERSON)
+
+    def _take_folder_turn(self, agent: Agent) -> None:
+        if checkout := agent.checkout_to_write:
+            turns = self._fleet.scheduler.turns
+            if turns.holders.get(checkout) != agent.id:  # its worktree is new, or has moved
+                self._end_folder_turn(agent)
+                turns.commit(checkout, agent.id)
+            agent.folder.has_turn = turns.holders[checkout] == agent.id
+
+    def _end_folder_turn(self, agent: Agent) -> None:
+        agent.folder.has_turn = False
+        self._fleet.scheduler.end_turn(agent.id)
+
     def _cut_off(self, helper: Agent) -> None:
         why = "The host restarted while it worked. A message resumes it."
         self._stop(helper, State.INTERRUPTED, why)
@@ -746,7 +797,7 @@ class Machine:
         if model.rating and not was_rated:
             self._outbox.tell(updates.Rated(agent.job.prompt, model.rating), agent)
         self._open_run(agent)
-        self._outbox.emit(start_effect(agent, self._take_prompt(agent), settings), agent)
+        self._outbox.emit(start_effect(self._fleet, agent, self._take_prompt(agent)), agent)
 
     def _open_run(self, agent: Agent) -> None:
         agent.conversation.runs += 1
@@ -808,7 +859,8 @@ class Machine:
         if agent.run_id:
             self._outbox.emit(effects.Stop(agent.id, agent.run_id), agent)
         elif agent.folder.is_releasing and agent.folder.worktree:
-            self._outbox.emit(effects.Release(agent.id, agent.folder.worktree), agent)
+            is_done = agent.ending is State.DONE
+            self._outbox.emit(effects.Release(agent.id, agent.folder.worktree, is_done), agent)
 
     def _close_run(self, agent: Agent, *, launched: bool) -> None:
         """The process is gone: free its slot, and refund a start that made none."""
@@ -827,14 +879,18 @@ class Machine:
         agent.ending = None
         agent.watch.end()
         agent.mailbox.clear()
+        self._end_folder_turn(agent)
         agent.holds.release(Reason.BACK_OFF, Reason.HELPERS, Reason.ATTENTION)
         if agent.parent_id and not agent.result.is_accepted:
             agent.result.is_unread = True
+        if agent.is_background_job and ending in (State.FAILED, State.INTERRUPTED):
+            what = "failed" if ending is State.FAILED else "got interrupted"
+            fleet.troubles.add(agent, what, agent.result.error)
         self._move(agent, ending)
         if agent.parent_id is None:
             keep_seconds = fleet.settings.scheduler.keep_days * 86400
             for expired in fleet.roster.expired(agent.since - keep_seconds):
-                fleet.forget(expired)
+                self._forget(expired)
 
     def _move(self, agent: Agent, state: State) -> None:
         assert state in MOVES[agent.state], f"{agent.id} cannot go from {agent.state} to {state}"

@@ -22,7 +22,7 @@ class Outbox:
 
     def tell(self, what: Happening, agent: Agent | None = None) -> None:
         if self.listener is not None:
-            about = (agent.id, agent.parent_id) if agent else ()
+            about = (agent.id, agent.parent_id) if agent else (getattr(what, "agent_id", None),)
             self.untold.append(Update(self._clock.now(), self._clock.awake(), what, *about))
 
     def call_listener(self) -> None:
@@ -53,7 +53,7 @@ class Outbox:
         alert = attrs.evolve(
             alert,
             body=f"{alert.body}\n{waiting} {'job waits' if waiting == 1 else 'jobs wait'}.",
-            agent_id=agent.id if agent else None,
+            agent_id=agent.id if agent else alert.agent_id,
             id=self.last_alert_id,
         )
         self.unsent_alerts = (*self.unsent_alerts, alert)[-MAX_UNSENT_ALERTS:]

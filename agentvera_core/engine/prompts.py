@@ -1,9 +1,8 @@
 """What an agent is launched with, and what it is told next."""
 
 from ..effects import Start
-from ..jobs import Source
-from ..settings import Settings
 from .agent import Agent
+from .fleet import Fleet
 
 CONTINUE = "Your last turn was cut short. Check what is already done, then carry on with the task."
 _RESTATED = "Here is your task again, in case it was lost. Do not redo what is already done."
@@ -16,11 +15,8 @@ def next_prompt(agent: Agent, mail: tuple[str, ...]) -> str:
     return "\n\n".join((*task, *mail)) or CONTINUE
 
 
-def start_effect(agent: Agent, prompt: str, settings: Settings) -> Start:
+def start_effect(fleet: Fleet, agent: Agent, prompt: str) -> Start:
     job, conversation, worktree = agent.job, agent.conversation, agent.folder.worktree
-    wants_worktree = job.worktree
-    if wants_worktree is None and (job.source is not Source.PARALLEL_TEAM or conversation.has_work):
-        wants_worktree = False
     return Start(
         agent_id=agent.id,
         run_id=str(agent.run_id),
@@ -30,9 +26,11 @@ def start_effect(agent: Agent, prompt: str, settings: Settings) -> Start:
         tier=agent.model.tier,
         model=agent.model.name,
         resume=conversation.id if conversation.abilities.resume else None,
-        wants_worktree=True if worktree else wants_worktree,
+        wants_worktree=agent.wants_worktree,
         worktree=worktree,
+        base=job.base or (agent.checkout.head if agent.checkout else None),
+        builds_on=fleet.dependencies.worktrees_before(agent),
         parent_id=agent.parent_id,
-        helper_tools=settings.helpers.enabled and agent.parent_id is None,
+        helper_tools=fleet.settings.helpers.enabled and agent.parent_id is None,
         supervised=agent.is_unattended or agent.watch.detector is not None,
     )

@@ -20,6 +20,7 @@ from .agent import Agent
 from .fleet import Fleet
 from .format import AGENT, FORMAT, JOB, POLICIES, upgrade_from_1
 from .roster import number_of
+from .troubles import Trouble
 
 agent_values = attrgetter(*AGENT.values())
 
@@ -38,6 +39,7 @@ class FleetRecord:
 class AlertsRecord:
     last_id: int
     unsent: tuple[Alert, ...]
+    gathered: tuple[Trouble, ...] = ()
 
 
 class Saving:
@@ -61,7 +63,9 @@ class Saving:
                     changes[f"job/{agent_id}"] = _write(agent, JOB)
                 changes[f"agent/{agent_id}"], self.agents[agent_id] = _write(agent, AGENT), values
         fleet.touched.clear()
-        if (alerts := AlertsRecord(outbox.last_alert_id, outbox.unsent_alerts)) != self._alerts:
+        gathered = tuple(fleet.troubles.untold.values())
+        alerts = AlertsRecord(outbox.last_alert_id, outbox.unsent_alerts, gathered)
+        if alerts != self._alerts:
             changes["alerts"], self._alerts = converter().unstructure(alerts), alerts
         if self.may_fleet_differ():
             self._fleet_version = fleet.version
@@ -91,6 +95,8 @@ class Saving:
                 elif key == "alerts":
                     self._alerts = converter().structure(record, AlertsRecord)
                     fleet.outbox.restore_alerts(self._alerts.last_id, self._alerts.unsent)
+                    for trouble in self._alerts.gathered:
+                        fleet.troubles.restore(trouble)
                 elif key.startswith("agent/"):
                     agent = _read(key[6:], current[f"job/{key[6:]}"], current[key])
                     agents.append((number_of(agent.id), agent))
@@ -129,10 +135,11 @@ def _read(agent_id: str, job: Record, state: Record) -> Agent:
     def value(record: Record, name: str, paths: Mapping[str, str]) -> Any:
         return converter().structure(record[name], field_at(paths[name]).type)  # type: ignore[arg-type]
 
-    agent = Agent(agent_id, **{JOB[name]: value(job, name, JOB) for name in job})
-    for name in state:
-        *parts, field = AGENT[name].split(".")
-        setattr(reduce(getattr, parts, agent), field, value(state, name, AGENT))
+    agent = Agent(agent_id, value(job, "job", JOB), value(job, "submitted_at", JOB))
+    for record, paths in (job, JOB), (state, AGENT):
+        for name in record.keys() - {"job", "submitted_at"}:
+            *parts, field = paths[name].split(".")
+            setattr(reduce(getattr, parts, agent), field, value(record, name, paths))
     return agent
 
 

@@ -11,6 +11,7 @@ from .agent import Agent
 MAX_ERRORS = 10
 RETRY = Backoff(5, 300)
 _UNTRIED_FIRST_SECONDS = 5
+_CLI_UPDATE_SECONDS = 120  # for so long a CLI that is updating itself may fail to launch
 
 
 @attrs.frozen
@@ -50,7 +51,8 @@ def after_error(agent: Agent) -> Plan:
 def after_failed_launch(agent: Agent, *, is_cli_at_fault: bool) -> Plan:
     if agent.retries.failed_launches >= FAILED_LAUNCHES and not is_cli_at_fault:
         return Fail(ending=State.INTERRUPTED if agent.conversation.has_work else State.FAILED)
-    return Retry("its launch failed", RETRY.first_seconds)
+    is_last_try = agent.retries.failed_launches == FAILED_LAUNCHES - 1 and not is_cli_at_fault
+    return Retry("its launch failed", _CLI_UPDATE_SECONDS if is_last_try else RETRY.first_seconds)
 
 
 def after_back_off(agent: Agent, outage_seconds_left: float) -> Plan:

@@ -1,6 +1,9 @@
 """Snapshots of the engine's state."""
 
-from ..decisions import Wait
+from collections.abc import Iterator
+from itertools import islice
+
+from ..decisions import Reason, Wait
 from ..status import AgentStatus, FleetStatus, State
 from ..text import excerpt
 from .agent import Agent
@@ -9,8 +12,22 @@ from .fleet import Fleet
 
 def waits_of(fleet: Fleet, agent: Agent) -> tuple[Wait, ...]:
     if agent.state is State.QUEUED and agent.is_background_job:
-        return agent.holds.waits + fleet.scheduler.waits(agent.lane, agent.admission.is_charged)
+        shared = fleet.scheduler.waits(agent.lane, agent.admission.is_charged)
+        return (*agent.holds.waits, *_waits_for_jobs(fleet, agent), *shared)
     return agent.holds.waits
+
+
+def _waits_for_jobs(fleet: Fleet, agent: Agent) -> Iterator[Wait]:
+    if agent.waits_for_earlier:
+        unfinished = agent.earlier.unfinished
+        names = ", ".join(islice(unfinished, 5)) + (", and more" if len(unfinished) > 5 else "")
+        yield Wait(Reason.EARLIER_JOBS, agent.earlier.problem or f"it comes after {names}")
+    if holder := fleet.scheduler.turns.other_holder(agent.checkout_to_write, agent.id):
+        yield Wait(
+            Reason.FOLDER,
+            f"{fleet.roster[holder].label} has its turn in that checkout; "
+            "with worktree=True, jobs run side by side",
+        )
 
 
 def agent_status(fleet: Fleet, agent: Agent, jobs_ahead: int | None = None) -> AgentStatus:

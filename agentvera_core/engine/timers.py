@@ -1,9 +1,9 @@
 """Each agent's next deadline, worked out from its state after every input. All in awake time."""
 
-import heapq
 from collections.abc import Iterator
 from enum import IntEnum, auto
 
+from ..policy.heap import Heap
 from ..status import State
 from .agent import Agent
 
@@ -74,31 +74,25 @@ def parks_at(agent: Agent) -> float | None:
 
 
 class Timers:
-    """One deadline for each agent, in a heap whose outdated entries are skipped."""
+    """One deadline for each agent."""
 
     def __init__(self) -> None:
-        self.armed: dict[str, Due] = {}
-        self._heap: list[tuple[Due, str]] = []
+        self._heap: Heap[str, Due] = Heap()
+        self.armed = self._heap.orders
 
     def set(self, agent_id: str, due: Due | None) -> None:
         """A deadline that is only put off, as each edit does, stays armed and fires early."""
         armed = self.armed.get(agent_id)
         if due is None:
-            self.armed.pop(agent_id, None)
+            self._heap.discard(agent_id)
         elif armed is None or due[0] < armed[0] or due[1] is not armed[1]:
-            self.armed[agent_id] = due
-            heapq.heappush(self._heap, (due, agent_id))
-            if len(self._heap) > 2 * len(self.armed) + 64:
-                self._heap = sorted((due, agent_id) for agent_id, due in self.armed.items())
+            self._heap.set(agent_id, due)
 
     def earliest(self) -> float | None:
-        heap = self._heap
-        while heap and self.armed.get(heap[0][1]) != heap[0][0]:
-            heapq.heappop(heap)
-        return heap[0][0][0] if heap else None
+        first = self._heap.first()
+        return first[1][0] if first else None
 
     def expired(self, awake: float) -> Iterator[str]:
-        while (at := self.earliest()) is not None and at <= awake:
-            agent_id = heapq.heappop(self._heap)[1]
-            del self.armed[agent_id]
-            yield agent_id
+        while (first := self._heap.first()) and first[1][0] <= awake:
+            self._heap.discard(first[0])
+            yield first[0]

@@ -1,6 +1,5 @@
 """The order in which waiting jobs start."""
 
-import heapq
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from itertools import count
@@ -10,22 +9,23 @@ from typing_extensions import TypeVar
 
 from ..errors import JobError
 from ..jobs import Source
+from .heap import Heap
 
 Item = TypeVar("Item", bound=Hashable, default=str)
 Lane = TypeVar("Lane", bound=Hashable, default=str)
 
-_Line = OrderedDict[Item, Lane | None]
-_Aside = dict[Lane, OrderedDict[Item, int]]  # each item's ticket orders it across the lanes
-
 _BACKGROUND = (Source.MERGE_QUEUE, Source.AUTOMATION, Source.PARALLEL_TEAM)
+_LANE, _GATE = "lane", "gate"
+_Obstacle = tuple[str, Hashable]  # one of those two, and its name
 
 
 class PriorityQueue(Generic[Item, Lane]):
     """By class, then resumed before new, then first come, first served.
 
-    Items that are held together, such as an account's, share a lane. A closed lane keeps its
-    places and holds up no other: its items step aside as they reach the front, once each, and go
-    first when it opens. So the amortised cost is O(1), plus one look at each lane set aside.
+    An item that cannot start keeps its place and holds up no other. Two things can hold it: its
+    lane, such as its account, which `pop` asks about every time; and a gate, such as a checkout,
+    which costs nothing until it is reopened. The amortised cost is O(1), plus one look at each
+    closed lane, and one step of a heap for an item that had to wait.
 
     >>> queue = PriorityQueue()
     >>> queue.push("docs", Source.AUTOMATION, "codex")
@@ -37,16 +37,15 @@ class PriorityQueue(Generic[Item, Lane]):
     """
 
     def __init__(self) -> None:
-        self._lines: dict[Source, tuple[_Line[Item, Lane], _Line[Item, Lane]]] = {
+        self._lines: dict[Source, tuple[OrderedDict[Item, Lane | None], ...]] = {
             source: (OrderedDict(), OrderedDict()) for source in _BACKGROUND
         }
-        self._ranks: list[tuple[_Line[Item, Lane], _Aside[Lane, Item], bool]] = [
-            (lines[resumed], {}, resumed)
+        self._ranks = [
+            (lines[resumed], _SetAside[Item, Lane](), resumed)
             for lines in self._lines.values()
             for resumed in (True, False)
         ]
         self._items: set[Item] = set()
-        self._tickets = count()
 
     def __len__(self) -> int:
         return len(self._items)
@@ -55,9 +54,9 @@ class PriorityQueue(Generic[Item, Lane]):
         return item in self._items
 
     def __iter__(self) -> Iterator[Item]:
-        """Every item, in the order they would start if no lane were closed."""
+        """Every item, in the order they would start if nothing held any."""
         for line, aside, _ in self._ranks:
-            yield from (item for _, item in heapq.merge(*map(_ticketed, aside.values())))
+            yield from aside.items
             yield from line
 
     def push(
@@ -71,19 +70,38 @@ class PriorityQueue(Generic[Item, Lane]):
                 raise JobError(f"Only background jobs queue; got {source!r}.") from None
             self._items.add(item)
 
-    def pop(self, is_open: Callable[[Lane, bool], bool] | None = None) -> Item | None:
-        """Take the first item for which ``is_open(lane, resumed)``, or return None."""
+    def pop(
+        self,
+        is_open: Callable[[Lane, bool], bool] | None = None,
+        closed_gate: Callable[[Item], Hashable | None] | None = None,
+    ) -> Item | None:
+        """Take the first item for which ``is_open(lane, resumed)`` is true and
+        ``closed_gate(item)`` is None, or return None."""
         for line, aside, resumed in self._ranks:
-            if aside and (first := _first_reopened(aside, is_open, resumed)) is not None:
-                self.remove(first)
-                return first
-            while line:
-                item, lane = line.popitem(False)
-                if lane is None or not is_open or (lane not in aside and is_open(lane, resumed)):
+            if aside.items:
+                for closed in aside.closed_lanes:
+                    if not is_open or is_open(closed, resumed):
+                        aside.reopen((_LANE, closed))
+            elif not line:
+                continue
+            # Those set aside came to the front before any that is still in line.
+            while (front := aside.items and aside.first_reopened()) or line:
+                item, lane = front or line.popitem(False)
+                if is_open and lane is not None and not is_open(lane, resumed):
+                    aside.put(item, lane, (_LANE, lane))
+                elif closed_gate and (gate := closed_gate(item)) is not None:
+                    aside.put(item, lane, (_GATE, gate))
+                else:
+                    if front:
+                        aside.remove(item)
                     self._items.remove(item)
                     return item
-                aside.setdefault(lane, OrderedDict())[item] = next(self._tickets)
         return None
+
+    def reopen(self, gate: Hashable) -> None:
+        """Have `pop` ask again about the items that this gate held."""
+        for _, aside, _ in self._ranks:
+            aside.reopen((_GATE, gate))
 
     def remove(self, item: Item) -> bool:
         if item not in self._items:
@@ -91,27 +109,65 @@ class PriorityQueue(Generic[Item, Lane]):
         self._items.remove(item)
         for line, aside, _ in self._ranks:
             line.pop(item, None)
-            for lane, items in list(aside.items()):
-                if items.pop(item, None) is not None and not items:
-                    del aside[lane]
+            if item in aside.items:
+                aside.remove(item)
         return True
 
     def lanes(self) -> list[Lane]:
         """The lanes in which something waits. O(items)."""
-        waiting = (lane for line, aside, _ in self._ranks for lane in (*aside, *line.values()))
+        waiting = (
+            lane
+            for line, aside, _ in self._ranks
+            for lane in (*aside.items.values(), *line.values())
+        )
         return [lane for lane in dict.fromkeys(waiting) if lane is not None]
 
 
-def _ticketed(items: OrderedDict[Item, int]) -> Iterator[tuple[int, Item]]:
-    return zip(items.values(), items, strict=True)
+class _SetAside(Generic[Item, Lane]):
+    """The items of one rank that came to the front and could not start, by their obstacle."""
 
+    def __init__(self) -> None:
+        self.items: dict[Item, Lane | None] = {}  # in the order in which they came
+        self.closed_lanes: dict[Lane, None] = {}
+        self._obstacles: dict[Item, _Obstacle] = {}
+        self._behind: dict[_Obstacle, Heap[Item, int]] = {}  # by ticket
+        self._reopened: Heap[_Obstacle, int] = Heap()  # by the ticket of the first behind it
+        self._tickets = count()
 
-def _first_reopened(
-    aside: _Aside[Lane, Item], is_open: Callable[[Lane, bool], bool] | None, resumed: bool
-) -> Item | None:
-    heads = [
-        next(_ticketed(items))
-        for lane, items in aside.items()
-        if not is_open or is_open(lane, resumed)
-    ]
-    return min(heads)[1] if heads else None
+    def put(self, item: Item, lane: Lane | None, obstacle: _Obstacle) -> None:
+        self._reopened.discard(obstacle)
+        if self._obstacles.get(item) == obstacle:
+            return
+        ticket = self._leave_obstacle(item) if item in self.items else next(self._tickets)
+        self.items[item], self._obstacles[item] = lane, obstacle
+        if obstacle not in self._behind:
+            self._behind[obstacle] = Heap()
+        self._behind[obstacle].set(item, ticket)
+        if obstacle[0] is _LANE and lane is not None:
+            self.closed_lanes[lane] = None
+
+    def reopen(self, obstacle: _Obstacle) -> None:
+        if (behind := self._behind.get(obstacle)) and (first := behind.first()):
+            self._reopened.set(obstacle, first[1])
+
+    def first_reopened(self) -> tuple[Item, Lane | None] | None:
+        if (reopened := self._reopened.first()) and (first := self._behind[reopened[0]].first()):
+            return first[0], self.items[first[0]]
+        return None
+
+    def remove(self, item: Item) -> None:
+        self._leave_obstacle(item)
+        del self.items[item]
+
+    def _leave_obstacle(self, item: Item) -> int:
+        """Returns its ticket."""
+        obstacle, lane = self._obstacles.pop(item), self.items[item]
+        ticket = self._behind[obstacle].orders.pop(item)
+        if not self._behind[obstacle].orders:
+            del self._behind[obstacle]
+            self._reopened.discard(obstacle)
+            if obstacle[0] is _LANE and lane is not None:
+                del self.closed_lanes[lane]
+        elif obstacle in self._reopened.orders:
+            self.reopen(obstacle)  # for the next behind it
+        return ticket

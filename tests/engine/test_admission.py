@@ -212,7 +212,7 @@ def test_launch_that_made_no_process_is_refunded_and_a_retry_is_free():
     assert scenario.engine.status().started_today == 0
     scenario.advance(seconds=5)
     scenario.see(agent, Exited(1, "crashed"))
-    assert started(scenario.advance(seconds=5)) == [agent]
+    assert started(scenario.advance(minutes=2)) == [agent]
     assert scenario.engine.status().started_today == 1
 
 

@@ -2,7 +2,7 @@
 
 from agentvera_core import Engine, Reason, Settings, updates
 from agentvera_core.decisions import Step
-from agentvera_core.effects import Effect
+from agentvera_core.effects import Effect, Prune
 from agentvera_core.events import (
     Exited,
     FilesChanged,
@@ -91,4 +91,4 @@ def test_listener_hears_every_effect_and_notice_under_its_agent(scenario):
     whys = [change.why for change in only(updates.AttentionChanged, told)]
     assert whys == ["it waits for an approval", "", steps[-1].finding.evidence, ""]
     assert only(updates.HandedIn, told) == [updates.HandedIn("42")]
-    assert told[-2:] == [updates.ForgetAsked(), updates.Forgotten()]
+    assert told[-3:] == [updates.ForgetAsked(), Prune(agent, WORKTREE), updates.Forgotten()]

@@ -55,9 +55,11 @@ def test_two_failures_do_not_hold_the_cli():
     assert (scenario[scenario.submit()].state, alerts(scenario.history)) == (State.STARTING, [])
 
 
-def test_job_that_alone_fails_three_launches_fails():
+def test_job_that_alone_fails_three_launches_fails_but_not_while_its_cli_may_be_updating():
     scenario = Scenario()
     agent = scenario.submit()
+    kill_launches(scenario, 120)
+    assert scenario[agent].state is State.QUEUED
     kill_launches(scenario, 60)
     assert started(scenario.history) == [agent] * 3
     assert (scenario[agent].state, scenario[agent].error) == (State.FAILED, "not logged in")
@@ -212,9 +214,9 @@ def test_resume_that_fails_to_launch_keeps_the_conversation_and_ends_interrupted
     agent = scenario.start()
     scenario.edit(agent)
     scenario.restart()
-    for _ in range(2):
+    for seconds in (5, 120):
         scenario.see(agent, DEAD)
-        assert scenario.advance(seconds=5)[0].resume == f"talk-{agent}"
+        assert scenario.advance(seconds=seconds)[0].resume == f"talk-{agent}"
     scenario.see(agent, DEAD)
     assert scenario[agent].state is State.INTERRUPTED
 

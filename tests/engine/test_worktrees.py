@@ -15,7 +15,7 @@ def test_resumed_agents_worktree_is_released_again(scenario):
     agent = scenario.start(worktree=True)
     for _ in range(2):
         scenario.see(agent, WorktreeReady(WORKTREE))
-        assert scenario.finish(agent)[-1] == Release(agent, WORKTREE)
+        assert scenario.finish(agent)[-1] == Release(agent, WORKTREE, commit=True)
         scenario.see(agent, WorktreeReleased(WORKTREE))
         assert scenario[agent].state is State.DONE
         scenario.do("message", agent, "One more thing")

@@ -258,7 +258,7 @@ async def test_raising_port_costs_its_job_and_never_the_slot(fault):
     clock = ManualClock()
     async with Orchestrator(ONE_SLOT, process=Faulty(fault), clock=clock) as fleet:
         doomed, sound = await fleet.submit(job(title="doomed")), await fleet.submit(job())
-        await run_for(clock, 11)
+        await run_for(clock, 126)
         assert (fleet.agent(sound).state, fleet.status().running) == (State.DONE, 0)
         assert fleet.agent(doomed).state is State.FAILED
         assert f"OSError: broken {fault}" in fleet.agent(doomed).error

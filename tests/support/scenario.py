@@ -81,10 +81,10 @@ class Scenario:
         self.history += effects
         return effects
 
-    def submit(self, count=None, **fields):
+    def submit(self, count=None, checkout=None, **fields):
         if count is None:
-            return self.engine.submit(job(**fields))
-        return [self.submit(**fields) for _ in range(count)]
+            return self.engine.submit(job(**fields), checkout=checkout)
+        return [self.submit(checkout=checkout, **fields) for _ in range(count)]
 
     def start(self, can=None, **fields):
         """Submit a job, and bring it into its first turn."""
