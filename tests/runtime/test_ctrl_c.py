@@ -1,6 +1,7 @@
 """Ctrl-C at the worst moments: inside a step on trio, and a second one on asyncio."""
 
 import asyncio
+import gc
 import signal
 import sys
 from contextlib import asynccontextmanager
@@ -151,3 +152,29 @@ def test_second_ctrl_c_while_a_process_starts_does_not_hang_an_asyncio_host(tmp_
     make_repo(tmp_path / "repo")
     with asyncio.Runner(loop_factory=Loop) as runner, pytest.raises(asyncio.CancelledError):
         runner.run(host())
+
+
+def test_second_ctrl_c_inside_a_step_of_the_closing_is_not_swallowed():
+    class Slow(FakeProcesses):
+        @asynccontextmanager
+        async def launch(self, start, tools):
+            async with super().launch(start, tools) as agent:
+                yield agent
+                if start.prompt == "second":
+                    signal.raise_signal(signal.SIGINT)
+                await anyio.sleep(20)
+                waited_for.append(start.prompt)
+
+    async def host():
+        async with Orchestrator(Settings(), process=Slow()) as fleet:
+            await fleet.submit(job("first"))
+            await fleet.submit(job("second"))
+            await anyio.wait_all_tasks_blocked()
+            signal.raise_signal(signal.SIGINT)
+            await anyio.sleep_forever()
+
+    waited_for = []
+    with pytest.raises(KeyboardInterrupt):
+        asyncio.run(host())
+    assert waited_for == []
+    gc.collect()  # asyncio logs the interrupted task then, which must not be in another test
