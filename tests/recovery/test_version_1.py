@@ -1,4 +1,4 @@
-"""A store written in format 1, which every later release must open. Mend the code, not the file."""
+"""Stores written in format 1, which every later release must open. Mend the code, not the files."""
 
 import copy
 import json
@@ -41,9 +41,13 @@ def moved(path):
     return MOVED.get(old, "") + path.removeprefix(old)
 
 
-@pytest.fixture
-def store(tmp_path):
-    return SqliteStore(shutil.copy(FILES / "fleet.db", tmp_path))
+@pytest.fixture(params=["one file", "killed, with its log"])
+def store(request, tmp_path):
+    if request.param == "one file":
+        shutil.copy(FILES / "fleet.db", tmp_path)
+    else:
+        shutil.unpack_archive(FILES / "killed.zip", tmp_path)
+    return SqliteStore(tmp_path / "fleet.db")
 
 
 def open_fleet(store, process, clock=None, notifier=None):
@@ -144,3 +148,17 @@ async def test_its_work_and_its_alerts_go_on(store):
     assert starts["escalated"].prompt.startswith("The supervisor stopped you")
     assert starts["limited"].resume == "talk-a3"
     assert starts["queued"].prompt == "Fix a typo\n\nAnd the one in the footer."
+
+
+async def test_its_stuck_job_goes_on_at_a_message_after_a_second_restart(store):
+    async with open_fleet(store, FakeProcesses()):
+        pass
+    processes = FakeProcesses(lambda agent, prompt: agent.finish(prompt))
+    async with open_fleet(store, processes, ManualClock(CUT_OFF + 3 * 3600)) as fleet:
+        await fleet.resume()
+        stuck = await fleet.wait(fleet.find("stuck").id)
+        assert stuck.attention
+        await fleet.message(stuck.id, "Skip that test")
+        result = await fleet.wait(stuck.id)
+    assert (result.state, result.text) == (State.DONE, "Skip that test")
+    assert processes.agents[stuck.id].start.resume == "talk-a5"
