@@ -1,6 +1,6 @@
 """Run a TOML file of settings and jobs on the installed CLIs, with a live view.
 
-    python examples/run_jobs.py examples/jobs.toml [--store night.db]
+    python examples/run_jobs.py examples/jobs.toml [--store ~/.local/state/my-host/fleet.db]
 
 With a store, running it again goes on where it stopped, and skips the jobs that have ended.
 """
@@ -64,7 +64,9 @@ async def main(path: Path, store: Path | None) -> bool:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description="Run a TOML file of jobs.")
     parser.add_argument("file", type=Path)
-    parser.add_argument("--store", type=Path, help="a file that keeps the queue across restarts")
+    parser.add_argument(
+        "--store", type=Path, help="keeps the queue; put it outside the jobs' folders"
+    )
     options = parser.parse_args()
     try:
         sys.exit(0 if anyio.run(main, options.file, options.store) else 1)

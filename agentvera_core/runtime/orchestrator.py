@@ -54,7 +54,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
     - `workspace`: by default the process port's own.
     - `rater`: replaces `rate_difficulty`.
     - `listener`: is called with every update as it happens. It must be quick, and not call back.
-    - `paused`: open paused, or not; by default as it was last left.
+    - `paused`: true holds this opening only; false also lifts a saved `pause()`.
     """
 
     def __init__(
