@@ -175,6 +175,10 @@ class FullWorkspace(Workspace, Protocol):
         """Undo the check's changes. Its ignored files stay, and are not work."""
         ...
 
+    async def release(self, worktree: Worktree, *, in_use: bool = False) -> Worktree:
+        """As in `Workspace`, but one that is `in_use` by another agent is left for `tidy`."""
+        ...
+
     async def prune(self, worktree: Worktree) -> Worktree:
         """Its job is forgotten: as `release`, but a clean worktree goes though its branch stays."""
         ...
@@ -184,8 +188,9 @@ class FullWorkspace(Workspace, Protocol):
     ) -> list[Worktree]:
         """Remove, and return, the released worktrees whose time has come and that are not `in_use`.
 
-        One that this host `owns` is released again once it is merged. Another's is pruned once its
-        job must have been forgotten: `keep` seconds after its owner first saw it here.
+        One that this host `owns` is released again if it is merged, or was kept only for being in
+        use. Another's is pruned once its job must have been forgotten: `keep` seconds after its
+        owner first saw it here.
         """
         ...
 

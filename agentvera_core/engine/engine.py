@@ -355,6 +355,12 @@ class Engine:
         agent = self._fleet.roster.with_key(key)
         return agent_status(self._fleet, agent) if agent else None
 
+    def folders_in_use(self) -> set[str]:
+        """Where agents work or will work, but for those that are ending. O(agents)."""
+        agents = self._fleet.roster.agents.values()
+        going_on = (agent for agent in agents if not (agent.state.ended or agent.ending))
+        return {a.folder.worktree.path if a.folder.worktree else a.job.cwd for a in going_on}
+
     def helpers(self, parent_id: str, ids: Sequence[str] = ()) -> list[AgentStatus]:
         """These helpers of the parent, or all of them. Another agent's raises `Refused`."""
         own = refusals.own_helpers(self._fleet.roster[parent_id], ids)

@@ -1,6 +1,7 @@
 """All that the runtime does with a workspace's worktrees."""
 
 import contextlib
+import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -118,16 +119,20 @@ class Worktrees:
             except Exception as error:
                 not_committed = f". {describe(error).rstrip('.')}"
         try:
-            if self._workspace:
-                with calling_port(_RELEASE_SECONDS):
-                    worktree = await self._workspace.release(worktree)
-            else:
-                worktree = attrs.evolve(worktree, kept="there is no workspace to look at it with")
+            with calling_port(_RELEASE_SECONDS):
+                worktree = await self._release(worktree)
         except Exception as error:
             worktree = attrs.evolve(worktree, kept=f"it could not be checked: {describe(error)}")
         if worktree.kept:
             worktree = attrs.evolve(worktree, kept=worktree.kept + not_committed)
         return WorktreeReleased(worktree)
+
+    async def _release(self, worktree: Worktree) -> Worktree:
+        if not self._workspace:
+            return attrs.evolve(worktree, kept="there is no workspace to look at it with")
+        if self._full and self._is_in_use(worktree):
+            return await self._full.release(worktree, in_use=True)
+        return await self._workspace.release(worktree)
 
     async def prune(self, prune: Prune) -> None:
         """An exception here becomes `PortFailed`. What is missed here, `tidy` finds later."""
@@ -171,12 +176,8 @@ class Worktrees:
 
     def _is_in_use(self, worktree: Worktree) -> bool:
         """By its own agent, or by one that was sent there, say to review it. O(agents)."""
-        folders = {
-            agent.worktree.path if agent.worktree else agent.job.cwd
-            for agent in self._engine.view.status().walk()
-            if not agent.state.ended
-        }
-        return any(Path(folder).resolve().is_relative_to(worktree.path) for folder in folders)
+        folders = map(os.path.realpath, self._engine.view.folders_in_use())
+        return any(Path(folder).is_relative_to(worktree.path) for folder in folders)
 
     async def inspect_idle(self, helpers: Sequence[AgentStatus]) -> dict[Worktree | None, Worktree]:
         """Each idle helper's worktree, and how it is now."""

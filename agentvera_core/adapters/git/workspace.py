@@ -27,6 +27,7 @@ T = TypeVar("T")
 
 _RETRY_SECONDS = (0.05, 0.2, 0.5)
 _PRUNE_AGAIN_SECONDS = 24 * 3600
+_IN_USE = "another agent works in it"
 
 
 @attrs.define
@@ -182,8 +183,10 @@ class GitWorkspace:
 
     # Removing
 
-    async def release(self, worktree: Worktree) -> Worktree:
+    async def release(self, worktree: Worktree, *, in_use: bool = False) -> Worktree:
         async with self._locked(worktree.path):
+            if in_use:
+                return await _keep(await self.inspect(worktree), _IN_USE, is_forgotten=False)
             return await self._remove_if_safe(worktree, is_forgotten=False)
 
     async def prune(self, worktree: Worktree) -> Worktree:
@@ -217,7 +220,10 @@ class GitWorkspace:
                         note.expires_at = time.time() + keep
                         await anyio.to_thread.run_sync(note.save)
                     has_expired = note.expires_at is not None and note.expires_at < time.time()
-                    if (await is_merged(tree) if is_own else has_expired) and not in_use(tree):
+                    is_due = (
+                        (tree.kept == _IN_USE or await is_merged(tree)) if is_own else has_expired
+                    )
+                    if is_due and not in_use(tree):
                         looked_at.append(await self._remove_if_safe(tree, is_forgotten=not is_own))
         return [tree for tree in looked_at if tree.removed]
 
@@ -251,12 +257,8 @@ class GitWorkspace:
         try:
             return await _retried(lambda: self._try_removing(worktree, is_forgotten))
         except (WorkspaceError, OSError) as error:
-            kept = f"it could not be shown to hold no work ({error})"
-        worktree = attrs.evolve(worktree, kept=kept, removed=False)
-        with suppress(OSError):
-            if note := await _note_of(worktree):
-                await _note_as_kept(attrs.evolve(note, worktree=worktree), is_forgotten)
-        return worktree
+            why = f"it could not be shown to hold no work ({error})"
+        return await _keep(worktree, why, is_forgotten=is_forgotten)
 
     async def _try_removing(self, worktree: Worktree, is_forgotten: bool) -> Worktree:
         if worktree.planned:
@@ -322,6 +324,14 @@ def _explained(failure: str) -> Iterator[None]:
 
 async def _note_of(worktree: Worktree) -> Note | None:
     return await anyio.to_thread.run_sync(read_note, worktree.repository, worktree.path)
+
+
+async def _keep(worktree: Worktree, why: str, *, is_forgotten: bool) -> Worktree:
+    worktree = attrs.evolve(worktree, kept=why, removed=False)
+    with suppress(OSError):
+        if note := await _note_of(worktree):
+            await _note_as_kept(attrs.evolve(note, worktree=worktree), is_forgotten)
+    return worktree
 
 
 async def _note_as_kept(note: Note, is_forgotten: bool) -> None:
