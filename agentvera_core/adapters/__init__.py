@@ -8,7 +8,7 @@ from .notify import DesktopNotifier, TelegramNotifier
 from .sqlite import SqliteStore
 
 if TYPE_CHECKING:
-    from .agents import AgentCli, LocalAgents
+    from .agents import AgentCli, Footprint, LocalAgents
 else:
     # These need the agents extra.
     __getattr__, __dir__ = lazy_names(__name__, [".agents"])
@@ -16,6 +16,7 @@ else:
 __all__ = [
     "AgentCli",
     "DesktopNotifier",
+    "Footprint",
     "GitWorkspace",
     "LocalAgents",
     "SqliteStore",

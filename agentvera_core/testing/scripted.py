@@ -5,12 +5,13 @@ script. It has no sandbox: give its jobs full access, or the orchestrator an app
 """
 
 import json
+import os
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..adapters.agents import AgentCli
+from ..adapters.agents import AgentCli, Footprint
 from ..errors import JobError
 from ..text import did_you_mean
 from .scripted_agent import ACTIONS, MARK, MODELS
@@ -20,6 +21,7 @@ SCRIPTED = AgentCli(
     [sys.executable, "-I", "-S", str(Path(__file__).with_name("scripted_agent.py"))],
     models=MODELS,
     asks=True,
+    footprint=Footprint(state=f"${{TMPDIR:-/tmp}}/agentvera-scripted-{os.getuid()}/"),
 )
 
 

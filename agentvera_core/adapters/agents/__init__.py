@@ -6,6 +6,7 @@ go in, events and bytes come out. A `Connection` joins a dialect to a process.
 
 from .catalogue import CATALOGUE
 from .cli import AgentCli
+from .footprint import Footprint
 from .local import LocalAgents
 
-__all__ = ["CATALOGUE", "AgentCli", "LocalAgents"]
+__all__ = ["CATALOGUE", "AgentCli", "Footprint", "LocalAgents"]

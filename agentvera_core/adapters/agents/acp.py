@@ -204,4 +204,7 @@ class Acp(RpcDialect):
             if not allow:  # not every agent reports the end of a call that it never ran
                 self._close(text_at(params, "toolCall", "toolCallId"), call, "Denied.", True)
 
-        return self.permit(str(request), call.describe(), call.allowed(self.plan), settle)
+        return self.permit(str(request), call.describe(), self.allows(call), settle)
+
+    def allows(self, call: AcpCall) -> bool:
+        return call.allowed(self.plan)

@@ -17,7 +17,15 @@ _KINDS = {
     **dict.fromkeys(("read", "search"), ToolKind.READ),
 }
 _HELPER_TOOL = re.compile(rf"(?:mcp[_.]+)?{SERVER_NAME}[_.:/ ]+({'|'.join(TOOL_NAMES)})(?:$|__)")
-_PATH_ARGUMENTS = ("path", "file_path", "filePath", "filepath", "destination")
+_PATH_ARGUMENTS = (
+    "path",
+    "file_path",
+    "filePath",
+    "filepath",
+    "dir_path",
+    "parentDir",
+    "destination",
+)
 
 
 @attrs.define
@@ -98,7 +106,9 @@ class AcpCall:
     def allowed(self, plan: Plan) -> bool:
         match _KINDS.get(self.kind):
             case ToolKind.READ:
-                return True
+                return plan.may_read(self.paths)
+            case ToolKind.SHELL:
+                return plan.confines_commands
             case ToolKind.EDIT:
                 return plan.may_edit(self.paths)
             case _:

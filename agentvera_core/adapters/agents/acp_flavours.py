@@ -3,13 +3,17 @@
 import json
 import re
 import secrets
-from types import MappingProxyType
+import tomllib
+from contextlib import suppress
 
 from ...errors import AgentError
 from ...events import Outcome, Retrying
+from ...server import SERVER_NAME
 from .acp import Acp
+from .acp_calls import AcpCall
 from .cli import AgentCli
 from .faults import classify
+from .fields import Json, as_toml, at, list_at, parse_settings, table_at
 
 
 class _MadeToAsk(Acp):
@@ -27,25 +31,36 @@ class Gemini(_MadeToAsk):
     )
 
     def command(self) -> list[str]:
+        plan = self.plan
         # In a folder that it does not trust, it silently drops MCP servers.
         flags = ["--skip-trust", "--approval-mode=default"]
-        if self.plan.model:
-            flags.append(f"--model={self.plan.model}")
-        return [*super().command(), *flags, f"--policy={self.plan.scratch}/policy.toml"]
+        if plan.model:
+            flags.append(f"--model={plan.model}")
+        if plan.confinement and not plan.trust_project:
+            # No policy makes it ask about a server that the user has marked as trusted.
+            settings = parse_settings("".join(plan.user_settings("settings.json").values()))
+            servers = table_at(settings, "mcpServers")
+            asking = [name for name, server in servers.items() if not at(server, "trust")]
+            flags.append(f"--allowed-mcp-server-names={','.join([SERVER_NAME, *asking])}")
+        return [*super().command(), *flags, f"--policy={plan.scratch}/policy.toml"]
 
     def variables(self) -> dict[str, str]:
         return {"GEMINI_DEBUG_LOG_FILE": "/dev/stderr"}  # the only place where it tells of retries
 
     def files(self) -> dict[str, str]:
         # By itself it runs commands that look harmless, and whatever the user once allowed.
-        rules = {} if self.plan.unrestricted else dict.fromkeys(self._ACTING_TOOLS, "ask_user")
+        decisions = {} if self.plan.unrestricted else dict.fromkeys(self._ACTING_TOOLS, "ask_user")
+        if self.plan.confines_commands:
+            del decisions["run_shell_command"]  # ours would outrank the user's own exclusions
         if not self.plan.own_subagents:
-            rules["invoke_agent"] = "deny"
-        policy = "".join(
-            f'[[rule]]\ntoolName = "{tool}"\ndecision = "{decision}"\npriority = 999\n'
-            for tool, decision in rules.items()
-        )
-        return {"policy.toml": policy}
+            decisions["invoke_agent"] = "deny"
+        rules = [{"toolName": t, "decision": d, "priority": 998} for t, d in decisions.items()]
+        # This file takes the place of the user's policies.
+        for text in self.plan.user_settings("policies/*.toml").values():
+            with suppress(tomllib.TOMLDecodeError):
+                theirs = list_at(tomllib.loads(text), "rule")
+                rules += [r | {"priority": 999} for r in theirs if at(r, "decision") == "deny"]
+        return {"policy.toml": f"rule = {as_toml(rules)}\n"}
 
     def receive_stderr(self, line: str) -> None:
         if not self._CHATTER.match(line):
@@ -56,34 +71,55 @@ class Gemini(_MadeToAsk):
 
 class OpenCode(_MadeToAsk):
     _FAULT = re.compile(r'message="stream error".* small=false .*error\.error="(.*)"')
-    _HARMLESS = MappingProxyType(
-        dict.fromkeys(("read", "glob", "grep", "list", "skill", "todowrite"), "allow")
-    )
+    _HARMLESS = ("glob", "grep", "list", "skill", "todowrite")
+    _DOT_ENV = re.compile(r"\.env(\.(?!example$)[^/]*)?$")
 
     def command(self) -> list[str]:
         # Its log is the only place where it tells of a provider that fails.
         return [*super().command(), "--print-logs", "--log-level=ERROR"]
 
     def variables(self) -> dict[str, str]:
-        # By itself it asks for nothing.
-        permissions = {} if self.plan.unrestricted else {"*": "ask", **self._HARMLESS}
-        if not self.plan.own_subagents:
-            permissions["task"] = "deny"
+        plan, permissions = self.plan, self._permissions_setting()
         try:
-            config = json.loads(self.plan.environment.get("OPENCODE_CONFIG_CONTENT") or "{}")
+            config = json.loads(plan.environment.for_cli.get("OPENCODE_CONFIG_CONTENT") or "{}")
             # A denial would otherwise end the turn, as if the work were done.
             config.setdefault("experimental", {})["continue_loop_on_deny"] = True
             # An agent's own rules beat the general ones, so it runs as an agent of ours.
             ours = {"mode": "primary", "permission": permissions}
             config.setdefault("agent", {})["agentvera"] = ours
+            if not plan.loads_project:  # it then skips the repository's instructions too
+                found = plan.confinement.instructions if plan.confinement else None
+                paths = [f"{plan.folder}/AGENTS.md"] if found is None else map(str, found)
+                config.setdefault("instructions", []).extend(paths)
         except (ValueError, AttributeError, TypeError) as error:
             raise AgentError(f"OPENCODE_CONFIG_CONTENT must be a JSON object: {error}") from None
+        if plan.confinement and plan.confinement.shell:
+            config["shell"] = plan.confinement.shell
         return {
             "OPENCODE_CONFIG_CONTENT": json.dumps(config | {"default_agent": "agentvera"}),
             "OPENCODE_PERMISSION": json.dumps(permissions),
             # It also serves an HTTP API on loopback, open to any local user unless this is set.
             "OPENCODE_SERVER_PASSWORD": secrets.token_urlsafe(),
+            **({} if plan.loads_project else {"OPENCODE_DISABLE_PROJECT_CONFIG": "1"}),
         }
+
+    def _permissions_setting(self) -> Json:
+        """By itself it asks for nothing. Of the rules that match, the last holds."""
+        rules: Json = {}
+        if not self.plan.unrestricted:
+            rules = {"*": "ask", **dict.fromkeys(self._HARMLESS, "allow")}
+            for text in self.plan.user_settings("*.json*").values():
+                for tool, rule in table_at(parse_settings(text), "permission").items():
+                    patterns = table_at(rule) or {"*": rule}
+                    if "deny" in patterns.values():
+                        rules.pop(tool, None)
+                        rules[tool] = {p: d if d == "deny" else "ask" for p, d in patterns.items()}
+        return rules if self.plan.own_subagents else rules | {"task": "deny"}
+
+    def allows(self, call: AcpCall) -> bool:
+        # By itself it asks a person before it reads a .env file.
+        is_dot_env = call.kind == "read" and any(map(self._DOT_ENV.search, call.paths))
+        return super().allows(call) and not is_dot_env
 
     def receive_stderr(self, line: str) -> None:
         super().receive_stderr(line)

@@ -1,29 +1,31 @@
 """Claude Code, over stream-json."""
 
-import json
 import re
 import uuid
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from ...events import Outcome, Retrying, ToolKind, ToolStarted
-from ...jobs import Access
-from ...server import INSTRUCTIONS, SERVER_NAME, TOKEN_VARIABLE
+from ...server import SERVER_NAME
 from . import usage
+from .claude_options import EDIT_TOOLS, ClaudeOptions
 from .dialect import Dialect, Reply
 from .faults import classify
 from .fields import Json, as_json, at, list_at, number_at, text_at, time_at, words
 from .plan import Plan
 
 _HELPER_PREFIX = f"mcp__{SERVER_NAME}__"
-_EDITS = ("Edit", "Write", "NotebookEdit")
 _ONLINE = ("WebFetch", "WebSearch", "SandboxNetworkAccess")
 _KINDS = {
     "Bash": ToolKind.SHELL,
-    **dict.fromkeys(_EDITS, ToolKind.EDIT),
+    **dict.fromkeys(EDIT_TOOLS, ToolKind.EDIT),
     **dict.fromkeys(("Read", "Glob", "Grep"), ToolKind.READ),
 }
-_DENIED = "This job's access does not allow that. Do without it, or say what you need."
+_DENIED = (
+    "This job's access does not allow that. Do without it, or say what you need: "
+    "the job's `readable` and `writable` grant paths, and `network` the network."
+)
 
 
 def _describe(name: str, arguments: Any) -> ToolStarted:
@@ -41,7 +43,7 @@ class Claude(Dialect):
         super().__init__(plan)
         self._session = plan.resume or str(uuid.uuid4())
         self._prompted = False
-        self._wants_sandbox = plan.access is Access.WORKSPACE and plan.abilities.sandbox
+        self._options = ClaudeOptions(plan)
         self._sandbox: Any = None  # its settings, once merged with the user's
 
     def command(self) -> list[str]:
@@ -53,43 +55,18 @@ class Claude(Dialect):
             f"--resume={self._session}" if plan.resume else f"--session-id={self._session}",
             "--permission-prompt-tool=stdio",
         ]
-        if plan.unrestricted:
-            flags.append("--permission-mode=bypassPermissions")
-        else:
-            flags += ["--permission-mode=default", f"--settings={json.dumps(self._settings())}"]
         if plan.model:
             flags.append(f"--model={plan.model}")
-        if not plan.own_subagents:
-            flags.append("--disallowedTools=Agent,Workflow,RemoteTrigger")
-        if plan.helpers:
-            server = {
-                "type": "http",
-                "url": plan.helpers.url,
-                "headers": {"Authorization": f"Bearer ${{{TOKEN_VARIABLE}}}"},  # it expands this
-                "alwaysLoad": True,  # or the tools hide behind a search
-            }
-            flags += [
-                f"--mcp-config={json.dumps({'mcpServers': {SERVER_NAME: server}})}",
-                f"--allowedTools=mcp__{SERVER_NAME}",
-                f"--append-system-prompt={INSTRUCTIONS}",
-            ]
-        return [*super().command(), *flags]
+        return [*super().command(), *flags, *self._options.flags()]
 
-    def _settings(self) -> Json:
-        # An "ask" rule beats any "allow" in the user's or the project's settings.
-        asked = [*_EDITS, "WebFetch", "WebSearch", "EnterWorktree", "mcp__*"]
-        if not self._wants_sandbox:
-            return {
-                "permissions": {"ask": [*asked, "Bash", "Monitor"]},
-                "sandbox": {"autoAllowBashIfSandboxed": False},
-            }
-        sandbox = {
-            "enabled": True,
-            "autoAllowBashIfSandboxed": True,
-            "allowUnsandboxedCommands": False,
-            "failIfUnavailable": True,
-        }
-        return {"permissions": {"ask": asked}, "sandbox": sandbox}
+    def variables(self) -> dict[str, str]:
+        return self._options.variables()
+
+    def files(self) -> dict[str, str]:
+        return self._options.files()
+
+    def stand_ins(self) -> dict[Path, str]:
+        return self._options.stand_ins()
 
     def open(self) -> None:
         self._control("initialize", self._initialized)
@@ -109,7 +86,8 @@ class Claude(Dialect):
             self._control("get_settings", self._settings_read)
 
     def _settings_read(self, reply: Reply) -> None:
-        self._sandbox = at(reply.result, "effective", "sandbox") if self._wants_sandbox else None
+        if self.plan.confines_commands:
+            self._sandbox = at(reply.result, "effective", "sandbox")
         self.started(self._session)
 
     def _control(self, subtype: str, then: Callable[[Reply], None] | None, **fields: str) -> None:
@@ -204,9 +182,13 @@ class Claude(Dialect):
             return respond(subtype="error", error="Not supported.")
         name, arguments = text_at(request, "tool_name"), at(request, "input")
         call = _describe(name, arguments)
+        named = (text_at(arguments, field) for field in ("file_path", "notebook_path", "path"))
+        paths = list(filter(None, named))
         if call.kind is ToolKind.EDIT:
-            paths = [text_at(arguments, field) for field in ("file_path", "notebook_path")]
-            allowed = self.plan.may_edit(list(filter(None, paths)))
+            allowed = self.plan.may_edit(paths)
+        elif call.kind is ToolKind.READ:
+            pattern = text_at(arguments, "pattern") if name == "Glob" else ""
+            allowed = self.plan.may_read([*paths, str(Path(*paths, pattern))])
         elif call.kind is ToolKind.SHELL:
             # It also asks about a command that it merely cannot parse. Its safety checks and the
             # user's own "ask" rules have other reasons, and those go to the host.
@@ -214,7 +196,7 @@ class Claude(Dialect):
         elif name in _ONLINE:
             allowed = self.plan.online
         else:
-            allowed = call.kind is ToolKind.READ or name.startswith(_HELPER_PREFIX)
+            allowed = name.startswith(_HELPER_PREFIX)
         return self.permit(key, call, allowed, settle)
 
     def _confined(self, command: str) -> bool:

@@ -10,6 +10,7 @@ import attrs
 from ...errors import ConfigError
 from ...text import did_you_mean
 from ...tiers import Tier
+from .footprint import Footprint
 
 PROTOCOLS = ("acp", "claude", "codex", "command", "gemini", "opencode")
 
@@ -35,8 +36,9 @@ class AgentCli:
     - `environment`: variables for this CLI alone.
     - `prefix`: runs it elsewhere, such as ``"ssh build-box"``. It is given one more argument, a
       line for a POSIX shell.
-    - `asks`: for "acp", your word that it asks before every edit and command. Nothing else can
-      hold such an agent to less than full access.
+    - `asks`: for "acp", your word that it asks before every edit and command.
+    - `footprint`: what it needs of the user's environment and home. By default, what its
+      protocol's own CLI needs, or else what is usual for a program of its name.
     - `install`, `login`: what errors tell the user to run.
 
     >>> AgentCli("mine", "my-agent --acp").command
@@ -52,6 +54,7 @@ class AgentCli:
     environment: Mapping[str, str] = attrs.field(factory=dict, kw_only=True, hash=False, repr=False)
     prefix: tuple[str, ...] = attrs.field(default=(), converter=_words, kw_only=True)
     asks: bool = attrs.field(default=False, kw_only=True)
+    footprint: Footprint | None = attrs.field(default=None, kw_only=True, repr=False)
     install: str = attrs.field(default="", kw_only=True)
     login: str = attrs.field(default="", kw_only=True)
 

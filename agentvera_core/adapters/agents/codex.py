@@ -1,29 +1,18 @@
 """Codex, over its app-server protocol."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ...events import Outcome, Retrying, ToolKind, ToolStarted, Worktree
-from ...jobs import Access
-from ...server import INSTRUCTIONS, SERVER_NAME
+from ...events import Outcome, Retrying, ToolKind, ToolStarted
+from ...server import SERVER_NAME
 from ...text import bare_command
-from . import usage
+from . import codex_options, usage
 from .dialect import Reply, remember
 from .faults import classify
 from .fields import Json, as_json, at, list_at, number_at, text_at, words
 from .plan import Plan
 from .rpc import RpcDialect
 
-# Codex reads files through its shell, so the two narrow levels get a shell that can only read.
-# Under edit access each patch then needs an approval, which is given inside the folder.
-_SANDBOXES = {
-    Access.READ_ONLY: "read-only",
-    Access.EDIT: "read-only",
-    Access.WORKSPACE: "workspace-write",
-    Access.FULL: "danger-full-access",
-}
 _ERRORS = {
     "usageLimitExceeded": Outcome.LIMIT,
     "cyberPolicy": Outcome.FATAL,
@@ -51,16 +40,6 @@ def _describe(item: Any) -> ToolStarted | None:
     return None
 
 
-def _commit_roots(worktree: Worktree) -> list[str]:
-    """What a commit on the worktree's branch writes. Not hooks, configuration or other branches."""
-    git, branches = Path(worktree.repository), PurePosixPath(worktree.branch).parent
-    roots = [git / "objects", git / "refs/heads" / branches, git / "logs/refs/heads" / branches]
-    with suppress(OSError):
-        link = Path(worktree.path, ".git").read_text(encoding="utf-8")
-        roots.append(git / "worktrees" / Path(link.strip()).name)
-    return [str(root) for root in roots if root.name != ".." and root.is_dir()]
-
-
 class Codex(RpcDialect):
     tells_usage = True
     own_sandbox_needs = ()  # it brings its own bubblewrap
@@ -73,7 +52,7 @@ class Codex(RpcDialect):
         self._patches: dict[str, list[str]] = {}  # the paths of each open patch
 
     def command(self) -> list[str]:
-        return [*super().command(), "app-server"]
+        return [*super().command(), "app-server", *codex_options.flags(self.plan)]
 
     def open(self) -> None:
         client = {"name": "agentvera", "version": "1"}
@@ -95,40 +74,16 @@ class Codex(RpcDialect):
     def _account_read(self, reply: Reply) -> None:
         if at(reply.result, "requiresOpenaiAuth") and not at(reply.result, "account"):
             self.give_up("is not logged in.")
-        elif self.plan.resume:
-            thread = {"threadId": self.plan.resume, "excludeTurns": True}
-            self.call("thread/resume", self._thread_options() | thread, self._opened)
         else:
-            self.call("thread/start", self._thread_options(), self._opened)
+            self.call("config/read", {}, self._config_read)
 
-    def _thread_options(self) -> Json:
-        # No "cwd": Codex would mark that folder as trusted in the user's config.toml.
-        plan = self.plan
-        roots = _commit_roots(plan.worktree) if plan.worktree else []
-        config: Json = {
-            "sandbox_workspace_write.network_access": plan.network,
-            "sandbox_workspace_write.writable_roots": roots,
-        }
-        options: Json = {
-            "sandbox": _SANDBOXES[plan.access],
-            "approvalPolicy": "never" if plan.unrestricted else "on-request",
-            "approvalsReviewer": "user",
-            "config": config,
-        }
-        if plan.model:
-            options["model"] = plan.model
-        if not plan.own_subagents:
-            config["agents.enabled"] = False
-        if plan.helpers:
-            options["developerInstructions"] = INSTRUCTIONS  # its prompt omits tool descriptions
-            config["features.shell_snapshot"] = False  # would copy the token to a file
-            config[f"mcp_servers.{SERVER_NAME}"] = {
-                "url": plan.helpers.url,
-                "http_headers": {"Authorization": f"Bearer {plan.helpers.token}"},
-                "default_tools_approval_mode": "approve",
-                "required": True,
-            }
-        return options
+    def _config_read(self, reply: Reply) -> None:
+        options = codex_options.thread_options(self.plan, at(reply.result, "config"))
+        if self.plan.resume:
+            thread = {"threadId": self.plan.resume, "excludeTurns": True}
+            self.call("thread/resume", options | thread, self._opened)
+        else:
+            self.call("thread/start", options, self._opened)
 
     def _opened(self, reply: Reply) -> None:
         self._thread = text_at(reply.result, "thread", "id")

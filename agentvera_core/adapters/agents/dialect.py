@@ -3,6 +3,7 @@
 import json
 from collections import deque
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 import attrs
@@ -107,6 +108,10 @@ class Dialect:
 
     def files(self) -> dict[str, str]:
         """Text to put in `Plan.scratch`, by file name."""
+        return {}
+
+    def stand_ins(self) -> dict[Path, str]:
+        """Files of the user's, each with the one of `files` that the CLI sees in its place."""
         return {}
 
     def open(self) -> None:
@@ -225,7 +230,7 @@ class Dialect:
 
     def describe_exit(self, code: int, when: str = "", otherwise: str = "") -> str:
         how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
-        why = self.stderr or otherwise
+        why = self.plan.explain(self.stderr or otherwise)
         return f"{self.plan.cli.name} {how}{when}" + (f": {why}" if why else ".")
 
     def begin_turn(self) -> None:
@@ -261,6 +266,7 @@ class Dialect:
         if (begun := self._calls.pop(key, None)) and not self.interrupted:
             call = final or begun
             changed = {ToolKind.EDIT: not failed, ToolKind.READ: False}.get(call.kind)
+            output = output if failed is False else self.plan.explain(output)
             self.events.append(ToolCall(call.kind, call.name, call.input, output, failed, changed))
 
     def permit(

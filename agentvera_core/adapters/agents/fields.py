@@ -1,6 +1,7 @@
 """Reading JSON from a program that changes weekly: a missing or odd field is an empty one."""
 
 import json
+import re
 import sys
 from datetime import datetime
 from typing import Any
@@ -37,12 +38,31 @@ def list_at(value: Any, *path: str) -> list[Any]:
     return found if isinstance(found, list) else []
 
 
+def table_at(value: Any, *path: str) -> Json:
+    found = at(value, *path)
+    return found if isinstance(found, dict) else {}
+
+
 def time_at(value: Any, *path: str) -> float | None:
     """Unix seconds, from a number or an ISO date."""
     try:
         return number_at(value, *path) or datetime.fromisoformat(text_at(value, *path)).timestamp()
     except ValueError:
         return None
+
+
+def parse_settings(text: str) -> Json:
+    """A user's file, which may have comments and trailing commas. A broken one is an empty one.
+
+    >>> parse_settings('{"url": "http://a", /* old */ "b": [1,], } // end')
+    {'url': 'http://a', 'b': [1]}
+    """
+    for noise in (r"//[^\n]*|/\*.*?\*/", r",(?=\s*[}\]])"):
+        text = re.sub(rf'("(?:\\.|[^"\\])*+")|{noise}', r"\1", text, flags=re.DOTALL)
+    try:
+        return table_at(json.loads(text))
+    except (ValueError, RecursionError):
+        return {}
 
 
 def words(content: Any) -> str:
@@ -56,3 +76,15 @@ def words(content: Any) -> str:
 def as_json(arguments: Any) -> str:
     """A call's arguments as text, equal for equal arguments."""
     return text_at(json.dumps(arguments, sort_keys=True, ensure_ascii=False)) if arguments else ""
+
+
+def as_toml(value: Any) -> str:
+    """
+    >>> print(as_toml({"a b": [{"c": True}]}))
+    {"a b" = [{"c" = true}]}
+    """
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{as_toml(k)} = {as_toml(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(as_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False, default=str)

@@ -5,7 +5,7 @@ import os
 import secrets
 import shutil
 import socket
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -13,32 +13,35 @@ from typing import Any, Self
 import anyio
 import attrs
 
-from ..._secrets import secret_values
 from ...effects import Start
 from ...errors import AgentError, JobError
 from ...events import Abilities, UsageRead
 from ...helpers import HelperTools
 from ...jobs import Access, Job
 from ...ports import AgentProcess, CommandResult, Workspace
-from ...server import HelperServer
+from ...server import Grant, HelperServer
 from ...text import did_you_mean
 from ..git import GitWorkspace
 from ..temporary import temporary_folder
+from . import refusals
 from .acp import Acp
 from .acp_flavours import Gemini, OpenCode
-from .catalogue import CATALOGUE
+from .catalogue import CATALOGUE, footprint_of
 from .claude import Claude
 from .cli import AgentCli
 from .codex import Codex
 from .command import Command
+from .confining import Sandboxes, confined, unconfined
 from .dialect import Dialect, remember
+from .environment import Environments
+from .footprint import names
 from .plan import Plan
-from .sandbox import SandboxProbe
+from .sandbox import Sandbox, granted_paths
 
 try:
     from .connection import Connection, connect
     from .kept import run_kept
-    from .placeholders import clearing_placeholders
+    from .placeholders import PLACEHOLDER_NAMES, clearing_placeholders
     from .recovery import clear_leftovers, reap
     from .remote import through_prefix
     from .tree import new_mark
@@ -58,11 +61,6 @@ _DIALECTS: Mapping[str, type[Dialect]] = {
     "opencode": OpenCode,
 }
 _USAGE_SECONDS = 20
-# A host that a git hook started has these, and its agents would commit to the hook's repository.
-_GIT_PLACES = (
-    *("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX"),
-    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH"),
-)
 
 
 class LocalAgents:
@@ -70,23 +68,26 @@ class LocalAgents:
 
     - `clis`: more CLIs. One with a name from the catalogue takes that entry's place.
     - `accounts`: for each `Job.account`, the variables that select it. None removes a variable.
-    - `environment`: what every agent starts from, by default the host's own.
+    - `variables`: names or patterns of the host's variables that agents and their commands get,
+      beside those that shells, toolchains and each CLI need.
+    - `environment`: what every agent starts from, whole, in place of any of the host's.
     """
 
     def __init__(
         self,
         *clis: AgentCli,
         accounts: Mapping[str, Mapping[str, str | None]] | None = None,
+        variables: Iterable[str] = (),
         environment: Mapping[str, str] | None = None,
         workspace: Workspace | None = None,
     ) -> None:
         self.clis: Mapping[str, AgentCli] = {**CATALOGUE, **{cli.name: cli for cli in clis}}
         self.workspace = workspace or GitWorkspace()
         self.server = HelperServer()
-        self._accounts = accounts or {}
-        self._base = os.environ if environment is None else environment
-        self._sandbox = SandboxProbe()
-        self._protected: set[str] = set()
+        self._environments = Environments(
+            list(self.clis.values()), accounts or {}, environment, names(variables)
+        )
+        self._sandboxes = Sandboxes(self._environments)
         self._ports: dict[str, int] = {}  # of the latest runs
         self._stack = AsyncExitStack()
 
@@ -105,37 +106,49 @@ class LocalAgents:
     @property
     def secrets(self) -> set[str]:
         """The values of the secrets among the variables that agents may be given."""
-        own = (cli.environment for cli in self.clis.values())
-        return {
-            value
-            for variables in (self._base, *self._accounts.values(), *own)
-            for value in secret_values(variables)
-        }
+        return self._environments.secrets
 
     def protect(self, paths: Sequence[str]) -> None:
         """Hide these files or folders from every job that has less than full access."""
-        self._protected.update(map(os.path.abspath, paths))
+        self._sandboxes.protected += (Path(os.path.realpath(path)) for path in paths)
 
     async def check(self, job: Job) -> Abilities:
+        return await self._check(job, job.cwd)
+
+    async def _check(self, job: Job, folder: str) -> Abilities:
         cli = self._cli(job.agent, job.account)
-        if not cli.prefix and not _is_folder(job.cwd):
-            raise JobError(f"The folder {job.cwd!r} does not exist.")
+        if not cli.prefix and not _is_folder(folder):
+            raise JobError(f"The folder {folder!r} does not exist.")
         dialect = _DIALECTS[cli.protocol]
         dialect.check(cli, job)
-        abilities = await self._abilities(cli, job.account)
-        if not abilities.restrict and job.access is not Access.FULL:
-            vouch = " If it always asks before acting, add it with asks=True."
-            raise JobError(
-                f"{cli.name} cannot be held to {job.access} access. Give the job "
-                f'access="full", or choose another CLI.{vouch if dialect.talks else ""}'
-            )
-        return abilities
+        has_bubblewrap = await self._sandboxes.bubblewrap(cli, job.account) is not None
+        if job.access is not Access.FULL:
+            variables = self._environments.offered(cli, job.account)
+            refusals.check_job(job, cli, dialect, variables, has_bubblewrap=has_bubblewrap)
+        talks = dialect.talks
+        return Abilities(
+            message=talks,
+            interrupt=talks,
+            switch_model=talks,
+            resume=talks,
+            tool_calls=talks,
+            restrict=dialect.asks(cli),
+            sandbox=await self._can_confine_commands(job, cli, has_bubblewrap=has_bubblewrap),
+            local=not cli.prefix,
+        )
 
     @asynccontextmanager
     async def launch(self, start: Start, tools: HelperTools | None) -> AsyncIterator[AgentProcess]:
         job = start.job
-        abilities = await self.check(attrs.evolve(job, cwd=start.folder))
+        abilities = await self._check(job, start.folder)
         cli = self.clis[job.agent]
+        environment = self._environments.of(cli, job.account, start.worktree)
+        readable, writable = job.readable, job.writable
+        if abilities.local:
+            readable, writable = (
+                tuple(str(path) for path in granted_paths(job, paths, environment.for_cli))
+                for paths in (readable, writable)
+            )
         async with AsyncExitStack() as stack:
             helpers = None
             if tools is not None and abilities.local:
@@ -144,17 +157,26 @@ class LocalAgents:
                 cli=cli,
                 folder=start.folder if cli.prefix else os.path.abspath(start.folder),  # noqa: ASYNC240, PTH100
                 abilities=abilities,
+                environment=environment,
                 access=job.access,
                 network=job.network,
+                readable=readable,
+                writable=writable,
+                trust_project=job.trust_project,
                 model=cli.model_for(start.tier, start.model),
                 resume=start.resume,
                 worktree=start.worktree,
                 helpers=helpers,
                 own_subagents=not start.supervised and tools is None,
             )
-            if _DIALECTS[cli.protocol].leaves_placeholders and abilities.local:
+            litter = PLACEHOLDER_NAMES if _DIALECTS[cli.protocol].leaves_placeholders else ()
+            sandbox = None
+            if abilities.local and not plan.unrestricted:
+                opening = self._sandboxes.open(start, cli, plan.environment, job.access, litter)
+                sandbox = await stack.enter_async_context(opening)
+            if abilities.local and litter:
                 stack.enter_context(clearing_placeholders(start.run_id, plan.folder, plan.worktree))
-            yield await self._connect(stack, plan, job.account, start.run_id)
+            yield await self._connect(stack, plan, job.account, start.run_id, sandbox)
 
     async def run_command(
         self, start: Start, command: str, *, network: bool, seconds: float = math.inf
@@ -163,13 +185,19 @@ class LocalAgents:
         cli = self._cli(job.agent, job.account)
         if cli.prefix:
             raise AgentError(f"{cli.name} runs on another machine, where no command can be run.")
-        if job.access is not Access.FULL and not job.trust_project:
-            raise AgentError("A command cannot be confined here. Give the job trust_project=True.")
-        variables = _present({**self._base, **self._own(cli, job.account)})
-        variables |= {"PORT": str(self._port(start.run_id)), "PWD": start.folder}
-        environment = self.server.environment(variables, None)
-        words = ["/bin/sh", "-c", command]
-        return await run_kept(words, start.folder, environment, new_mark(start.run_id), seconds)
+        environment = self._environments.of(cli, job.account, start.worktree)
+        variables = self._variables(environment.for_commands, None, start.folder, start.run_id)
+        words, mark = ["/bin/sh", "-c", command], new_mark(start.run_id)
+        if job.access is Access.FULL:
+            return await run_kept(words, start.folder, variables, mark, seconds)
+        async with self._sandboxes.open(start, cli, environment, Access.WORKSPACE) as sandbox:
+            around = sandbox.around_command(network=network)
+            if around is None and not job.trust_project:
+                raise AgentError(refusals.cannot_confine("a command"))
+            words, variables = [*(around or ()), *words], variables | sandbox.variables
+            code, output = await run_kept(words, start.folder, variables, mark, seconds)
+            advice = sandbox.rules.explain(output) if code and around else ""
+            return CommandResult(code, output + advice)
 
     async def reap(self, run_id: str) -> None:
         await reap(run_id)
@@ -180,33 +208,46 @@ class LocalAgents:
             return ()
         with anyio.move_on_after(_USAGE_SECONDS):
             async with AsyncExitStack() as stack:
-                plan = Plan(cli=cli, folder="/", usage_only=True)
+                environment = self._environments.of(cli, account)
+                plan = Plan(cli=cli, folder="/", environment=environment, usage_only=True)
                 process = await self._connect(stack, plan, account, "usage")
                 return [event async for event in process.events() if isinstance(event, UsageRead)]
         return ()
 
     async def _connect(
-        self, stack: AsyncExitStack, plan: Plan, account: str, run_id: str
+        self,
+        stack: AsyncExitStack,
+        plan: Plan,
+        account: str,
+        run_id: str,
+        sandbox: Sandbox | None = None,
     ) -> Connection:
-        cli, mark = plan.cli, new_mark(run_id)
-        own = self._own(cli, account)
-        inside = _present(own if cli.prefix else {**self._base, **own})
+        cli, mark, protocol = plan.cli, new_mark(run_id), _DIALECTS[plan.cli.protocol]
         if cli.prefix:
             scratch = f"/tmp/agentvera-run-{secrets.token_hex(8)}"
+            dialect = protocol(attrs.evolve(plan, scratch=scratch))
+            changes = self._environments.changes(cli, account) | dialect.variables()
+            command, script = through_prefix(dialect, changes, mark)
+            dialect.output.append(script)
+            variables = self.server.environment(self._environments.host, None)
+            return await stack.enter_async_context(connect(dialect, command, None, variables, mark))
+        variables = self._variables(plan.environment.for_cli, plan.helpers, plan.folder, run_id)
+        if sandbox:
+            program = self._program(cli, account) or cli.command[0]
+            launch = confined(protocol, plan, sandbox, program, variables["PATH"])
         else:
             scratch = str(await stack.enter_async_context(temporary_folder()))
-        dialect = _DIALECTS[cli.protocol](attrs.evolve(plan, environment=inside, scratch=scratch))
-        if cli.prefix:
-            command, script = through_prefix(dialect, own | dialect.variables(), mark)
-            dialect.output.append(script)
-            folder, environment = None, self.server.environment(self._base, None)
-        else:
-            command, folder = dialect.command(), plan.folder
-            environment = self.server.environment(inside, plan.helpers) | dialect.variables()
-            environment["PWD"] = folder  # some CLIs trust this more than their working directory
-            environment["PORT"] = str(self._port(run_id))
-            _write_files(Path(scratch), dialect.files())
-        return await stack.enter_async_context(connect(dialect, command, folder, environment, mark))
+            launch = unconfined(protocol(attrs.evolve(plan, scratch=scratch)))
+        return await stack.enter_async_context(
+            connect(launch.dialect, launch.command, plan.folder, variables | launch.variables, mark)
+        )
+
+    def _variables(
+        self, base: Mapping[str, str], helpers: Grant | None, folder: str, run_id: str
+    ) -> dict[str, str]:
+        # Some CLIs trust PWD more than their working directory.
+        own = {"PWD": folder, "PORT": str(self._port(run_id))}
+        return self.server.environment(base, helpers) | own
 
     def _port(self, run_id: str) -> int:
         """One that was free when the run first asked, and that no other recent run has."""
@@ -225,10 +266,11 @@ class LocalAgents:
                 "To add one: LocalAgents(AgentCli(name, command))."
             )
         # Once accounts are set up, a misspelt one must not quietly spend the default login.
-        if self._accounts and account not in self._accounts and account not in self.clis:
+        accounts = self._environments.accounts
+        if accounts and account not in accounts and account not in self.clis:
             raise JobError(
-                f"There is no account {account!r}; LocalAgents has {', '.join(self._accounts)}."
-                + did_you_mean(account, self._accounts)
+                f"There is no account {account!r}; LocalAgents has {', '.join(accounts)}."
+                + did_you_mean(account, accounts)
             )
         if not self._program(cli, account):
             advice = f"Run `{cli.install}`" if cli.install and not cli.prefix else "Install it"
@@ -238,43 +280,19 @@ class LocalAgents:
             )
         return cli
 
-    async def _abilities(self, cli: AgentCli, account: str) -> Abilities:
-        dialect = _DIALECTS[cli.protocol]
-        talks, needs = dialect.talks, dialect.own_sandbox_needs
+    async def _can_confine_commands(self, job: Job, cli: AgentCli, *, has_bubblewrap: bool) -> bool:
+        needs = _DIALECTS[cli.protocol].own_sandbox_needs
+        if needs is None:
+            # With neither its own sandbox nor our shell, its commands share its network.
+            return has_bubblewrap and (footprint_of(cli).uses_shell or job.network)
         # On another machine there is no telling; there, a CLI without its sandbox says so itself.
-        sandbox = needs is not None and (
-            bool(cli.prefix) or await self._sandbox.available(needs, self._path(cli, account))
-        )
-        return Abilities(
-            message=talks,
-            interrupt=talks,
-            switch_model=talks,
-            resume=talks,
-            tool_calls=talks,
-            restrict=dialect.asks(cli),
-            sandbox=sandbox,
-            local=not cli.prefix,
-        )
-
-    def _own(self, cli: AgentCli, account: str) -> dict[str, str | None]:
-        return {**dict.fromkeys(_GIT_PLACES), **cli.environment, **self._accounts.get(account, {})}
-
-    def _path(self, cli: AgentCli, account: str) -> str:
-        own = None if cli.prefix else self._own(cli, account).get("PATH")
-        return own or self._base.get("PATH", os.defpath)
+        path = self._environments.path(cli, job.account)
+        return bool(cli.prefix) or await self._sandboxes.probe.has_own(needs, path)
 
     def _program(self, cli: AgentCli, account: str) -> str | None:
-        return shutil.which((cli.prefix or cli.command)[0], path=self._path(cli, account))
+        path = self._environments.path(cli, account)
+        return shutil.which((cli.prefix or cli.command)[0], path=path)
 
 
 def _is_folder(path: str) -> bool:
     return os.path.isdir(os.path.expanduser(path))  # noqa: PTH111, PTH112 - these never raise
-
-
-def _present(variables: Mapping[str, str | None]) -> dict[str, str]:
-    return {name: value for name, value in variables.items() if value is not None}
-
-
-def _write_files(folder: Path, files: Mapping[str, str]) -> None:
-    for name, text in files.items():
-        (folder / name).write_text(text, encoding="utf-8")

@@ -10,12 +10,27 @@ from ...events import Abilities, Worktree
 from ...jobs import Access
 from ...server import Grant
 from .cli import AgentCli
+from .environment import Environment
+from .sandbox import PROJECT_SETTINGS, Mode, PathRules
 
-# Writing one of these makes git or an agent CLI run a command later, outside any sandbox.
-_RUNS_COMMANDS = frozenset(
-    {".git", ".claude", ".codex", ".gemini", ".opencode", ".mcp.json"}
-    | {"opencode.json", "opencode.jsonc"}
+_RUNS_COMMANDS = frozenset({".git", *PROJECT_SETTINGS})
+_NOTICE = (
+    "You work in a sandbox that hides most of the user's home and keeps all but your folder "
+    "read-only. If the task needs more, name the path and say that the job's `readable` or "
+    "`writable` grants it, or its `network` if you need that."
 )
+
+
+@attrs.frozen(kw_only=True)
+class Confinement:
+    """What the library's sandbox settled, for a run on this machine with less than full access."""
+
+    rules: PathRules  # the job's
+    inner_rules: PathRules  # for the CLI's own sandbox
+    in_bubblewrap: bool = False
+    shell: str = ""  # the one that confines commands
+    command_variables: Mapping[str, str] = attrs.field(factory=dict)
+    instructions: Mapping[Path, str] = attrs.field(factory=dict)  # the repository's
 
 
 @attrs.frozen(kw_only=True)
@@ -23,10 +38,14 @@ class Plan:
     cli: AgentCli
     folder: str
     abilities: Abilities = attrs.field(factory=Abilities)
-    environment: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    environment: Environment = attrs.field(factory=Environment)
     scratch: str = ""  # a private folder that lasts as long as the run, for `Dialect.files`
     access: Access = Access.READ_ONLY
     network: bool = False
+    readable: Sequence[str] = ()
+    writable: Sequence[str] = ()
+    trust_project: bool = False
+    confinement: Confinement | None = None
     model: str | None = None
     resume: str | None = None
     worktree: Worktree | None = None
@@ -42,19 +61,64 @@ class Plan:
     def online(self) -> bool:
         return self.network or self.unrestricted
 
+    @property
+    def loads_project(self) -> bool:
+        """Whether the repository's own hooks, servers and plugins run."""
+        return self.trust_project or self.unrestricted
+
+    @property
+    def confines_commands(self) -> bool:
+        return self.access is Access.WORKSPACE and self.abilities.sandbox
+
+    @property
+    def sandbox_notice(self) -> str:
+        """For the agent, so that it can say what its job lacks."""
+        return _NOTICE if self.confinement else ""
+
+    def user_settings(self, pattern: str) -> dict[Path, str]:
+        return {
+            path: text for path, text in self.environment.settings.items() if path.match(pattern)
+        }
+
+    def may_read(self, paths: Sequence[str]) -> bool:
+        """A search that names no path is of the job's folder."""
+        roots = (self.folder, *self.readable, *self.writable)
+        return all(
+            self.confinement.rules.allows(target, Mode.PRIVATE, Mode.READ, Mode.WRITE)
+            if self.confinement
+            else any(self._inside(target, root) is not None for root in roots)
+            for path in paths
+            for target in self._readings(path)
+        )
+
     def may_edit(self, paths: Sequence[str]) -> bool:
         """An edit that names no path could be anywhere."""
-        return self.access is not Access.READ_ONLY and bool(paths) and all(map(self._owns, paths))
+        targets = [target for path in paths for target in self._readings(path)]
+        return self.access is not Access.READ_ONLY and bool(paths) and all(map(self._owns, targets))
 
-    def _owns(self, path: str) -> bool:
-        if path.startswith("~") or "\0" in path:
+    def explain(self, output: str) -> str:
+        """The output, and which field of the job grants a path that it complains of."""
+        return output + self.confinement.rules.explain(output) if self.confinement else output
+
+    def _owns(self, target: Path) -> bool:
+        rules = self.confinement.rules if self.confinement else None
+        if rules and not rules.allows(target, Mode.PRIVATE, Mode.WRITE):
             return False
-        # A CLI may drop "link/.." before the system follows the link, so both readings must hold.
-        whole = str(Path(self.folder, path))
-        resolve = os.path.normpath if self.cli.prefix else os.path.realpath
-        root = Path(resolve(self.folder))
-        return all(
-            target.is_relative_to(root)
-            and _RUNS_COMMANDS.isdisjoint(part.lower() for part in target.relative_to(root).parts)
-            for target in (Path(resolve(whole)), Path(resolve(os.path.normpath(whole))))
+        inside = (self._inside(target, root) for root in (self.folder, *self.writable))
+        return bool(rules and rules.allows(target, Mode.PRIVATE)) or any(
+            _RUNS_COMMANDS.isdisjoint(part.lower() for part in relative.parts)
+            for relative in inside
+            if relative is not None
         )
+
+    def _readings(self, path: str) -> tuple[Path, ...]:
+        """A CLI may drop "link/.." before the system follows the link, so both must hold."""
+        if path.startswith("~") or "\0" in path:
+            return (Path("/proc"),)  # which nothing allows
+        whole = Path(self.folder, path)
+        return whole, Path(os.path.normpath(whole))
+
+    def _inside(self, target: Path, root: str) -> Path | None:
+        resolve = os.path.normpath if self.cli.prefix else os.path.realpath
+        real, real_root = Path(resolve(target)), resolve(Path(self.folder, root))
+        return real.relative_to(real_root) if real.is_relative_to(real_root) else None

@@ -42,7 +42,7 @@ def claude(sandbox=None, **plan):
 
 def codex(**plan):
     wire = Wire(Codex, **plan)
-    for result in ({}, {}, {"thread": {"id": "t"}, "model": "small"}):
+    for result in ({}, {}, {}, {"thread": {"id": "t"}, "model": "small"}):
         wire.reply(result)
     return wire
 
@@ -137,7 +137,7 @@ def test_opencode_is_stopped_when_its_log_tells_of_a_limit():
 @pytest.mark.parametrize("access", Access)
 def test_only_full_access_passes_a_bypass_flag(access):
     command = " ".join(claude(access=access, helpers=HELPERS).dialect.command())
-    sandbox = codex(access=access).last["params"]["sandbox"]
+    sandbox = codex(access=access).last["params"].get("sandbox", "")
     assert ("bypass" in command) is ("danger" in sandbox) is (access is Access.FULL)
     assert "s3cret" not in command
 
@@ -261,7 +261,7 @@ def test_fetching_is_asked_about_unless_the_job_has_the_network(network):
 
 
 def test_an_interrupt_cancels_open_requests():
-    wire = acp_in_a_turn()
+    wire = acp_in_a_turn(access=Access.EDIT)
     ask(wire, kind="execute", title="ls")
     wire.dialect.interrupt()
     assert wire.last["result"] == {"outcome": {"outcome": "cancelled"}}

@@ -26,6 +26,7 @@ from tests.adapters.agents.support import Wire
 
 STREAMS = Path(__file__).with_name("streams")
 DIALECTS = {"claude": Claude, "codex": Codex}
+NOT_RECORDED = ("account/read", "config/read", "get_settings")
 WITH_USAGE = ["claude", "codex", "claude-agent-acp", "codex-acp"]
 EVERY = [*WITH_USAGE, "gemini-acp", "opencode-acp"]
 
@@ -37,7 +38,7 @@ def method_of(message):
 def replay(name, alter=lambda message: [message]):
     """Do what the recorded client did, and feed the dialect what the recorded agent said."""
     wire = Wire(DIALECTS.get(name, Acp))
-    dialect, events, ids = wire.dialect, [], {}
+    dialect, events, ids, answered = wire.dialect, [], {}, None
     for line in (STREAMS / f"{name}.jsonl").read_text().splitlines():
         sender, message = json.loads(line).values()
         method = method_of(message)
@@ -47,7 +48,8 @@ def replay(name, alter=lambda message: [message]):
             elif "id" in message and not method:
                 message["id"] = ids.get(message["id"])
             events += wire.hear(*alter(message))
-            if method_of(wire.last) in ("account/read", "get_settings"):  # not in the recordings
+            while method_of(wire.last) in NOT_RECORDED and wire.last is not answered:
+                answered = wire.last
                 events += wire.reply({})
             continue
         if method in ("session/prompt", "turn/start") or message.get("type") == "user":

@@ -1,0 +1,160 @@
+"""The options that hold Claude Code to a job's access."""
+
+import json
+import os
+from pathlib import Path
+
+from ...server import INSTRUCTIONS, SERVER_NAME, TOKEN_VARIABLE
+from ...text import clip
+from .fields import Json, list_at, parse_settings, table_at
+from .plan import Plan
+from .sandbox import file_settings
+
+EDIT_TOOLS = ("Edit", "Write", "NotebookEdit")
+# Left out: what schedules work, reaches another session or opens an agent, and whatever is new.
+_KNOWN_TOOLS = (
+    *("Bash", "Monitor", "TaskStop", "TaskOutput", "Read", "Glob", "Grep", *EDIT_TOOLS),
+    *(
+        "WebFetch",
+        "WebSearch",
+        "Skill",
+        "ToolSearch",
+        "ListMcpResourcesTool",
+        "ReadMcpResourceTool",
+    ),
+    *("TodoWrite", "TaskCreate", "TaskGet", "TaskList", "TaskUpdate"),
+    *("AskUserQuestion", "EnterPlanMode", "ExitPlanMode"),
+)
+_DENY_LISTS = ("denyRead", "denyWrite")
+_MAX_INSTRUCTION_CHARS = 30_000  # they travel in one argument
+
+
+class ClaudeOptions:
+    """No flag takes back what the user's settings allow, so Claude Code gets a narrowed copy.
+
+    In bubblewrap the copy is shown in the file's place. Without it, the user's settings are not
+    loaded at all, and the copy, their MCP servers and their instructions are handed over.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._hands_over = bool(plan.confinement and not plan.confinement.in_bubblewrap)
+
+    def flags(self) -> list[str]:
+        plan = self._plan
+        mode = "bypassPermissions" if plan.unrestricted else "default"
+        flags = [f"--permission-mode={mode}", f"--settings={plan.scratch}/settings.json"]
+        if not plan.unrestricted:
+            sources = ["user"] * (not self._hands_over) + ["project", "local"] * plan.trust_project
+            # The folder is added for its CLAUDE.md, which goes with the project's settings.
+            flags += [f"--setting-sources={','.join(sources)}", f"--add-dir={plan.folder}"]
+        if not plan.own_subagents:
+            flags += [f"--tools={','.join(_KNOWN_TOOLS)}", "--disallowedTools=Agent,Workflow"]
+        elif not plan.unrestricted:
+            flags.append(f"--tools={','.join(_KNOWN_TOOLS)},Agent")
+        if self._servers():
+            flags.append(f"--mcp-config={plan.scratch}/mcp.json")
+        if plan.helpers:
+            flags.append(f"--allowedTools=mcp__{SERVER_NAME}")
+        if instructions := self._instructions():
+            flags.append(f"--append-system-prompt={instructions}")
+        return flags
+
+    def variables(self) -> dict[str, str]:
+        if self._plan.unrestricted and self._plan.own_subagents:
+            return {}
+        confinement = self._plan.confinement
+        return {
+            "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1",
+            "CLAUDE_CODE_DISABLE_CRON": "1",
+            **(confinement.command_variables if confinement else {}),
+        }
+
+    def files(self) -> dict[str, str]:
+        files = {
+            "settings.json": self._settings(),
+            "user.json": self._users_settings(),
+            "mcp.json": {"mcpServers": self._servers()},
+        }
+        return {name: json.dumps(content) for name, content in files.items()}
+
+    def stand_ins(self) -> dict[Path, str]:
+        return dict.fromkeys(self._plan.user_settings("settings.json"), "user.json")
+
+    def _users_settings(self) -> Json:
+        settings = parse_settings("".join(self._plan.user_settings("settings.json").values()))
+        hidden = {key: list_at(settings, "sandbox", "filesystem", key) for key in _DENY_LISTS}
+        denied = {"deniedDomains": list_at(settings, "sandbox", "network", "deniedDomains")}
+        return settings | {
+            "permissions": {key: list_at(settings, "permissions", key) for key in ("deny", "ask")},
+            "sandbox": {"filesystem": hidden, "network": denied},
+        }
+
+    def _settings(self) -> Json:
+        plan = self._plan
+        if plan.unrestricted:
+            return {} if plan.own_subagents else {"crossSessionInbound": "refuse"}
+        # An "ask" rule beats any "allow" in the user's or the project's settings.
+        asked = [*EDIT_TOOLS, "WebFetch", "WebSearch", "mcp__*"]
+        asked += [] if plan.confines_commands else ["Bash", "Monitor"]
+        ours = {
+            "crossSessionInbound": "refuse",
+            "permissions": {"ask": asked},
+            "sandbox": self._sandbox(),
+        }
+        return _merged(self._users_settings(), ours) if self._hands_over else ours
+
+    def _sandbox(self) -> Json:
+        plan, confinement = self._plan, self._plan.confinement
+        if not plan.confines_commands:
+            return {"autoAllowBashIfSandboxed": False}
+        keys = [{"name": name, "mode": "deny"} for name in sorted(plan.environment.hidden)]
+        paths = file_settings(confinement.inner_rules) if confinement else None
+        return {
+            "enabled": True,
+            "autoAllowBashIfSandboxed": True,
+            "allowUnsandboxedCommands": False,
+            "failIfUnavailable": True,
+            "credentials": {"envVars": keys},
+            "filesystem": paths or {"allowWrite": list(plan.writable)},
+            # Inside ours, root cannot mount another /proc.
+            "enableWeakerNestedSandbox": bool(
+                confinement and confinement.in_bubblewrap and os.geteuid() == 0
+            ),
+        }
+
+    def _servers(self) -> Json:
+        servers: Json = {}
+        for text in self._plan.user_settings(".claude.json").values() if self._hands_over else ():
+            servers |= table_at(parse_settings(text), "mcpServers")
+        if helpers := self._plan.helpers:
+            servers[SERVER_NAME] = {
+                "type": "http",
+                "url": helpers.url,
+                "headers": {"Authorization": f"Bearer ${{{TOKEN_VARIABLE}}}"},  # it expands this
+                "alwaysLoad": True,  # or the tools hide behind a search
+            }
+        return servers
+
+    def _instructions(self) -> str:
+        plan = self._plan
+        texts = list(plan.user_settings("CLAUDE.md").values()) if self._hands_over else []
+        if plan.confinement and not plan.trust_project:
+            own = Path(os.path.realpath(plan.folder))
+            texts += [
+                text for path, text in plan.confinement.instructions.items() if path.parent != own
+            ]
+        theirs = clip("\n\n".join(texts).replace("\0", ""), _MAX_INSTRUCTION_CHARS)
+        ours = [plan.sandbox_notice, INSTRUCTIONS if plan.helpers else ""]
+        return "\n\n".join(filter(None, [theirs, *ours]))
+
+
+def _merged(first: Json, second: Json) -> Json:
+    """As Claude Code merges settings: lists add up, and otherwise the second wins."""
+    merged = first | second
+    for key in first.keys() & second.keys():
+        if isinstance(first[key], dict) and isinstance(second[key], dict):
+            merged[key] = _merged(first[key], second[key])
+        elif isinstance(first[key], list) and isinstance(second[key], list):
+            merged[key] = first[key] + second[key]
+    return merged

@@ -1,0 +1,148 @@
+"""Which variables an agent gets, and which of those its commands get."""
+
+import fnmatch
+import os
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import attrs
+
+from ..._secrets import secret_values
+from ...events import Worktree
+from ...text import names_a_secret
+from .catalogue import footprint_of
+from .cli import AgentCli
+from .footprint import existing
+
+# What shells and toolchains need. One that names a secret, such as UV_PUBLISH_TOKEN, is left out.
+_COMMON = """
+    PATH HOME USER LOGNAME SHELL TERM COLORTERM NO_COLOR CI TZ LANG LANGUAGE LC_* TMPDIR XDG_*
+    DO_NOT_TRACK EDITOR VISUAL PAGER DISPLAY WAYLAND_DISPLAY DBUS_SESSION_BUS_ADDRESS SSH_AUTH_SOCK
+    HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY http_proxy https_proxy all_proxy no_proxy
+    SSL_CERT_* *_CA_BUNDLE NODE_EXTRA_CA_CERTS GIT_SSL_CA* GIT_SSH GIT_SSH_COMMAND GIT_EXEC_PATH
+    GIT_AUTHOR_* GIT_COMMITTER_* GIT_CONFIG_GLOBAL GIT_CONFIG_SYSTEM GIT_CONFIG_NOSYSTEM
+    CC CXX CFLAGS CXXFLAGS CPPFLAGS LDFLAGS CPATH LIBRARY_PATH LD_LIBRARY_PATH PKG_CONFIG_PATH
+    MAKEFLAGS CMAKE_* SDKROOT DEVELOPER_DIR HOMEBREW_* NIX_* LOCALE_ARCHIVE CUDA_* DOCKER_HOST
+    PYTHON* VIRTUAL_ENV PYENV_* PIP_* PIPX_* UV_* POETRY_* CONDA_* MAMBA_* ASDF_* MISE_*
+    NODE_OPTIONS NODE_PATH NVM_* FNM_* VOLTA_HOME PNPM_HOME BUN_INSTALL DENO_DIR COREPACK_*
+    npm_config_* NPM_CONFIG_* YARN_* PLAYWRIGHT_BROWSERS_PATH CARGO_* RUSTUP_* RUSTFLAGS
+    GOROOT GOPATH GOBIN GOFLAGS GOPROXY GOPRIVATE GOCACHE GOMODCACHE GOTOOLCHAIN CGO_*
+    JAVA_HOME JAVA_OPTS MAVEN_HOME MAVEN_OPTS GRADLE_* SDKMAN_* ANDROID_HOME DOTNET_*
+    GEM_HOME GEM_PATH RBENV_* BUNDLE_PATH PERL5LIB
+"""
+# A host that a git hook started has these, and its agents would commit to the hook's repository.
+_GIT_PLACES = (
+    *("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX"),
+    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH"),
+)
+
+
+@attrs.frozen
+class Environment:
+    """What one CLI starts with. `settings` has the text of the user's files for it."""
+
+    for_cli: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    hidden: frozenset[str] = frozenset()  # the variables that its commands do not get
+    settings: Mapping[Path, str] = attrs.field(factory=dict, repr=False)
+
+    @property
+    def for_commands(self) -> dict[str, str]:
+        return {name: value for name, value in self.for_cli.items() if name not in self.hidden}
+
+
+@attrs.frozen(repr=False)
+class Environments:
+    """- `base`: what the host drew up for its agents, and so named in full; or None for its own.
+    - `passed`: patterns of the names that it wants agents and their commands to have.
+    """
+
+    clis: Sequence[AgentCli]
+    accounts: Mapping[str, Mapping[str, str | None]]
+    base: Mapping[str, str] | None
+    passed: Sequence[str]
+
+    @property
+    def host(self) -> Mapping[str, str]:
+        return os.environ if self.base is None else self.base
+
+    @property
+    def secrets(self) -> set[str]:
+        sets = (self.host, *self.accounts.values(), *(cli.environment for cli in self.clis))
+        return {value for variables in sets for value in secret_values(variables)}
+
+    def path(self, cli: AgentCli, account: str) -> str:
+        """Where the CLI, or its prefix, is looked for."""
+        own = None if cli.prefix else self.changes(cli, account).get("PATH")
+        return own or self.host.get("PATH", os.defpath)
+
+    def changes(self, cli: AgentCli, account: str) -> dict[str, str | None]:
+        """What the CLI and the account set. None removes a variable."""
+        return {**dict.fromkeys(_GIT_PLACES), **cli.environment, **self.accounts.get(account, {})}
+
+    def offered(self, cli: AgentCli, account: str) -> dict[str, str]:
+        return present({**self.host, **self.changes(cli, account)})
+
+    def of(self, cli: AgentCli, account: str, worktree: Worktree | None = None) -> Environment:
+        if cli.prefix:  # the rest is the far side's own
+            return Environment(present(self.changes(cli, account)))
+        offered, footprint = self.offered(cli, account), footprint_of(cli)
+        settings = footprint.read_settings(offered)
+        secret = set(filter(names_a_secret, offered))
+        wanted = _matching(offered, self.passed)
+        its_own = _matching(offered, footprint.variables) | set(self.changes(cli, account))
+        # Its settings may name more, such as the key of a provider or of an MCP server.
+        named = {name for name in offered for text in settings.values() if _has_word(text, name)}
+        anyones = _matching(secret, (p for each in self.clis for p in footprint_of(each).variables))
+        given = set(offered)
+        if self.base is None:
+            given &= wanted | its_own | (_matching(offered, _COMMON.split()) - secret)
+        hidden = (given & secret & (its_own | named | anyones)) | (named - given)
+        for_cli = {name: offered[name] for name in given | named}
+        if worktree:
+            for_cli = _without_environments_in(Path(worktree.repository).parent, for_cli)
+        return Environment(for_cli, frozenset(hidden - wanted), settings)
+
+    def logins(self) -> set[Path]:
+        """The folders of every CLI, under every account."""
+        return {
+            path
+            for cli in self.clis
+            for account in ("", *self.accounts)
+            for path in existing(footprint_of(cli).state, self.offered(cli, account))
+        }
+
+
+def present(variables: Mapping[str, str | None]) -> dict[str, str]:
+    return {name: value for name, value in variables.items() if value is not None}
+
+
+def _without_environments_in(checkout: Path, variables: Mapping[str, str]) -> dict[str, str]:
+    """For a job in a worktree, whose tests would otherwise run on the checkout's code."""
+
+    def is_inside(entry: str) -> bool:
+        return entry.startswith("/") and Path(os.path.realpath(entry)).is_relative_to(checkout)
+
+    def is_environment(entry: Path) -> bool:
+        marks = (entry.parent / name for name in ("pyvenv.cfg", "conda-meta"))
+        return entry.parent.name == "node_modules" or any(map(os.path.exists, marks))
+
+    kept = dict(variables)
+    for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "UV_PROJECT_ENVIRONMENT"):
+        if is_inside(kept.get(name, "")):
+            del kept[name]
+    for name in {"PATH", "PYTHONPATH", "NODE_PATH"} & set(kept):
+        kept[name] = os.pathsep.join(
+            entry
+            for entry in kept[name].split(os.pathsep)
+            if not is_inside(entry) or (name == "PATH" and not is_environment(Path(entry)))
+        )
+    return kept
+
+
+def _matching(variables: Iterable[str], patterns: Iterable[str]) -> set[str]:
+    return {name for pattern in set(patterns) for name in fnmatch.filter(variables, pattern)}
+
+
+def _has_word(text: str, word: str) -> bool:
+    return word in text and bool(re.search(rf"\b{re.escape(word)}\b", text))

@@ -1,0 +1,103 @@
+"""What a CLI needs of the user's environment and home. Its sandbox gives it that and no more."""
+
+import glob
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+import attrs
+
+from ...errors import ConfigError
+
+# For a CLI that works with many providers.
+PROVIDER_VARIABLES = (
+    *("ANTHROPIC_*", "OPENAI_*", "AZURE_OPENAI_*", "GEMINI_API_KEY", "GOOGLE_*API_KEY", "OLLAMA_*"),
+    *("OPENROUTER_*", "XAI_*", "GROQ_*", "MISTRAL_*", "DEEPSEEK_*", "MOONSHOT_*", "DASHSCOPE_*"),
+)
+CONFIG_HOME = "${XDG_CONFIG_HOME:-~/.config}"
+DATA_HOME = "${XDG_DATA_HOME:-~/.local/share}"
+STATE_HOME = "${XDG_STATE_HOME:-~/.local/state}"
+CACHE_HOME = "${XDG_CACHE_HOME:-~/.cache}"
+
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+
+
+def names(value: Iterable[str]) -> tuple[str, ...]:
+    found = (value,) if isinstance(value, str) else tuple(value)
+    if not all(isinstance(each, str) for each in found):
+        raise ConfigError(f"Expected names or paths as text; got {value!r}.")
+    return found
+
+
+@attrs.frozen(kw_only=True)
+class Footprint:
+    """A path may start with ``~``, and hold ``${NAME:-default}`` and ``*``. One that ends in
+    ``/`` is a folder to make if it is missing.
+
+    - `variables`: those of the host's that it reads, as patterns.
+    - `state`: where it writes its login and conversations, out of its commands' sight.
+    - `public`: parts of those that its commands may read, such as skills.
+    - `settings`: the user's own files, which it may read and never write.
+    - `rewritten`: settings that it insists on writing. What it writes there is thrown away.
+    - `masked`: names in a repository that make it run code, whatever its options say.
+    - `instructions`: names in a repository that it must be handed when it distrusts the folder.
+    - `uses_shell`: it runs every command with ``$SHELL``, or with the ``bash`` on its PATH.
+    """
+
+    variables: tuple[str, ...] = attrs.field(default=(), converter=names)
+    state: tuple[str, ...] = attrs.field(default=(), converter=names)
+    public: tuple[str, ...] = attrs.field(default=(), converter=names)
+    settings: tuple[str, ...] = attrs.field(default=(), converter=names)
+    rewritten: tuple[str, ...] = attrs.field(default=(), converter=names)
+    masked: tuple[str, ...] = attrs.field(default=(), converter=names)
+    instructions: tuple[str, ...] = attrs.field(default=(), converter=names)
+    uses_shell: bool = False
+
+    @classmethod
+    def usual_for(cls, name: str, *variables: str) -> Self:
+        """Where a program of this name keeps its things, by convention.
+
+        >>> Footprint.usual_for("goose").state[:2]
+        ('~/.goose', '${XDG_CONFIG_HOME:-~/.config}/goose')
+        """
+        word = re.sub(r"[^\w-]", "_", name)
+        folders = (f"{base}/{word}" for base in (CONFIG_HOME, DATA_HOME, STATE_HOME, CACHE_HOME))
+        return cls(
+            variables=(f"{word.upper().replace('-', '_')}_*", *variables),
+            state=(f"~/.{word}", *folders),
+        )
+
+    def make_folders(self, variables: Mapping[str, str]) -> None:
+        """A sandbox can grant only what exists."""
+        for template in (*self.state, *self.public, *self.rewritten):
+            if template.endswith("/"):
+                with suppress(OSError):  # the CLI will say what it lacks
+                    Path(expand(template, variables)).mkdir(0o700, parents=True, exist_ok=True)
+
+    def read_settings(self, variables: Mapping[str, str]) -> dict[Path, str]:
+        """The text of each of the user's files."""
+        texts = {}
+        for path in existing((*self.settings, *self.rewritten), variables):
+            with suppress(OSError):
+                texts[path] = path.read_text(encoding="utf-8", errors="replace")
+        return texts
+
+
+def expand(template: str, variables: Mapping[str, str]) -> str:
+    """
+    >>> expand("${CODEX_HOME:-~/.codex}/rules", {"HOME": "/home/me"})
+    '/home/me/.codex/rules'
+    """
+    text = _VARIABLE.sub(lambda match: variables.get(match[1]) or match[2] or "", template)
+    if text.partition("/")[0] == "~":
+        return (variables.get("HOME") or str(Path.home())) + text[1:]
+    return text
+
+
+def existing(templates: Iterable[str], variables: Mapping[str, str]) -> Iterator[Path]:
+    for template in templates:
+        if (text := expand(template, variables)).startswith("/"):
+            pattern = glob.escape(text).replace("[*]", "*")
+            yield from map(Path, sorted(glob.glob(pattern, include_hidden=True)))  # noqa: PTH207

@@ -1,0 +1,73 @@
+"""Jobs whose access cannot be held on this machine, refused with the ways out."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from ...errors import JobError
+from ...jobs import Access, Job
+from .catalogue import footprint_of
+from .cli import AgentCli
+from .dialect import Dialect
+from .sandbox import find_program, granted_paths, masked_paths
+
+_COMMAND_FIELDS = ("setup", "check")
+_GET_BUBBLEWRAP = "On Linux, install bubblewrap and allow it user namespaces."
+
+
+def check_job(
+    job: Job,
+    cli: AgentCli,
+    dialect: type[Dialect],
+    variables: Mapping[str, str],
+    *,
+    has_bubblewrap: bool,
+) -> None:
+    """For a job with less than full access. Raises `JobError`."""
+    _check_cli(job, cli, dialect, has_bubblewrap=has_bubblewrap)
+    if cli.prefix:
+        return
+    for field in ("readable", "writable"):
+        for path in granted_paths(job, getattr(job, field), variables):
+            if not os.path.exists(path):  # noqa: PTH110 - never raises
+                raise JobError(f"{field} names {str(path)!r}, which does not exist. Make it first.")
+    can_run_commands = has_bubblewrap or find_program("srt", variables.get("PATH", os.defpath))
+    for field in _COMMAND_FIELDS:
+        if getattr(job, field, None) and not can_run_commands and not job.trust_project:
+            raise JobError(cannot_confine(f"the job's {field}"))
+
+
+def _check_cli(job: Job, cli: AgentCli, dialect: type[Dialect], *, has_bubblewrap: bool) -> None:
+    if not dialect.asks(cli):
+        vouch = " If it always asks before acting, add it with asks=True." if dialect.talks else ""
+        refusal = f"{cli.name} cannot be held to {job.access} access"
+        if not has_bubblewrap:
+            install = "" if cli.prefix else f" {_GET_BUBBLEWRAP}"
+            raise JobError(
+                f'{refusal}. Give the job access="full", or choose another CLI.{vouch}{install}'
+            )
+        if job.access is Access.EDIT:
+            raise JobError(
+                f"{refusal}, since nothing keeps it from running commands. "
+                f'Give the job access="workspace", or choose another CLI.{vouch}'
+            )
+        if not job.network:
+            raise JobError(
+                f"{refusal} with no network, since its commands cannot be cut off from its own "
+                f"connection. Give the job network=True, or choose another CLI.{vouch}"
+            )
+    if has_bubblewrap or cli.prefix or job.trust_project:
+        return
+    if found := masked_paths(footprint_of(cli), Path(job.cwd).expanduser().resolve()):
+        raise JobError(
+            f"{cli.name} would run what {found[0]} says, and no sandbox here can hide it. "
+            f"Give the job trust_project=True, or choose another CLI. {_GET_BUBBLEWRAP}"
+        )
+
+
+def cannot_confine(what: str) -> str:
+    return (
+        f"No sandbox here can confine {what}. {_GET_BUBBLEWRAP} Elsewhere, install srt "
+        "(npm install -g @anthropic-ai/sandbox-runtime). "
+        "Or give the job trust_project=True, to run it unconfined."
+    )

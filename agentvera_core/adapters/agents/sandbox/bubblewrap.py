@@ -1,0 +1,135 @@
+"""Path rules as bubblewrap's arguments."""
+
+import os
+import platform
+import shlex
+import struct
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import attrs
+
+from .rules import Mode, PathRules
+
+# For each processor: the kernel's name for its calling convention, and the number of socket().
+_SOCKET_CALLS = {"x86_64": (0xC000003E, 41), "aarch64": (0xC00000B7, 198)}
+_UNMASKED = Path("/run/agentvera")
+
+_SHELL = """\
+#!/bin/sh
+# With no option it is a script's interpreter, perhaps of the CLI's own launcher.
+case $1 in [!-]*) exec {shell} "$@" ;; esac
+unset {hidden}
+export PATH={path} SHELL={shell}
+exec {sandbox} {shell} "$@"
+"""
+
+
+def can_filter_sockets() -> bool:
+    return sys.platform == "linux" and platform.machine() in _SOCKET_CALLS
+
+
+@attrs.frozen
+class Bubblewrap:
+    program: str
+    has_overlays: bool = False
+
+    def trial(self) -> list[str]:
+        return [*self._outer(PathRules()), *self._inner(), "--unshare-net"]
+
+    def around_command(self, rules: PathRules, scratch: Path, *, network: bool) -> list[str]:
+        """The words to put before a command."""
+        return _cut_off(self._outer(rules), scratch, network=network)
+
+    def around_cli(self, rules: PathRules, masked: Sequence[Path]) -> list[str]:
+        """A CLI keeps the network, for its provider. What is `masked` is kept for `shell`."""
+        aside = [("--ro-bind", str(path), f"{_UNMASKED}/{n}") for n, path in enumerate(masked)]
+        return [*self._outer(rules), *(word for words in aside for word in words), "--"]
+
+    def shell(
+        self,
+        rules: PathRules,
+        masked: Sequence[Path],
+        scratch: Path,
+        *,
+        real_shell: str,
+        path: str,
+        hidden: Iterable[str],
+        network: bool,
+    ) -> str:
+        """A script that stands in for a CLI's shell, and narrows its sandbox by `rules`.
+
+        It unsets the `hidden` variables itself, since bubblewrap's own process would keep them.
+        """
+        words = [*self._inner(), *_mounts(rules)]
+        for number, place in enumerate(masked):  # or git would take them for changed
+            words += ["--ro-bind", f"{_UNMASKED}/{number}", str(place)]
+        return _SHELL.format(
+            shell=shlex.quote(real_shell),
+            path=shlex.quote(path),
+            hidden=" ".join(["AGENTVERA_SHELL", *filter(str.isidentifier, sorted(hidden))]),
+            sandbox=shlex.join(_cut_off(words, scratch, network=network)),
+        )
+
+    def _outer(self, rules: PathRules) -> list[str]:
+        words = [self.program, "--unshare-user", "--unshare-pid", "--unshare-ipc"]
+        words += ["--cap-drop", "ALL", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
+        if os.geteuid() == 0:
+            # Root needs this capability to nest a sandbox, and could write the kernel's settings.
+            words += ["--cap-add", "CAP_SETFCAP", "--ro-bind", "/proc/sys", "/proc/sys"]
+        return [*words, *_mounts(rules)]
+
+    def _inner(self) -> list[str]:
+        # In a user namespace of its own, a command cannot look into the CLI's process.
+        return [self.program, "--unshare-user", "--cap-drop", "ALL", "--dev-bind", "/", "/"]
+
+
+def _mounts(rules: PathRules) -> Iterator[str]:
+    emptied = []
+    for path in rules.having(*Mode):  # parents first
+        mode, place, source = rules.modes[path], str(path), str(rules.stand_ins.get(path, path))
+        if place == "/":
+            continue
+        if mode is Mode.HIDDEN and path.is_dir():
+            emptied.append(place)
+            yield from ("--tmpfs", place)
+        elif mode is Mode.HIDDEN:
+            yield from ("--ro-bind", os.devnull, place)
+        elif mode is Mode.OVERLAY:
+            yield from ("--overlay-src", place, "--tmp-overlay", place)
+        else:
+            yield from ("--ro-bind-try" if mode is Mode.READ else "--bind-try", source, place)
+    for link, target in rules.links.items():
+        if rules.mode(link) <= Mode.PRIVATE:
+            yield from ("--symlink", target, str(link))
+    for place in emptied:  # or a write there would seem to work, and vanish
+        yield from ("--remount-ro", place)
+
+
+def _cut_off(words: list[str], scratch: Path, *, network: bool) -> list[str]:
+    """Unix sockets count as the network: behind one may be Docker, or an agent that holds keys."""
+    if network:
+        return [*words, "--"]
+    (file := scratch / "filter").write_bytes(_socket_filter())
+    opening = ["/bin/sh", "-c", 'exec "$@" 9<"$0"', str(file)]
+    return [*opening, *words, "--unshare-net", "--seccomp", "9", "--"]
+
+
+def _socket_filter() -> bytes:
+    """A seccomp program. Each row: operation, rows to skip if true, and if false, operand."""
+    convention, socket_call = _SOCKET_CALLS[platform.machine()]
+    load, equals, at_least, answer = 0x20, 0x15, 0x35, 0x06
+    rows = [
+        (load, 0, 0, 4),
+        (equals, 0, 7, convention),  # another one numbers its calls differently
+        (load, 0, 0, 0),  # the call's number
+        (at_least, 5, 0, 0x40000000),  # as does x32
+        (equals, 4, 0, 425),  # io_uring_setup, another way to a socket
+        (equals, 0, 2, socket_call),
+        (load, 0, 0, 16),  # its first argument
+        (equals, 1, 0, 1),  # AF_UNIX
+        (answer, 0, 0, 0x7FFF0000),  # allow
+        (answer, 0, 0, 0x50001),  # EPERM
+    ]
+    return b"".join(struct.pack("HBBI", *row) for row in rows)

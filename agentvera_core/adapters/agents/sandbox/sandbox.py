@@ -1,0 +1,220 @@
+"""The sandbox of one run or one command: what its job may read and write."""
+
+import logging
+import os
+import pwd
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+import anyio
+
+from ....effects import Start
+from ....jobs import Access, Job
+from ....server.grants import COMMAND
+from ..environment import Environment
+from ..footprint import Footprint, existing, expand
+from . import srt, toolchains
+from .bubblewrap import Bubblewrap
+from .probe import find_program
+from .repository import GIT_SETTINGS, Repository, UserSettings, git_variables, ignore_patterns
+from .rules import Mode, PathRules, resolve
+
+# Writing one of these makes an agent CLI run a command later, outside any sandbox.
+PROJECT_SETTINGS = (
+    *(".claude", ".mcp.json", ".codex", ".gemini"),
+    *(".opencode", "opencode.json", "opencode.jsonc"),
+)
+# Signing needs keys that are hidden, and housekeeping would rewrite what is read-only.
+_GIT_OPTIONS = {"commit.gpgSign": "false", "gc.auto": "0", "maintenance.auto": "false"}
+
+_log = logging.getLogger(__name__)
+
+
+class Sandbox:
+    """`rules` hold for the job's commands. Its CLI gets more, from a `CliSandbox`.
+
+    With no `bubblewrap` the rules are the same, for others to enforce, but no folder is private.
+    """
+
+    def __init__(
+        self, start: Start, environment: Environment, scratch: Path, bubblewrap: Bubblewrap | None
+    ) -> None:
+        self.rules = PathRules()
+        self.variables: dict[str, str] = {}  # to add to the environment
+        self.folder = resolve(Path(start.folder).absolute())[0]
+        self.temporary = scratch / "tmp"
+        self.job, self.environment = start.job, environment
+        self._start = start
+        self.scratch, self.bubblewrap = scratch, bubblewrap
+        self._missing: list[Path] = []
+        self.repository = Repository.around(self.folder)
+
+    async def draw_up(
+        self,
+        footprint: Footprint,
+        *,
+        access: Access,
+        logins: Iterable[Path],
+        protected: Sequence[Path],
+        litter: Sequence[str] = (),
+    ) -> None:
+        """- `logins`: those of every CLI and account.
+        - `protected`: the library's own files.
+        - `litter`: names that the CLI's own sandbox may make in the folder.
+        """
+        variables = self.environment.for_cli
+        footprint.make_folders(variables)
+        git = await UserSettings.read(self.folder, self.environment.for_commands)
+        readable = [*git.files, *existing(footprint.public, variables)]
+        logins = [*logins, *existing(footprint.state, variables)]
+        await anyio.to_thread.run_sync(self._add_rules, access, readable, logins, protected)
+        options = dict(_GIT_OPTIONS)
+        if repository := self.repository:
+            made = (self.folder / name for name in litter)
+            unwanted = (*protected, *(path for path in made if not _has_content(path)))
+            if patterns := ignore_patterns(unwanted, repository.top):
+                file = self.write("ignore", f"{git.ignored}{patterns}\n")
+                options["core.excludesFile"] = str(file)
+            if access is Access.WORKSPACE:
+                await repository.pack_history(self.scratch)
+        self.variables = git_variables(options, variables)
+
+    def _add_rules(
+        self,
+        access: Access,
+        readable: Iterable[Path],
+        logins: Iterable[Path],
+        protected: Iterable[Path],
+    ) -> None:
+        rules, variables = self.rules, self.environment.for_cli
+        self._hide_homes_and_temporary_folders()
+        may_write = Mode.READ if access is Access.READ_ONLY else Mode.WRITE
+        granted = dict.fromkeys(granted_paths(self.job, self.job.readable, variables), Mode.READ)
+        granted |= dict.fromkeys(granted_paths(self.job, self.job.writable, variables), may_write)
+        rules.widen(Path(self._start.folder).absolute(), may_write)
+        for path in sorted(granted, key=granted.__getitem__, reverse=True):
+            rules.widen(path, granted[path])
+        if repository := self.repository:
+            repository.allow_reading(rules)
+            if access is Access.WORKSPACE:
+                worktree = self._start.worktree
+                repository.allow_commits(rules, worktree.branch if worktree else None)
+        for path in dict.fromkeys(self._toolchains()):
+            rules.widen(path, Mode.READ)
+        if self.bubblewrap:
+            self._add_caches(with_contents=self.bubblewrap.has_overlays)
+        guarded = [self.folder / name for name in PROJECT_SETTINGS]
+        guarded += [repository.own / name for name in GIT_SETTINGS] if repository else []
+        for path in (*guarded, COMMAND.parent):
+            rules.narrow(path, Mode.READ)
+        self._missing = [p for p in guarded if rules.mode(p) is Mode.WRITE and not _has_content(p)]
+        for path in (*logins, *existing(toolchains.CREDENTIALS, variables)):
+            if resolve(path)[0] != self.folder:
+                rules.narrow(path, Mode.HIDDEN)
+        for path in readable:
+            rules.widen(path, Mode.READ)
+        for path, mode in granted.items():  # what a job names outright, it gets
+            rules.widen(path, mode)
+        for path in protected:
+            rules.narrow(path, Mode.HIDDEN)
+
+    def _hide_homes_and_temporary_folders(self) -> None:
+        rules, variables = self.rules, self.environment.for_cli
+        homes = {variables.get("HOME", ""), os.environ.get("HOME", "")}
+        with suppress(KeyError):
+            homes.add(pwd.getpwuid(os.geteuid()).pw_dir)
+        for home in filter(Path.is_absolute, map(Path, homes)):
+            rules.widen(home, Mode.HIDDEN)  # for the links that lead there
+            rules.set(home, Mode.HIDDEN)
+        # A home that is kept in git must not be opened by that.
+        top = self.repository.top if self.repository else self.folder
+        if top != self.folder and any(
+            home.is_relative_to(top) for home in rules.having(Mode.HIDDEN)
+        ):
+            self.repository = None
+        if self.bubblewrap:
+            shared = (tempfile.gettempdir(), "/tmp", "/var/tmp", "/run", "${TMPDIR}")
+            for folder in set(existing(shared, variables)):
+                self.make_private(rules, folder)
+        self.temporary.mkdir()
+        rules.widen(self.scratch, Mode.READ)
+        rules.widen(self.temporary, Mode.WRITE)
+
+    def _add_caches(self, *, with_contents: bool) -> None:
+        """A job's writes there are its own, or it could poison what the user installs next."""
+        rules, variables = self.rules, self.environment.for_cli
+        for folder in {Path(expand(each, variables)) for each in toolchains.CACHE_FOLDERS}:
+            real, _ = resolve(folder)
+            # One that is missing can be made only in a folder that stands empty.
+            widest = Mode.READ if os.path.isdir(real) else Mode.HIDDEN  # noqa: PTH112
+            if folder.is_absolute() and real not in rules.modes and rules.mode(real) <= widest:
+                self.make_private(rules, folder)
+        for path in existing(toolchains.CACHES, variables) if with_contents else ():
+            rules.widen(path, Mode.OVERLAY)
+
+    def make_private(self, rules: PathRules, folder: Path) -> None:
+        rules.set(folder, Mode.PRIVATE, Path(tempfile.mkdtemp(dir=self.scratch)))
+
+    def _toolchains(self) -> Iterator[Path]:
+        variables = self.environment.for_cli
+        yield from existing(toolchains.TOOLCHAINS, variables)
+        # For the helpers' command.
+        yield from (Path(sys.base_prefix), COMMAND.parents[2])
+        yield from toolchains.needed_by_program(Path(sys.executable))
+        for folder in map(Path, variables.get("PATH", "").split(os.pathsep)):
+            # A job may have put links in a folder that it can write, so those are not followed.
+            if folder.is_absolute() and self.rules.mode(folder) <= Mode.PRIVATE:
+                yield from toolchains.needed_by_folder(folder)
+
+    def around_command(self, *, network: bool) -> list[str] | None:
+        """The words to put before a set-up command or a check. None if nothing can confine it."""
+        if self.bubblewrap:
+            return self.bubblewrap.around_command(self.rules, self.scratch, network=network)
+        if program := find_program("srt", self.environment.for_cli.get("PATH", os.defpath)):
+            for path in toolchains.needed_by_program(Path(program)):
+                self.rules.widen(path, Mode.READ)
+            self.variables |= self.temporary_variables()
+            return srt.around_command(program, self.rules, self.scratch, network=network)
+        return None
+
+    def temporary_variables(self) -> dict[str, str]:
+        """Where no folder can be made private, commands are pointed at one of their own."""
+        if self.bubblewrap:
+            return {}
+        caches = {name: f"{self.temporary}/{name}" for name in ("UV_CACHE_DIR", "npm_config_cache")}
+        return caches | dict.fromkeys(("TMPDIR", "CLAUDE_CODE_TMPDIR"), str(self.temporary))
+
+    def hold_new_settings(self) -> None:
+        """A mount cannot guard a name that does not exist, so what appeared there is renamed."""
+        for path in filter(_has_content, self._missing):
+            names = (Path(f"{path}.held{number or ''}") for number in count())
+            with suppress(OSError):
+                held = path.rename(next(name for name in names if not os.path.lexists(name)))
+                _log.warning("%s appeared while a confined job ran. It is now %s.", path, held)
+
+    def write(self, name: str | Path, text: str) -> Path:
+        (path := self.scratch / name).write_bytes(os.fsencode(text))
+        return path
+
+
+def granted_paths(job: Job, texts: Iterable[str], variables: Mapping[str, str]) -> list[Path]:
+    """A job's `readable` or `writable`. Those that are relative start at its `cwd`."""
+    folder = Path(job.cwd).expanduser().absolute()
+    return [
+        folder / (expand("~", variables) + text[1:] if text.split("/")[0] == "~" else text)
+        for text in texts
+    ]
+
+
+def _has_content(path: Path) -> bool:
+    """The CLIs' own sandboxes leave empty files and folders under these names."""
+    try:
+        if path.is_dir() and not path.is_symlink():
+            return any(map(_has_content, path.iterdir()))
+        return path.lstat().st_size > 0
+    except OSError:
+        return os.path.lexists(path)
