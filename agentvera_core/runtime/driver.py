@@ -167,8 +167,6 @@ class Driver:
         try:
             await work()
         except* KeyboardInterrupt:
-            if self._closing.is_set():
-                raise  # the user will not wait for the closing
             # Trio raised it in a port's own task. Only this piece of work ends as in a crash.
             self._give_up(KeyboardInterrupt())
         self._under_way.remove(key)

@@ -6,6 +6,7 @@ from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
     AsyncExitStack,
+    ExitStack,
     asynccontextmanager,
     contextmanager,
 )
@@ -28,7 +29,7 @@ from ..status import AgentStatus, FleetStatus, State
 from ..tiers import Rater
 from ..updates import Update
 from .attached import Attached, attach
-from .ctrl_c import defer_ctrl_c
+from .ctrl_c import defer_ctrl_c, deferring_second_ctrl_c
 from .driver import Driver
 from .host_ports import HostPorts
 from .masking import Masker
@@ -238,7 +239,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
             raise AgentveraError("An Orchestrator opens once; make a new one.")
         defer_ctrl_c()
         opened, self._closing = anyio.Event(), anyio.Event()
-        with ungrouped():
+        with ungrouped(), ExitStack() as while_closing:
             async with anyio.create_task_group() as tasks:
                 # Not `tasks.start`: cancelled, it would wait for ever for the shielded task.
                 tasks.start_soon(self._serve, opened, self._closing)
@@ -247,6 +248,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
                     yield self
                 finally:
                     self._closing.set()
+                    while_closing.enter_context(deferring_second_ctrl_c())
 
     async def _serve(self, opened: anyio.Event, closing: anyio.Event) -> None:
         """Keep the ports open until the driver has closed."""

@@ -1,7 +1,6 @@
 """Ctrl-C at the worst moments: inside a step on trio, and a second one on asyncio."""
 
 import asyncio
-import gc
 import signal
 import sys
 from contextlib import asynccontextmanager
@@ -154,27 +153,68 @@ def test_second_ctrl_c_while_a_process_starts_does_not_hang_an_asyncio_host(tmp_
         runner.run(host())
 
 
-def test_second_ctrl_c_inside_a_step_of_the_closing_is_not_swallowed():
+def close_slowly(step, *, by_ctrl_c):
+    """Run an asyncio host that takes this step while it closes."""
+
     class Slow(FakeProcesses):
         @asynccontextmanager
         async def launch(self, start, tools):
             async with super().launch(start, tools) as agent:
                 yield agent
-                if start.prompt == "second":
-                    signal.raise_signal(signal.SIGINT)
-                await anyio.sleep(20)
-                waited_for.append(start.prompt)
+                await step()
 
     async def host():
+        usual = signal.getsignal(signal.SIGINT)
         async with Orchestrator(Settings(), process=Slow()) as fleet:
-            await fleet.submit(job("first"))
-            await fleet.submit(job("second"))
+            await fleet.submit(job())
             await anyio.wait_all_tasks_blocked()
-            signal.raise_signal(signal.SIGINT)
-            await anyio.sleep_forever()
+            assert signal.getsignal(signal.SIGINT) is usual
+            if by_ctrl_c:
+                signal.raise_signal(signal.SIGINT)
+                await anyio.sleep_forever()
+        assert signal.getsignal(signal.SIGINT) is usual
 
-    waited_for = []
+    asyncio.run(host())
+
+
+@pytest.mark.parametrize("by_ctrl_c", [True, False])
+def test_second_ctrl_c_on_asyncio_cuts_the_closing_short_between_two_steps(by_ctrl_c):
+    async def press():
+        if not by_ctrl_c:
+            signal.raise_signal(signal.SIGINT)
+            await anyio.sleep(0.01)
+        signal.raise_signal(signal.SIGINT)
+        reached.append("the end of the step")
+        await anyio.sleep(20)
+        reached.append("the end of the closing")
+
+    reached = []
     with pytest.raises(KeyboardInterrupt):
-        asyncio.run(host())
-    assert waited_for == []
-    gc.collect()  # asyncio logs the interrupted task then, which must not be in another test
+        close_slowly(press, by_ctrl_c=by_ctrl_c)
+    assert reached == ["the end of the step"]
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_third_ctrl_c_on_asyncio_gets_out_of_a_blocked_loop():
+    async def press():
+        signal.raise_signal(signal.SIGINT)
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        raised.append(True)
+        await anyio.sleep(20)
+
+    raised = []
+    with pytest.raises(KeyboardInterrupt):
+        close_slowly(press, by_ctrl_c=True)
+    assert raised
+
+
+def test_closing_puts_asyncios_handler_back_and_leaves_a_hosts_own_alone():
+    async def look():
+        seen.append(signal.getsignal(signal.SIGINT))
+
+    seen = []
+    close_slowly(look, by_ctrl_c=False)
+    signal.signal(signal.SIGINT, own := lambda *_: None)
+    close_slowly(look, by_ctrl_c=False)
+    assert seen[-1] is own
