@@ -18,6 +18,7 @@ _CACHE = re.compile(
 )
 _CACHE_IF_IGNORED = re.compile(
     rb"node_modules|\.(venv|cache|gradle|next|nuxt|turbo|parcel-cache|nyc_output|coverage\..*)"
+    rb"|htmlcov|lcov-report|lcov\.info|coverage\.xml|coverage-final\.json|clover\.xml"
     rb"|.*\.(pyc|egg-info|tsbuildinfo)"
 )
 # A folder that holds all the files of one of these is a cache, or installed packages.

@@ -46,7 +46,9 @@ async def test_caches_and_scratch_are_not_work(workspace, repo, root, new_tree, 
         commit(
             repo, {".gitignore": "__pycache__/\n.claude/\ntarget/\nnode_modules/\n*.egg-info/\n"}
         )
+        write(repo, {".git/info/exclude": "coverage/\nhtmlcov/\n"})
         litter += ["node_modules/x/index.js", "src/b.egg-info/PKG-INFO"]
+        litter += ["coverage/lcov.info", "coverage/lcov-report/index.html", "htmlcov/index.html"]
     tree = await new_tree()
     write(tree.path, dict.fromkeys(litter, "1") | {".mcp.json": ""})
     sh(tree.path, "chmod a-w target")
