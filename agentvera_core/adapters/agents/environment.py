@@ -101,6 +101,7 @@ class Environments:
         for_cli = {name: offered[name] for name in given | named}
         if worktree:
             for_cli = _without_environments_in(Path(worktree.repository).parent, for_cli)
+            for_cli |= _redirecting_editable_installs(worktree, for_cli.get("PYTHONPATH"))
         return Environment(for_cli, frozenset(hidden - wanted), settings)
 
     def logins(self) -> set[Path]:
@@ -138,6 +139,16 @@ def _without_environments_in(checkout: Path, variables: Mapping[str, str]) -> di
             if not is_inside(entry) or (name == "PATH" and not is_environment(Path(entry)))
         )
     return kept
+
+
+def _redirecting_editable_installs(worktree: Worktree, python_path: str | None) -> dict[str, str]:
+    startup = str(Path(__file__).with_name("python_startup"))
+    main = str(Path(worktree.repository).parent)
+    checkouts = dict.fromkeys([worktree.source or main, main])
+    return {
+        "PYTHONPATH": os.pathsep.join(filter(None, (startup, python_path))),
+        "AGENTVERA_WORKTREE_OF": "\n".join([worktree.path, *checkouts]),
+    }
 
 
 def _matching(variables: Iterable[str], patterns: Iterable[str]) -> set[str]:
