@@ -34,6 +34,7 @@ __all__ = [
     "AsyncClock",
     "Changes",
     "Clock",
+    "FullWorkspace",
     "Notifier",
     "ProcessPort",
     "Record",
