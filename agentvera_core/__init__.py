@@ -14,7 +14,13 @@ if TYPE_CHECKING:
     from .jobs import Access, Job, Source
     from .policy import DailyQuota, PriorityQueue, SlotPolicy, SpawnLimits, UsageGate
     from .runtime import Orchestrator
-    from .settings import HelperSettings, SchedulerSettings, Settings, SupervisorSettings
+    from .settings import (
+        HandInSettings,
+        HelperSettings,
+        SchedulerSettings,
+        Settings,
+        SupervisorSettings,
+    )
     from .status import AgentStatus, FleetStatus, State
     from .tiers import Rating, Tier
 else:
@@ -48,6 +54,7 @@ __all__ = [
     "EscalationLadder",
     "Finding",
     "FleetStatus",
+    "HandInSettings",
     "HelperSettings",
     "Job",
     "JobError",

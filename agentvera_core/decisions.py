@@ -37,6 +37,7 @@ class Rule(StrEnum):
     IDLE = "idle"
     NOWHERE = "nowhere"
     WORDS_ONLY = "words_only"  # a step was answered with no tool call
+    CHECK = "check"  # its check keeps failing
 
 
 @attrs.frozen

@@ -3,12 +3,13 @@
 import attrs
 
 from .events import Worktree
-from .jobs import Job
+from .jobs import Job, Source
 from .tiers import Tier
 
 __all__ = [
     "Alert",
     "Answer",
+    "Check",
     "Effect",
     "Interrupt",
     "Notify",
@@ -48,6 +49,12 @@ class Start:
     parent_id: str | None = None
     helper_tools: bool = False
     supervised: bool = True  # if so, switch off the CLI's own sub-agents
+    takes_over: bool = False  # from a conversation that could not go on, as `prompt` explains
+
+    @property
+    def unattended(self) -> bool:
+        """Whether no person reads its answers as they come. If so, tell the agent that."""
+        return self.job.source is not Source.USER or self.parent_id is not None
 
 
 @attrs.frozen
@@ -89,6 +96,23 @@ class Probe:
     """
 
     agent_id: str
+
+
+@attrs.frozen(kw_only=True)
+class Check:
+    """Commit in the worktree, run `job.check` and the host's own check, and report `Checked`.
+
+    It is part of the run: end it before you report that run's `Exited`. A run that has no `Start`
+    is only this check; it too gets a `Stop`, and lasts until its `Exited`.
+    """
+
+    agent_id: str
+    run_id: str
+    check_id: str
+    job: Job
+    folder: str
+    worktree: Worktree | None
+    seconds: float  # a check that takes longer has failed
 
 
 @attrs.frozen
@@ -152,6 +176,7 @@ Effect = (
     | SwitchModel
     | Answer
     | Probe
+    | Check
     | Stop
     | Release
     | Prune

@@ -9,8 +9,11 @@ from .text import clip
 
 __all__ = [
     "Abilities",
+    "BackgroundEnded",
+    "Checked",
     "Checkout",
     "Delayed",
+    "Denied",
     "Event",
     "Exited",
     "FilesChanged",
@@ -68,6 +71,9 @@ class Outcome(StrEnum):
     INTERRUPTED = "interrupted"
     PROVIDER_FAULT = "provider_fault"  # overload, network or login: not the agent's doing
     LIMIT = "limit"  # the account's usage limit
+    EMPTY = "empty"  # no word and no call, and the CLI gave no reason
+    LOOP = "loop"  # the CLI's own loop guard ended it
+    CONTEXT_FULL = "context_full"  # only a new conversation can go on
 
 
 def _kind(kind: ToolKind | str) -> ToolKind:
@@ -184,6 +190,14 @@ class PermissionWithdrawn:
 
 
 @attrs.frozen
+class Denied:
+    """The CLI or its sandbox refused a call by itself, with no `PermissionAsked`."""
+
+    name: str = ""
+    input: str = ""
+
+
+@attrs.frozen
 class UsageRead:
     """How much of one window the account has used: 0 to 100, with its reset in Unix seconds."""
 
@@ -201,12 +215,37 @@ class Retrying:
 
 @attrs.frozen
 class TurnEnded:
-    """`text` is the final answer, `error` what went wrong, `resets_at` the end of a limit."""
+    """`text` is the final answer, `error` what went wrong, `resets_at` the end of a limit.
+
+    `still_running` names each command that goes on in the background, and each turn that the CLI
+    has planned. Then a `TurnStarted` of the CLI's own, or a `BackgroundEnded`, may follow.
+    """
 
     outcome: Outcome = attrs.field(default=Outcome.OK, converter=_outcome)
     text: str = attrs.field(default="", converter=_output)
     error: str = attrs.field(default="", converter=_output)
     resets_at: float | None = None
+    still_running: tuple[str, ...] = attrs.field(default=(), converter=tuple)
+
+
+@attrs.frozen
+class BackgroundEnded:
+    """A command in `still_running` has ended, and the CLI will begin no turn for that by itself.
+
+    `output` says which it was and how it ended, for the agent.
+    """
+
+    output: str = attrs.field(default="", converter=_output)
+
+
+@attrs.frozen
+class Checked:
+    """The answer to a `Check`. `passed` is None if there was nothing to check after all."""
+
+    check_id: str
+    passed: bool | None
+    output: str = attrs.field(default="", converter=_output)
+    could_start: bool = True
 
 
 @attrs.frozen
@@ -296,9 +335,12 @@ Event = (
     | FilesChanged
     | PermissionAsked
     | PermissionWithdrawn
+    | Denied
     | UsageRead
     | Retrying
     | TurnEnded
+    | BackgroundEnded
+    | Checked
     | SwitchFailed
     | WorktreeReady
     | WorktreeReleased

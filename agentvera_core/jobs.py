@@ -144,6 +144,7 @@ class Job:
       `after` a job that has one.
     - `base`: the branch or commit that the worktree starts from; by default the one checked out.
     - `setup`: a command line that prepares its folder before the first prompt.
+    - `check`: a command line that must end well in its folder before the job is done.
     - `shared_folder`: whether it writes in its checkout beside other jobs, without taking turns.
     - `after`: the keys or ids of jobs that must be done first.
     - `key`: while a job with this key is unfinished, submitting it again returns that job.
@@ -165,6 +166,7 @@ class Job:
     worktree: bool | None = attrs.field(kw_only=True, default=None)
     base: str | None = attrs.field(kw_only=True, default=None)
     setup: str | None = attrs.field(kw_only=True, default=None)
+    check: str | None = attrs.field(kw_only=True, default=None)
     shared_folder: bool = attrs.field(kw_only=True, default=False)
     after: tuple[str, ...] = attrs.field(kw_only=True, default=(), converter=_texts)
     title: str | None = attrs.field(kw_only=True, default=None)
@@ -178,13 +180,15 @@ class Job:
             object.__setattr__(self, "_account", "")
         for name in ("agent", "cwd", "account"):
             _text(name, getattr(self, name))
-        for name in ("model", "base", "setup", "title", "key"):
+        for name in ("model", "base", "setup", "check", "title", "key"):
             if (text := getattr(self, name)) is not None:
                 _text(name, text)
         for name in ("network", "trust_project", "shared_folder", "worktree"):
             flag = getattr(self, name)
             if not isinstance(flag, bool) and (flag is not None or name != "worktree"):
                 raise JobError(f"{name} must be true or false; got {flag!r}.")
+        if self.check is not None and self.check.isspace():
+            raise JobError("check is blank, so it would always pass. Leave it out, or give one.")
         if self.base and self.worktree is False:
             raise JobError("base is where a worktree starts, so worktree cannot be false.")
         if len(self.after) > _MAX_EARLIER_JOBS:

@@ -150,6 +150,10 @@ class FullWorkspace(Workspace, Protocol):
         """
         ...
 
+    async def uncommitted_files(self, folder: str) -> Sequence[str]:
+        """Those of its checkout, if it is in one."""
+        ...
+
     async def before_setup(self, worktree: Worktree) -> None:
         """What changes from now until `after_setup`, or a release, is not work."""
         ...

@@ -11,7 +11,13 @@ from .errors import ConfigError
 from .text import did_you_mean
 from .tiers import AUTOMATIC, DEFAULT_MODELS, MODEL_WORDS, Tier, is_model_name
 
-__all__ = ["HelperSettings", "SchedulerSettings", "Settings", "SupervisorSettings"]
+__all__ = [
+    "HandInSettings",
+    "HelperSettings",
+    "SchedulerSettings",
+    "Settings",
+    "SupervisorSettings",
+]
 
 
 def _setting(default: object, kind: type | None, **rest: Any) -> Any:
@@ -117,7 +123,16 @@ class HelperSettings(_Section):
     stop_on_hand_in: bool = _setting(True, bool)
 
 
-_SECTIONS = (SchedulerSettings, SupervisorSettings, HelperSettings)
+@attrs.frozen(kw_only=True)
+class HandInSettings(_Section):
+    _name = "hand_in"
+
+    background_minutes: float = _minutes(10)
+    check_minutes: float = _minutes(30)
+    check_attempts: int = _setting(4, int, low=1, high=20)
+
+
+_SECTIONS = (SchedulerSettings, SupervisorSettings, HelperSettings, HandInSettings)
 _MODEL_NAME = Allowed(default=None, kind=str, meaning="a model's name")
 
 
@@ -173,6 +188,7 @@ Did you mean 'max_running'?
     scheduler: SchedulerSettings = attrs.Factory(SchedulerSettings)
     supervisor: SupervisorSettings = attrs.Factory(SupervisorSettings)
     helpers: HelperSettings = attrs.Factory(HelperSettings)
+    hand_in: HandInSettings = attrs.Factory(HandInSettings)
     models: Mapping[str, Mapping[str, str]] = attrs.field(
         factory=dict, converter=_read_models, hash=False
     )

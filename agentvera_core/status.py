@@ -19,6 +19,7 @@ class State(StrEnum):
     WORKING = "working"
     INTERRUPTING = "interrupting"
     IDLE = "idle"
+    CHECKING = "checking"  # its hand-in is being checked
     STOPPING = "stopping"
     DONE = "done"
     FAILED = "failed"
@@ -47,6 +48,7 @@ class AgentStatus:
     last_output: str = ""  # a short excerpt of what it last said or saw
     error: str = ""
     handed_in: bool = False  # its last turn ended well, with nothing pending
+    checked: bool | None = None  # whether its checks pass; None if none has run on its work
     tier: Tier | None = None  # these three are known from its first start
     model: str | None = None
     rating: Rating | None = None
@@ -62,6 +64,13 @@ class AgentStatus:
     news: bool = False  # a helper that handed in, ended or got stuck since its parent last looked
     worktree: Worktree | None = None
     helpers: tuple["AgentStatus", ...] = ()
+
+    @property
+    def verdict(self) -> str:
+        """Its state for people, which tells "done, checked" from "done, unchecked"."""
+        if self.state is State.DONE:
+            return "done, checked" if self.checked else "done, unchecked"
+        return f"{self.state}, check failing" if self.checked is False else str(self.state)
 
     @property
     def badge(self) -> str | None:

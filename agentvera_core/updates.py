@@ -54,6 +54,7 @@ class Opened:
     records: Mapping[str, Any] = attrs.field(hash=False, repr=False)
     run_prefix: str = ""
     paused: bool | None = None
+    host_checks: bool = False
 
 
 @attrs.frozen

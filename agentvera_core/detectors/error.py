@@ -7,7 +7,10 @@ from ..text import excerpt
 from .compare import same_result
 from .history import Call
 
-_NOT_THE_AGENTS_DOING = (Outcome.INTERRUPTED, Outcome.PROVIDER_FAULT, Outcome.LIMIT)
+_NOT_THE_AGENTS_DOING = (
+    *(Outcome.INTERRUPTED, Outcome.PROVIDER_FAULT, Outcome.LIMIT),
+    *(Outcome.EMPTY, Outcome.CONTEXT_FULL),
+)
 
 
 class _Streak:

@@ -8,6 +8,7 @@ from ..decisions import Finding, Rule
 from ..events import (
     Event,
     FilesChanged,
+    Outcome,
     ToolCall,
     ToolKind,
     ToolStarted,
@@ -161,6 +162,8 @@ class StuckDetector:
     def _turn_ended(self, turn: TurnEnded, now: float) -> Finding | None:
         if running := self._idle.commands_running:
             self._idle.commands_ended(running, now, self.settings)
+        if turn.outcome is Outcome.LOOP:
+            return Finding(Rule.NOWHERE, "was stopped by its CLI's own guard against loops")
         return self._error.turn_ended(turn, self.settings) if self.settings.error_rule else None
 
     def _looked(self, fingerprint: str | None, now: float) -> None:

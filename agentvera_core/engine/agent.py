@@ -12,6 +12,7 @@ from ..policy.outages import Lane
 from ..settings import Settings
 from ..status import State
 from .approvals import Approvals
+from .claim import Claim
 from .earlier import EarlierJobs
 from .holds import Holds
 from .mailbox import Mailbox
@@ -23,11 +24,19 @@ from .watch import Watch
 class Run:
     """What lasts from a `Start` until its `Exited`. Each run is new, so nothing is reset."""
 
+    has_process: bool = True  # false for a run that is only a check
     approvals: Approvals = attrs.Factory(Approvals)
     has_worked: bool = False
+    was_empty: bool = False  # its CLI answered with nothing at all, so the start is refunded
     latest_output: str = ""
+    latest_words: tuple[str, ...] = ()  # for a hand-over
     provider_faults: int = 0  # in a row
     provider_failing_since: float = 0.0  # awake time
+    still_running: tuple[str, ...] = ()  # in the background, when its last turn ended
+    waits_until: float | None = None  # for those, in awake time
+    has_waited_enough: bool = False
+    checks: int = 0
+    makes_way_for_check: bool = False  # which takes over its slot
 
 
 @attrs.define
@@ -44,6 +53,9 @@ class Conversation:
     abilities: Abilities = Abilities()  # of the CLI that holds it
     has_work: bool = False  # so the task must never be run again from the top
     runs: int = 0
+    instructions: tuple[str, ...] = ()  # the latest messages, which a hand-over repeats
+    hand_over: str = ""  # what a new conversation is told of the last
+    is_over: bool = False  # a new one begins once this run is gone
 
 
 @attrs.define
@@ -60,7 +72,7 @@ class Result:
     last_output: str = ""  # of its last run
     error: str = ""
     denials: tuple[str, ...] = ()
-    is_claimed: bool = False  # its last turn ended well, so the judge is asked
+    needs_person: str = ""  # why, until a message comes
     is_accepted: bool = False  # by the judge
     is_unread: bool = False  # a helper's, by its parent
 
@@ -69,6 +81,7 @@ class Result:
 class Retries:
     errors: int = 0  # in a row: turns that failed, and crashes after some work
     failed_launches: int = 0  # in a row
+    full_contexts: int = 0
 
 
 @attrs.define(eq=False)
@@ -91,6 +104,7 @@ class Agent:
     announced_attention: str = ""
 
     admission: Admission = attrs.Factory(Admission)
+    claim: Claim = attrs.Factory(Claim)
     conversation: Conversation = attrs.Factory(Conversation)
     earlier: EarlierJobs = attrs.Factory(EarlierJobs)
     folder: Folder = attrs.Factory(Folder)
@@ -129,16 +143,21 @@ class Agent:
     @property
     def is_resumable(self) -> bool:
         """Whether a new process could take it up, with nothing done twice."""
-        can_go_on = self.conversation.abilities.resume and self.conversation.id is not None
-        return not self.is_attached and (can_go_on or not self.conversation.has_work)
+        conversation = self.conversation
+        can_go_on = conversation.is_over or (
+            conversation.abilities.resume and bool(conversation.id)
+        )
+        return not self.is_attached and (can_go_on or not conversation.has_work)
 
     @property
     def has_begun(self) -> bool:
         """From then on it keeps its turn in a checkout, and no longer waits for earlier jobs.
         One test serves both, so no two jobs can ever wait for each other."""
-        worktree = self.folder.worktree
+        worktree, conversation = self.folder.worktree, self.conversation
         has_worktree = worktree is not None and not (worktree.planned or worktree.removed)
-        return self.conversation.has_work or self.conversation.id is not None or has_worktree
+        return has_worktree or bool(
+            conversation.id or conversation.has_work or conversation.hand_over
+        )
 
     @property
     def waits_for_earlier(self) -> bool:
@@ -166,9 +185,13 @@ class Agent:
         return self.checkout.path if self.checkout and not self.wants_worktree else None
 
     @property
+    def has_process(self) -> bool:
+        return self.run is not None and self.run.has_process
+
+    @property
     def can_be_prompted(self) -> bool:
         """Whether it has a process that takes another prompt."""
-        return self.run is not None and self.conversation.abilities.message
+        return self.has_process and self.conversation.abilities.message
 
     @property
     def attention(self) -> str:
@@ -176,8 +199,8 @@ class Agent:
         if self.run and self.run.approvals.needs_person:
             return self.watch.attention or "it waits for an approval"
         if self.earlier.ids and self.waits_for_earlier:
-            return self.earlier.problem or self.watch.attention
-        return self.watch.attention
+            return self.earlier.problem or self.result.needs_person
+        return self.result.needs_person or self.watch.attention
 
     @property
     def waits_on_others(self) -> bool:
@@ -200,7 +223,9 @@ class Agent:
             return False
         if self.result.is_accepted:
             return self.result.is_unread and not self.has_news
-        return not self.watch.attention or self.state is State.STOPPING
+        return (
+            not (self.watch.attention or self.result.needs_person) or self.state is State.STOPPING
+        )
 
     @property
     def has_helper_at_work(self) -> bool:

@@ -41,6 +41,7 @@ class Engine:
     - `listener`: is shown each input and its decisions, once they are all made. It must give no
       input itself. If it raises, so does the call, whose input has still had its full effect.
     - `paused`: true holds this opening only; false also lifts a saved `pause()`.
+    - `host_checks`: every background job gets a `Check`, even one with no `check` of its own.
 
     >>> from agentvera_core.testing import ManualClock
     >>> engine = Engine(Settings(), clock=ManualClock())
@@ -60,14 +61,15 @@ class Engine:
         run_prefix: str = "",
         listener: Callable[[Update], None] | None = None,
         paused: bool | None = None,
+        host_checks: bool = False,
     ) -> None:
         refusals.check_settings(settings)
         self._fleet = Fleet(settings, clock, listener)
         self._saving = Saving(self._fleet)
         self._saving.load(records or {})
-        self._machine = Machine(self._fleet, rater, run_prefix)
+        self._machine = Machine(self._fleet, rater, run_prefix, host_checks=host_checks)
         self._has_opened = False
-        self.handle(updates.Opened(settings, dict(records or {}), run_prefix, paused))
+        self.handle(updates.Opened(settings, dict(records or {}), run_prefix, paused, host_checks))
 
     # The one way in
 
@@ -193,7 +195,7 @@ class Engine:
         elif (twin := fleet.roster.with_key(job.key)) and not twin.state.ended:
             return twin.id
         else:
-            refusals.check_room_in_queue(fleet, job)
+            refusals.check_new_job(fleet, job)
         agent = Agent(
             fleet.roster.next_id(),
             job,

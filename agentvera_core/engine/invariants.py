@@ -6,7 +6,7 @@ from ..decisions import Reason
 from ..status import State
 from .agent import Agent
 from .fleet import Fleet
-from .machine import ENDED, IDLE, QUEUED, READY, RUNNING, STOPPING
+from .machine import CHECKING, ENDED, IDLE, QUEUED, READY, RUNNING, STOPPING
 from .saving import Saving, agent_values, fleet_record
 from .timers import next_due
 
@@ -50,6 +50,9 @@ def _of_agent(fleet: Fleet, saving: Saving, agent: Agent) -> Iterator[tuple[str,
     yield "it knows which earlier jobs are done", unfinished == agent.earlier.unfinished.keys()
     yield "only a stopping agent has an ending", state is STOPPING or agent.ending is None
     yield "only an accepted hand-in is done", state is not State.DONE or agent.result.is_accepted
+    is_unchecked = state is State.DONE and agent.job.check and agent.claim.checked is False
+    yield "a failing check is never done", not is_unchecked
+    yield "only an agent with a claim is checked", state is not CHECKING or agent.claim.is_check_due
     yield "only a ready agent has approvals", state in READY or not (run and run.approvals.open)
     yield "only a run has unconfirmed mail", run or not agent.mailbox.unconfirmed
     is_at_rest = state in (QUEUED, IDLE, STOPPING, *ENDED)

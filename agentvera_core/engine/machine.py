@@ -1,6 +1,6 @@
 """The state machine. Every move of an agent is made in this file.
 
-    queued ─► starting ─► working ⇄ idle
+    queued ─► starting ─► working ⇄ idle ⇄ checking
        ▲                     ⇅        ▲
        │                interrupting ─┘
        └─────── stopping ◄── any of the above
@@ -38,13 +38,11 @@ from ..escalation import redirect_text
 from ..events import Outcome
 from ..helpers import describe_helper
 from ..status import State
-from ..text import excerpt
+from ..text import clip, excerpt
 from ..tiers import Rater, Tier
-from . import setbacks, supervision
+from . import hand_in, prompts, setbacks, supervision
 from .agent import Agent, Retries, Run
 from .fleet import Fleet
-from .hand_in import Verdict, judge
-from .prompts import CONTINUE, next_prompt, start_effect
 from .refusals import is_at_ceiling
 from .roster import MAX_HELPERS_KEPT
 from .status import agent_status, waits_of
@@ -52,20 +50,22 @@ from .timers import Deadline, next_due, parks_at
 
 QUEUED, STARTING, WORKING = State.QUEUED, State.STARTING, State.WORKING
 INTERRUPTING, IDLE, STOPPING = State.INTERRUPTING, State.IDLE, State.STOPPING
+CHECKING = State.CHECKING
 
 IN_TURN = (WORKING, INTERRUPTING)
 READY = (*IN_TURN, IDLE)
-RUNNING = (STARTING, *READY)
+RUNNING = (STARTING, *READY, CHECKING)
 ENDED = tuple(state for state in State if state.ended)
 ANY = tuple(State)
 
 MOVES = {
-    QUEUED: (QUEUED, STARTING, STOPPING),
+    QUEUED: (QUEUED, STARTING, CHECKING, STOPPING),
     STARTING: (WORKING, IDLE, STOPPING),
     WORKING: (IDLE, INTERRUPTING, STOPPING),
     INTERRUPTING: (IDLE, WORKING, STOPPING),
-    IDLE: (WORKING, STOPPING),
-    STOPPING: (QUEUED, *ENDED),
+    IDLE: (WORKING, CHECKING, STOPPING),
+    CHECKING: (IDLE, STOPPING),
+    STOPPING: (QUEUED, CHECKING, *ENDED),
     **dict.fromkeys(ENDED, (QUEUED,)),
 }
 
@@ -73,10 +73,12 @@ MOVES = {
 _SIGNS_OF_A_TURN = (
     *(events.TurnStarted, events.TurnEnded, events.Retrying, events.SwitchFailed),
     *(events.ToolStarted, events.ToolCall, events.Said, events.WaitedForNothing),
-    *(events.PermissionAsked, events.PermissionWithdrawn),
+    *(events.PermissionAsked, events.PermissionWithdrawn, events.Denied),
 )
+_EDIT = events.ToolKind.EDIT
 _MAX_OPEN_APPROVALS, _MAX_DENIALS = 100, 20
 _WORDS_ONLY = "answered the last redirect with words alone"
+_EMPTY_TURN = "Its turn ended with no word and no tool call."
 _FOR_HELPERS = Wait(Reason.HELPERS, "it resumes with its helpers' results")
 _FOR_A_PERSON = Wait(Reason.ATTENTION, "parked until the user messages it")
 
@@ -130,15 +132,22 @@ class Machine:
             (events.FilesChanged,             RUNNING,          self._files_changed),
             (events.PermissionAsked,          READY,            self._permission_asked),
             (events.PermissionWithdrawn,      READY,            self._permission_withdrawn),
+            (events.Denied,                   READY,            self._denied),
             (events.Retrying,                 (WORKING,),       self._provider_failed),
             (events.SwitchFailed,             READY,            self._switch_failed),
             (events.UsageRead,                ANY,              self._usage_read),
+            # From its hand-in
+            (events.BackgroundEnded,          (IDLE,),          self._background_ended),
+            (events.Checked,                  (CHECKING,),      self._checked),
+            (events.TurnStarted,              (CHECKING,),      self._make_way_for_check),
             # From the passing of time
             (Deadline.BACK_OFF_OVER,          (QUEUED,),        self._back_off_over_in_queue),
             (Deadline.BACK_OFF_OVER,          (IDLE,),          self._back_off_over_between_turns),
             (Deadline.LAUNCH_TOO_SLOW,        (STARTING,),      self._launch_too_slow),
             (Deadline.INTERRUPT_IGNORED,      (INTERRUPTING,),  self._interrupt_ignored),
             (Deadline.STOP_UNANSWERED,        (STOPPING,),      self._ask_again),
+            (Deadline.CHECK_UNANSWERED,       (CHECKING,),      self._check_unanswered),
+            (Deadline.BACKGROUND_TOO_LONG,    (IDLE,),          self._background_too_long),
             (Deadline.IDLE_TOO_LONG,          (WORKING,),       self._idle_too_long),
             (Deadline.PROVIDER_DOWN_TOO_LONG, READY,            self._provider_down_too_long),
             (Deadline.APPROVAL_NEEDS_PERSON,  READY,            self._approval_needs_person),
@@ -147,8 +156,9 @@ class Machine:
         ]
         # fmt: on
 
-    def __init__(self, fleet: Fleet, rater: Rater, run_prefix: str) -> None:
+    def __init__(self, fleet: Fleet, rater: Rater, run_prefix: str, *, host_checks: bool) -> None:
         self._fleet, self._rater, self._run_prefix = fleet, rater, run_prefix
+        self._host_checks = host_checks
         self._clock, self._outbox, self._accounts = fleet.clock, fleet.outbox, fleet.accounts
         self._table = {
             state: {kind: handler for kind, states, handler in self._handlers() if state in states}
@@ -265,7 +275,7 @@ class Machine:
         if agent.holds.waits or agent.current_run.approvals.open:
             return
         is_left_alone = agent.is_unattended and not agent.watch.attention
-        if agent.result.is_claimed:
+        if agent.claim.is_made:
             self._hand_in(agent)
         elif agent.can_be_prompted:
             has_mail = agent.mailbox.waiting or (agent.is_unattended and agent.has_helper_news)
@@ -278,7 +288,10 @@ class Machine:
         """Once its process is gone it queues again; or, once all else is wound up, it ends."""
         if agent.run or agent.folder.is_releasing:
             return
-        if agent.ending is None and agent.is_resumable:
+        conversation = agent.conversation
+        if conversation.is_over:
+            conversation.id, conversation.has_work, conversation.is_over = None, False, False
+        if agent.ending is None and (agent.is_resumable or agent.claim.is_check_due):
             self._enqueue(agent)
         elif agent.ending is None:
             why = "It had begun work, and its CLI cannot resume a conversation."
@@ -299,7 +312,7 @@ class Machine:
             is_held_unbegun = later.holds.has(Reason.ATTENTION) and not later.has_begun
             if agent.state is State.DONE and is_held_unbegun:  # their conflict may be mended
                 later.holds.release_all()
-                later.watch.clear_attention()
+                later.result.needs_person = ""
 
     def _announce_attention(self, agent: Agent) -> None:
         agent.announced_attention = why = agent.attention
@@ -315,7 +328,8 @@ class Machine:
         if submitted.attached:  # it runs already, and is between turns
             agent.is_attached = agent.conversation.has_work = True
             agent.conversation.abilities = submitted.attached
-            self._open_run(agent)
+            self._open_run(agent, Run())
+            self._move(agent, STARTING)
             self._move(agent, IDLE)
         else:
             self._take_helper_place(agent)
@@ -331,7 +345,9 @@ class Machine:
         """It is delivered when the turn ends. A stuck turn may never end by itself."""
         is_urgent = message.interrupt or bool(agent.watch.attention)
         self._post(agent, message)
-        if is_urgent:
+        if is_urgent and agent.state is CHECKING:
+            self._stop(agent, None)
+        elif is_urgent:
             self._interrupt(agent)
 
     def _messaged_while_stopping(self, agent: Agent, message: updates.Messaged) -> None:
@@ -356,7 +372,7 @@ class Machine:
         if request := approvals.find(answer.request):
             approvals.remove(answer.request)
             if not answer.allow:
-                agent.result.denials = (*agent.result.denials, _describe(request))[-_MAX_DENIALS:]
+                self._denied(agent, request)
             self._outbox.emit(effects.Answer(agent.id, answer.request, answer.allow), agent)
 
     def _entered(self, agent: Agent, entered: updates.Entered) -> None:
@@ -423,7 +439,7 @@ class Machine:
 
     def _started(self, agent: Agent, event: events.Started) -> None:
         """However late it comes, only this event names the conversation and the abilities."""
-        if agent.run is None or agent.is_attached:
+        if not agent.has_process or agent.is_attached:
             return
         agent.conversation.id = event.conversation or agent.conversation.id or agent.run_id
         agent.conversation.abilities = event.abilities
@@ -438,30 +454,40 @@ class Machine:
 
     def _exited_by_itself(self, agent: Agent, event: events.Exited) -> None:
         """A clean exit is a hand-in, unless it still owed a turn. Anything else is a crash."""
-        is_finished = agent.result.is_claimed or not agent.is_unattended
+        run = agent.current_run
+        if agent.state is CHECKING:  # the check has ended with it
+            self._make_way_for_check(agent, has_exited=True)
+            self._exited_as_asked(agent, event)
+            return
+        if run.still_running and agent.is_resumable and agent.is_unattended:
+            agent.mailbox.post(prompts.background_ended_text("It was stopped with your process."))
+        is_finished = agent.claim.is_made or not agent.is_unattended
         is_finished |= agent.state in (STARTING, WORKING) and not agent.watch.owes_action
         is_finished &= event.launched and not (event.code or event.error)
         # A run may do its work in silence. One that spoke before has missed what it was last sent.
-        if is_finished and not agent.current_run.has_worked:
+        if is_finished and not run.has_worked:
             self._note_work(agent)
-        has_worked = agent.current_run.has_worked
         self._move(agent, STOPPING)
         self._close_run(agent, launched=event.launched)
         if event.fatal:
             self._stop(agent, State.FAILED, event.error)
         elif event.needs_person and agent.is_background_job:
-            self._leave_to_person(agent, event.error)
+            agent.result.error = event.error
+            self._leave_to_person(agent, excerpt(event.error))
         elif is_finished or agent.result.is_accepted:
             self._hand_in(agent)
         else:
             error = event.error or f"Its process exited with code {event.code}."
-            self._crashed(agent, error, has_worked=has_worked)
+            self._crashed(agent, error, has_worked=run.has_worked)
 
     def _exited_as_asked(self, agent: Agent, event: events.Exited) -> None:
-        if agent.run:
-            self._close_run(agent, launched=event.launched)
+        if run := agent.run:
+            self._close_run(agent, launched=event.launched and not run.was_empty)
+            is_left_alone = not (agent.ending or agent.mailbox.waiting or self._fleet.is_closed)
             if event.fatal:
                 self._stop(agent, State.FAILED, event.error)
+            elif run.makes_way_for_check and is_left_alone:
+                self._begin_check(agent)
 
     def _worktree_released(self, agent: Agent, event: events.WorktreeReleased) -> None:
         if agent.folder.is_releasing:
@@ -484,11 +510,13 @@ class Machine:
 
     def _turn_ended(self, agent: Agent, turn: events.TurnEnded) -> None:
         """It becomes idle. A good turn is a claim, which `_while_idle` takes to the judge."""
-        was_asked = agent.state is INTERRUPTING
-        if was_asked and turn.outcome in (Outcome.OK, Outcome.ERROR):
+        run, was_asked = agent.current_run, agent.state is INTERRUPTING
+        if was_asked and turn.outcome in (Outcome.OK, Outcome.ERROR, Outcome.EMPTY):
             turn = attrs.evolve(turn, outcome=Outcome.INTERRUPTED)
+        turn = attrs.evolve(turn, outcome=setbacks.outcome_of(turn))
+        self._note_still_running(agent, turn.still_running)
         agent.model.confirm_switch()
-        agent.current_run.approvals.clear()
+        run.approvals.clear()
         finding = agent.watch.observe(turn)
         if was_asked:
             agent.watch.forget_evidence()  # calls that the interrupt overtook are not fresh
@@ -498,11 +526,17 @@ class Machine:
         if turn.outcome is Outcome.OK:
             self._note_work(agent)
             agent.retries.errors = 0
-            is_words_only = agent.watch.owes_action and agent.is_unattended
-            agent.result.text, agent.result.is_claimed = turn.text, not is_words_only
-            if is_words_only:
+            earlier = agent.result.text if agent.claim.keeps_last_answer else ""
+            agent.result.text = clip("\n\n".join(filter(None, (earlier, turn.text))))
+            if agent.watch.owes_action and agent.is_unattended:
                 also = (finding.all_evidence,) if finding else ()
                 finding = Finding(Rule.WORDS_ONLY, _WORDS_ONLY, also)
+            else:
+                agent.claim.make(turn.text)
+        elif turn.outcome is Outcome.EMPTY and agent.is_background_job and not run.has_worked:
+            run.was_empty = True  # its CLI is as good as dead, so this is a launch that failed
+            self._stop(agent, None)
+            self._crashed(agent, turn.error or _EMPTY_TURN, has_worked=False)
         elif turn.outcome is Outcome.INTERRUPTED and (was_asked or agent.watch.attention):
             agent.mailbox.confirm()
         else:
@@ -510,8 +544,9 @@ class Machine:
         self._escalate(agent, finding)
 
     def _turn_failed(self, agent: Agent, turn: events.TurnEnded) -> None:
-        """It backs off after an error or a provider's fault, is parked at a usage limit, and fails
-        on a fatal error or the tenth in a row. The user's own only shows the error."""
+        """It backs off after an error or a provider's fault, is parked at a usage limit, gets a
+        new conversation for a full context, and fails on a fatal error or the tenth in a row.
+        The user's own only shows the error."""
         agent.result.error = turn.error or f"Its turn ended with: {turn.outcome}."
         if turn.outcome is Outcome.LIMIT:
             self._accounts.agent_hit_limit(agent, turn)
@@ -519,6 +554,7 @@ class Machine:
             self._provider_failed(agent, turn)
         elif agent.is_unattended:
             agent.retries.errors += 1
+            agent.retries.full_contexts += turn.outcome is Outcome.CONTEXT_FULL
         if agent.is_unattended:
             agent.mailbox.put_back()
             self._recover(agent, setbacks.after_failed_turn(agent, turn.outcome))
@@ -534,6 +570,8 @@ class Machine:
 
     def _tool_called(self, agent: Agent, event: events.ToolCall) -> None:
         self._note_work(agent).latest_output = event.output
+        if event.changed_files or (event.kind is _EDIT and _may_have_written(event)):
+            agent.claim.note_change()
         # A call that the interrupt overtook is no answer to the redirect still in the mailbox.
         if agent.watch.owes_action and agent.state is WORKING:
             agent.watch.note_action()
@@ -545,10 +583,13 @@ class Machine:
             agent.conversation.has_work = True
 
     def _said(self, agent: Agent, event: events.Said) -> None:
-        self._note_work(agent).latest_output = event.text
+        run = self._note_work(agent)
+        run.latest_output = event.text
+        run.latest_words = (*run.latest_words, event.text)[-prompts.HAND_OVER_ITEMS :]
         self._supervise(agent, event)
 
     def _files_changed(self, agent: Agent, event: events.FilesChanged) -> None:
+        agent.claim.note_look(event.fingerprint)
         if event.fingerprint is not None:
             agent.watch.note_fingerprint()
         finding = agent.watch.observe(event)
@@ -566,6 +607,10 @@ class Machine:
 
     def _permission_withdrawn(self, agent: Agent, event: events.PermissionWithdrawn) -> None:
         agent.current_run.approvals.remove(event.request)
+
+    def _denied(self, agent: Agent, call: events.Denied | events.PermissionAsked) -> None:
+        agent.result.denials = (*agent.result.denials, _describe(call))[-_MAX_DENIALS:]
+        agent.claim.note_denial()
 
     def _provider_failed(self, agent: Agent, event: events.Retrying | events.TurnEnded) -> None:
         """Not the agent's doing, so the idle time stops. Any sign of work ends the fault."""
@@ -585,6 +630,30 @@ class Machine:
         with contextlib.suppress(ConfigError):  # the last good reading stays
             self._accounts.read(agent.job.account, event)
 
+    # Inputs from its hand-in
+
+    def _background_ended(self, agent: Agent, event: events.BackgroundEnded) -> None:
+        """It gets a turn to take in the result."""
+        run = agent.current_run
+        if run.still_running and not agent.result.is_accepted:
+            run.still_running = ()
+            agent.mailbox.post(prompts.background_ended_text(event.output))
+
+    def _checked(self, agent: Agent, check: events.Checked) -> None:
+        """After a pass it is idle on its claim, which the judge sees once more."""
+        if check.check_id == _check_id(agent):
+            self._move(agent, IDLE)
+            self._take_check_result(agent, check)
+
+    def _make_way_for_check(self, agent: Agent, _: object = None, has_exited: bool = False) -> None:
+        """Its process must not touch the folder meanwhile. The check begins once that is gone."""
+        agent.claim.await_check()
+        agent.current_run.makes_way_for_check = True
+        if has_exited:
+            self._move(agent, STOPPING)
+        else:
+            self._stop(agent, None)
+
     # Inputs from the passing of time
 
     def _back_off_over_in_queue(self, agent: Agent, _: object = None) -> None:
@@ -598,7 +667,7 @@ class Machine:
         agent.holds.release(Reason.BACK_OFF)
         # Errors go on being counted even once the agent needs attention.
         if agent.watch.attention and not agent.mailbox.waiting:
-            agent.mailbox.post(CONTINUE)
+            agent.mailbox.post(prompts.CONTINUE)
 
     def _launch_too_slow(self, agent: Agent, _: object) -> None:
         self._stop(agent, None)
@@ -611,6 +680,13 @@ class Machine:
             supervision.give_up(self._fleet, agent, "it did not answer an interrupt")
         elif agent.mailbox.waiting and agent.is_resumable:
             self._stop(agent, None)  # a new process will take the message
+
+    def _check_unanswered(self, agent: Agent, _: object) -> None:
+        self._stop(agent, None)
+        self._take_check_result(agent, events.Checked("", False, "The check did not end in time."))
+
+    def _background_too_long(self, agent: Agent, _: object) -> None:
+        agent.current_run.has_waited_enough = True
 
     def _idle_too_long(self, agent: Agent, _: object) -> None:
         """First look at its folder, if the host can: a shell's edits raise no event."""
@@ -643,7 +719,11 @@ class Machine:
     # What several inputs lead to
 
     def _post(self, agent: Agent, message: updates.Messaged) -> None:
+        conversation, kept = agent.conversation, clip(message.text, prompts.HAND_OVER_CHARS)
+        conversation.instructions = (*conversation.instructions, kept)[-prompts.HAND_OVER_ITEMS :]
         agent.mailbox.post(message.text)
+        agent.claim.note_message()
+        agent.result.needs_person = ""
         agent.holds.release_all()
         agent.result.is_accepted = False  # its claim stands until the next turn, to be judged again
         agent.watch.note_message(from_user=not message.by_parent)
@@ -651,6 +731,7 @@ class Machine:
     def _revive(self, agent: Agent) -> None:
         agent.ending, agent.retries = None, Retries()
         agent.result.text = agent.result.error = ""
+        agent.claim.withdraw()
         self._take_helper_place(agent)
 
     def _take_helper_place(self, agent: Agent) -> None:
@@ -674,6 +755,16 @@ class Machine:
         agent.mailbox.confirm()
         agent.result.error = ""
         return run
+
+    def _note_still_running(self, agent: Agent, commands: tuple[str, ...]) -> None:
+        """The time that it may wait for them counts from the first turn that left any."""
+        run = agent.current_run
+        run.still_running = commands if agent.is_unattended else ()
+        if not run.still_running:
+            run.waits_until, run.has_waited_enough = None, False
+        elif run.waits_until is None:
+            minutes = self._fleet.settings.hand_in.background_minutes
+            run.waits_until = self._clock.awake() + minutes * 60
 
     def _supervise(self, agent: Agent, event: events.Event) -> None:
         if finding := agent.watch.observe(event):
@@ -702,14 +793,63 @@ class Machine:
 
     def _hand_in(self, agent: Agent) -> None:
         """It claims to have finished, and is idle or has just exited."""
-        verdict = judge(agent)
-        if verdict is Verdict.ACCEPT:
-            self._accept(agent)
-        elif not agent.can_be_prompted:  # only a new process can have the next turn
-            agent.watch.clear_attention()
-            self._park(agent, _FOR_HELPERS if verdict is Verdict.WAIT else None)
-        elif verdict is Verdict.SEND_BACK:
+        self._follow_verdict(agent, hand_in.judge(agent, host_checks=self._host_checks))
+
+    def _follow_verdict(self, agent: Agent, verdict: hand_in.Verdict) -> None:
+        match verdict:
+            case hand_in.Accept():
+                self._accept(agent)
+            case hand_in.RunCheck():
+                self._begin_check(agent)
+            case hand_in.NeedsPerson(why):
+                self._leave_to_person(agent, why)
+            case hand_in.SendBack():
+                self._send_back(agent, verdict)
+            case hand_in.NotOver() if not agent.can_be_prompted:
+                agent.watch.clear_attention()
+                self._park(agent, _FOR_HELPERS)
+
+    def _send_back(self, agent: Agent, verdict: hand_in.SendBack) -> None:
+        if verdict.text:
+            agent.mailbox.post(verdict.text)
+        if verdict.reminder:
+            agent.claim.note_reminder(verdict.reminder)
+        if verdict.wants_hard_model and supervision.switch_for_check(self._fleet, agent):
+            agent.model.escalate()
+        if agent.state is IDLE and agent.can_be_prompted:
             self._prompt(agent)
+            return
+        agent.watch.clear_attention()
+        if verdict.text and not agent.is_resumable:
+            self._end_conversation(agent)
+        self._park(agent, None)  # only a new process can have the next turn
+
+    def _begin_check(self, agent: Agent) -> None:
+        """In its run, or else in a run of its own that has the same slot."""
+        agent.claim.await_check()
+        for helper in agent.helpers:
+            if helper.state in IN_TURN:  # it is stuck, and would change what is being checked
+                self._cancel(helper)
+        if agent.run is None:
+            if agent.is_background_job:
+                self._fleet.scheduler.slots.commit(agent.id)
+            self._open_run(agent, Run(has_process=False))
+        elif agent.run.still_running or not agent.can_be_prompted:
+            self._make_way_for_check(agent)
+            return
+        agent.current_run.checks += 1
+        agent.watch.clear_attention()
+        self._move(agent, CHECKING)
+        check = prompts.check_effect(self._fleet, agent, _check_id(agent))
+        agent.time_limit_from += check.seconds
+        self._outbox.emit(check, agent)
+
+    def _take_check_result(self, agent: Agent, check: events.Checked) -> None:
+        agent.claim.note_check(check.passed)
+        if check.passed is False:
+            agent.claim.withdraw()
+            verdict = hand_in.after_failed_check(agent, check, self._fleet.settings.hand_in)
+            self._follow_verdict(agent, verdict)
 
     def _accept(self, agent: Agent) -> None:
         """A job or a helper then ends as done, unless the user is inside. Their own stays open."""
@@ -722,7 +862,7 @@ class Machine:
             agent.parent_id and self._fleet.settings.helpers.stop_on_hand_in
         )
         is_entered = agent.entered or any(helper.entered for helper in agent.helpers)
-        if agent.run is None or (stops and not is_entered):
+        if not agent.has_process or (stops and not is_entered):
             self._stop(agent, State.DONE)
 
     def _crashed(self, agent: Agent, error: str, *, has_worked: bool) -> None:
@@ -744,6 +884,9 @@ class Machine:
         match plan:
             case setbacks.Retry(why, seconds):  # holds its next turn, or its next run
                 agent.holds.back_off(why, seconds, self._clock.now(), self._clock.awake())
+            case setbacks.HandOver():
+                self._end_conversation(agent)
+                self._park(agent, None)
             case setbacks.Fail(why, ending):
                 self._stop(agent, ending, why)
             case setbacks.Park() if agent.is_background_job:
@@ -761,10 +904,29 @@ class Machine:
         self._stop(agent, None)
 
     def _leave_to_person(self, agent: Agent, why: str) -> None:
-        agent.result.error = why
-        agent.watch.call_for_attention(excerpt(why), self._clock.awake())
-        self._fleet.troubles.add(agent, "cannot go on without you", why)
-        self._park(agent, _FOR_A_PERSON)
+        """A job gives up its slot, and a helper waits for its parent, until a message comes.
+        One that no message could reach has failed."""
+        agent.claim.withdraw()
+        can_go_on = agent.is_resumable or agent.conversation.abilities.message
+        if agent.parent_id and agent.state is IDLE and agent.can_be_prompted:
+            agent.result.needs_person = why
+            agent.holds.add(_FOR_A_PERSON)
+        elif agent.is_background_job and can_go_on:
+            agent.result.needs_person = why
+            self._fleet.troubles.add(agent, "cannot go on without you", why)
+            if not agent.is_resumable:
+                self._end_conversation(agent)
+            self._park(agent, _FOR_A_PERSON)
+        else:
+            self._stop(agent, State.FAILED, f"It is not done: {why}")
+
+    def _end_conversation(self, agent: Agent) -> None:
+        """Its next run begins a new one, with a hand-over."""
+        conversation = agent.conversation
+        if conversation.has_work or not conversation.hand_over:
+            conversation.hand_over = prompts.hand_over_text(agent)
+        conversation.is_over = True
+        agent.watch.note_action()
 
     def _take_folder_turn(self, agent: Agent) -> None:
         if checkout := agent.checkout_to_write:
@@ -791,20 +953,23 @@ class Machine:
         self._move(agent, QUEUED)
 
     def _launch(self, agent: Agent) -> None:
+        if agent.claim.is_check_due and not (agent.mailbox.waiting and agent.is_resumable):
+            self._begin_check(agent)
+            return
         settings, model = self._fleet.settings, agent.model
         was_rated = model.rating is not None
         model.choose(agent.wanted_model(settings), agent.job, settings, self._rater)
         if model.rating and not was_rated:
             self._outbox.tell(updates.Rated(agent.job.prompt, model.rating), agent)
-        self._open_run(agent)
-        self._outbox.emit(start_effect(self._fleet, agent, self._take_prompt(agent)), agent)
+        self._open_run(agent, Run())
+        self._move(agent, STARTING)
+        self._outbox.emit(prompts.start_effect(self._fleet, agent, self._take_prompt(agent)), agent)
 
-    def _open_run(self, agent: Agent) -> None:
+    def _open_run(self, agent: Agent, run: Run) -> None:
         agent.conversation.runs += 1
-        agent.run, agent.run_id = Run(), f"{self._run_prefix}{agent.id}-{agent.conversation.runs}"
+        agent.run, agent.run_id = run, f"{self._run_prefix}{agent.id}-{agent.conversation.runs}"
         self._configured(agent)
         agent.watch.restart_attention_time(self._clock.awake())
-        self._move(agent, STARTING)
 
     def _prompt(self, agent: Agent) -> None:
         if agent.model.is_switch_due:
@@ -820,11 +985,13 @@ class Machine:
                 agent.mailbox.post(describe_helper(agent_status(self._fleet, helper)))
                 helper.result.is_unread = False
                 self._to_follow_up.append(helper)
-        agent.result.is_claimed = agent.result.is_accepted = False
-        return next_prompt(agent, agent.mailbox.send())
+        agent.claim.withdraw()
+        agent.result.is_accepted = False
+        return prompts.next_prompt(agent, agent.mailbox.send())
 
     def _begin_turn(self, agent: Agent) -> None:
-        agent.result.is_claimed = agent.result.is_accepted = False
+        agent.claim.withdraw()
+        agent.result.is_accepted, agent.result.needs_person = False, ""
         agent.holds.release_all()
         self._move(agent, WORKING)
 
@@ -859,8 +1026,9 @@ class Machine:
         if agent.run_id:
             self._outbox.emit(effects.Stop(agent.id, agent.run_id), agent)
         elif agent.folder.is_releasing and agent.folder.worktree:
-            is_done = agent.ending is State.DONE
-            self._outbox.emit(effects.Release(agent.id, agent.folder.worktree, is_done), agent)
+            # What was checked is committed already, and nothing may be added to it.
+            commit = agent.ending is State.DONE and not agent.claim.checked
+            self._outbox.emit(effects.Release(agent.id, agent.folder.worktree, commit), agent)
 
     def _close_run(self, agent: Agent, *, launched: bool) -> None:
         """The process is gone: free its slot, and refund a start that made none."""
@@ -876,7 +1044,9 @@ class Machine:
 
     def _end(self, agent: Agent, ending: State) -> None:
         fleet = self._fleet
-        agent.ending = None
+        agent.ending, agent.result.needs_person = None, ""
+        if ending is not State.DONE:
+            agent.claim.withdraw()
         agent.watch.end()
         agent.mailbox.clear()
         self._end_folder_turn(agent)
@@ -903,5 +1073,13 @@ class Machine:
             self._outbox.tell(updates.StateChanged(state, waits_of(self._fleet, agent)), agent)
 
 
-def _describe(request: events.PermissionAsked) -> str:
-    return excerpt(f"{request.name} {request.input}") or request.kind
+def _describe(call: events.Denied | events.PermissionAsked) -> str:
+    return excerpt(f"{call.name} {call.input}") or getattr(call, "kind", "a call")
+
+
+def _may_have_written(call: events.ToolCall) -> bool:
+    return not call.failed and call.changed_files is None
+
+
+def _check_id(agent: Agent) -> str:
+    return f"{agent.run_id}/{agent.current_run.checks}"

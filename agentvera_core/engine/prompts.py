@@ -1,18 +1,69 @@
 """What an agent is launched with, and what it is told next."""
 
-from ..effects import Start
+from ..effects import Check, Start
+from ..jobs import Job
+from ..text import clip, tail
 from .agent import Agent
+from .claim import Reminder
 from .fleet import Fleet
 
 CONTINUE = "Your last turn was cut short. Check what is already done, then carry on with the task."
 _RESTATED = "Here is your task again, in case it was lost. Do not redo what is already done."
+_TAKE_OVER = (
+    "You are taking over this task from an earlier conversation that could not go on. Its work is "
+    "in your folder: look at what is there, and do not redo it."
+)
+REMINDERS = {
+    Reminder.NOBODY_IS_THERE: (
+        "Nobody is there to answer questions or to grant requests, and you have changed no file. "
+        "Go on with the task as given, and make the decisions that it needs yourself. If it is "
+        "finished as it is, say so. If you cannot do it, begin your answer with `BLOCKED:` and "
+        "say what is missing."
+    ),
+    Reminder.COMMANDS_WILL_BE_STOPPED: (
+        "Whatever you still have running in the background, or planned for later, will be stopped "
+        "when this turn ends. If you need a result from it, wait for that now, within this turn. "
+        "Then give your final answer."
+    ),
+}
+_OUTPUT_CHARS = 8000
+HAND_OVER_ITEMS, HAND_OVER_CHARS = 5, 4000  # how many messages and answers, and of each
 
 
 def next_prompt(agent: Agent, mail: tuple[str, ...]) -> str:
     """The job itself until work on it has begun, and then the mail."""
     restated = (_RESTATED,) if agent.conversation.id else ()
-    task = () if agent.conversation.has_work else (*restated, agent.job.prompt)
+    whole_task = (*restated, agent.job.prompt, agent.conversation.hand_over)
+    task = () if agent.conversation.has_work else filter(None, whole_task)
     return "\n\n".join((*task, *mail)) or CONTINUE
+
+
+def failed_check_text(job: Job, output: str) -> str:
+    command = f" Its command is `{job.check}`." if job.check else ""
+    return (
+        f"The task is not done: your work did not pass its check.{command} Mend the cause, and do "
+        "not weaken the check. If you cannot, begin your answer with `BLOCKED:` and say why. "
+        f"The end of the output:\n\n{tail(output, _OUTPUT_CHARS).strip() or '(none)'}"
+    )
+
+
+def background_ended_text(output: str) -> str:
+    news = tail(output, _OUTPUT_CHARS)
+    return f"What you left running has ended. {news}\n\nFinish the task, and report the result."
+
+
+def hand_over_text(agent: Agent) -> str:
+    """What a new conversation needs besides the task. The runtime adds the changed files."""
+    unsent = (*agent.mailbox.unconfirmed, *agent.mailbox.waiting)
+    unsent = tuple(clip(text, HAND_OVER_CHARS) for text in unsent)
+    instructions = [text for text in agent.conversation.instructions if text not in unsent]
+    words = (agent.result.text, *(agent.run.latest_words if agent.run else ()))
+    answers = [clip(text, HAND_OVER_CHARS) for text in dict.fromkeys(words) if text.strip()]
+    parts = [_TAKE_OVER]
+    for heading, texts in ("It was also told", instructions), ("It last said", answers):
+        if texts:
+            parts += [f"{heading}:", *texts]
+    return "\n\n".join(parts)
 
 
 def start_effect(fleet: Fleet, agent: Agent, prompt: str) -> Start:
@@ -33,4 +84,18 @@ def start_effect(fleet: Fleet, agent: Agent, prompt: str) -> Start:
         parent_id=agent.parent_id,
         helper_tools=fleet.settings.helpers.enabled and agent.parent_id is None,
         supervised=agent.is_unattended or agent.watch.detector is not None,
+        takes_over=bool(conversation.hand_over) and not conversation.has_work,
+    )
+
+
+def check_effect(fleet: Fleet, agent: Agent, check_id: str) -> Check:
+    worktree = agent.folder.worktree
+    return Check(
+        agent_id=agent.id,
+        run_id=str(agent.run_id),
+        check_id=check_id,
+        job=agent.job,
+        folder=worktree.folder if worktree else agent.job.cwd,
+        worktree=worktree,
+        seconds=fleet.settings.hand_in.check_minutes * 60,
     )

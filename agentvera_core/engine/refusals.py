@@ -21,7 +21,9 @@ def check_settings(settings: Settings) -> None:
         raise ConfigError(f"Expected Settings, as from Settings.from_mapping; got {settings!r}.")
 
 
-def check_room_in_queue(fleet: Fleet, job: Job) -> None:
+def check_new_job(fleet: Fleet, job: Job) -> None:
+    if job.check and job.source is Source.USER:
+        raise JobError("check is for background jobs: the user's own agent hands nothing in.")
     if fleet.roster.unfinished_jobs >= MAX_UNFINISHED_JOBS and job.source is not Source.USER:
         raise JobError(f"The queue is full: its limit is {MAX_UNFINISHED_JOBS:,} jobs.")
 
@@ -36,7 +38,8 @@ def check_message(fleet: Fleet, agent: Agent, text: str) -> None:
     is_resume = agent.state.ended or agent.ending is not None
     if is_resume and not agent.is_resumable:
         raise JobError(f"Agent {agent.id} has ended, and its conversation cannot be resumed.")
-    if agent.run and not agent.can_be_prompted:
+    is_one_shot = not agent.conversation.abilities.message
+    if (agent.has_process or agent.claim.is_check_due) and is_one_shot:
         raise JobError(f"Agent {agent.id} runs on {agent.job.agent}, which takes no messages.")
     if (waiting := len(agent.mailbox.waiting)) >= MAX_WAITING_MESSAGES:
         raise JobError(f"Agent {agent.id} has {waiting} messages waiting, the limit.")

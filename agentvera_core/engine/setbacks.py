@@ -1,14 +1,22 @@
 """What an agent's errors, crashes, limits and provider faults call for, once they are counted."""
 
+import re
+
 import attrs
 
-from ..events import Outcome
+from ..events import Outcome, TurnEnded
 from ..policy.backoff import Backoff
 from ..policy.outages import FAILED_LAUNCHES
 from ..status import State
 from .agent import Agent
 
 MAX_ERRORS = 10
+_MAX_HAND_OVERS = 2
+# For adapters that pass their provider's words on as a plain error.
+_FULL_CONTEXT = re.compile(
+    r"(?i)(prompt|input) is too long|context[ _]?(window|length)[ _]?exceeded"
+    r"|exceeds? the (model's )?(maximum )?context (window|length)|maximum context length"
+)
 RETRY = Backoff(5, 300)
 _UNTRIED_FIRST_SECONDS = 5
 _CLI_UPDATE_SECONDS = 120  # for so long a CLI that is updating itself may fail to launch
@@ -26,15 +34,30 @@ class Park:
 
 
 @attrs.frozen
+class HandOver:
+    """To a new conversation."""
+
+
+@attrs.frozen
 class Fail:
     why: str = ""  # by default, its last error
     ending: State = State.FAILED
 
 
-Plan = Retry | Park | Fail | None
+Plan = Retry | Park | HandOver | Fail | None
+
+
+def outcome_of(turn: TurnEnded) -> Outcome:
+    is_full = turn.outcome is Outcome.ERROR and _FULL_CONTEXT.search(turn.error)
+    return Outcome.CONTEXT_FULL if is_full else turn.outcome
 
 
 def after_failed_turn(agent: Agent, outcome: Outcome) -> Plan:
+    if outcome is Outcome.CONTEXT_FULL and agent.conversation.abilities.message:
+        if agent.retries.full_contexts <= _MAX_HAND_OVERS:
+            return HandOver()
+        times = agent.retries.full_contexts
+        return Fail(f"Its context was full in {times} conversations. {agent.result.error}")
     if outcome is Outcome.LIMIT:
         return Park()
     if outcome is Outcome.PROVIDER_FAULT:

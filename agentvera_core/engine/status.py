@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import islice
 
-from ..decisions import Reason, Wait
+from ..decisions import Reason, Step, Wait
 from ..status import AgentStatus, FleetStatus, State
 from ..text import excerpt
 from .agent import Agent
@@ -43,6 +43,7 @@ def agent_status(fleet: Fleet, agent: Agent, jobs_ahead: int | None = None) -> A
         last_output=excerpt(run.latest_output) if run and run.latest_output else result.last_output,
         error=result.error,
         handed_in=result.is_accepted,
+        checked=agent.claim.checked,
         tier=agent.model.tier,
         model=agent.model.name or agent.model.reported,
         rating=agent.model.rating,
@@ -52,13 +53,19 @@ def agent_status(fleet: Fleet, agent: Agent, jobs_ahead: int | None = None) -> A
         attention=agent.attention,
         approvals=run.approvals.open if run else (),
         denials=result.denials,
-        steps=agent.watch.steps,
+        steps=_steps(agent),
         entered=agent.entered > 0,
         working=agent.parent_id is not None and agent.is_worth_waiting_for,
         news=agent.has_news,
         worktree=agent.folder.worktree,
         helpers=tuple(agent_status(fleet, helper) for helper in agent.helpers),
     )
+
+
+def _steps(agent: Agent) -> tuple[Step, ...]:
+    if agent.claim.step is None:
+        return agent.watch.steps
+    return tuple(sorted((*agent.watch.steps, agent.claim.step), key=lambda step: step.at))
 
 
 def fleet_status(fleet: Fleet) -> FleetStatus:

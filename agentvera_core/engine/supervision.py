@@ -1,6 +1,6 @@
 """Which step of the ladder a stuck agent can take, and who hears of it."""
 
-from ..decisions import Action, Finding
+from ..decisions import Action, Finding, Rule, Step
 from ..escalation import stuck_alert
 from ..status import State
 from ..tiers import AUTOMATIC, Tier
@@ -20,6 +20,16 @@ def give_up(fleet: Fleet, agent: Agent, why: str) -> None:
     if agent.watch.rung:  # or else the user has stepped in since, and there is no step to fail
         _climb(fleet, agent, why, dict.fromkeys((Action.REDIRECT, Action.SWITCH_MODEL), why))
         agent.watch.call_for_attention(why, fleet.clock.awake())
+
+
+def switch_for_check(fleet: Fleet, agent: Agent) -> bool:
+    """Whether an agent whose check keeps failing can move to the hard model. It is on record."""
+    obstacle = obstacle_to_switch(fleet, agent)
+    finding = Finding(Rule.CHECK, f"failed its check {agent.claim.failed_checks} times")
+    step = Step(Action.SWITCH_MODEL, finding, fleet.clock.now(), obstacle)
+    agent.claim.note_step(step)
+    fleet.outbox.tell(step, agent)
+    return not obstacle
 
 
 def obstacle_to_redirect(agent: Agent) -> str:

@@ -9,6 +9,7 @@ from .agent import Agent
 
 _LAUNCH_SECONDS = 600
 _STOP_SECONDS = 60
+_CHECK_GRACE_SECONDS = 300  # past its own time limit, for the commit and the clearing up
 _PROVIDER_SECONDS = 600
 _APPROVAL_NOTICE_SECONDS = 60  # a host that answers by rule is done long before
 
@@ -20,6 +21,8 @@ class Deadline(IntEnum):
     LAUNCH_TOO_SLOW = auto()
     INTERRUPT_IGNORED = auto()
     STOP_UNANSWERED = auto()
+    CHECK_UNANSWERED = auto()
+    BACKGROUND_TOO_LONG = auto()
     IDLE_TOO_LONG = auto()
     PROVIDER_DOWN_TOO_LONG = auto()
     APPROVAL_OPEN_TOO_LONG = auto()
@@ -46,8 +49,12 @@ def next_due(agent: Agent) -> Due | None:
     elif state is State.INTERRUPTING:
         at = agent.time_limit_from + watch.settings.interrupt_seconds
         due.append((at, Deadline.INTERRUPT_IGNORED))
+    elif state is State.CHECKING:
+        return agent.time_limit_from + _CHECK_GRACE_SECONDS, Deadline.CHECK_UNANSWERED
     elif agent.holds.back_off_ends is not None:
         due.append((agent.holds.back_off_ends, Deadline.BACK_OFF_OVER))
+    elif run and run.waits_until is not None and not run.has_waited_enough:
+        due.append((run.waits_until, Deadline.BACKGROUND_TOO_LONG))
 
     if run and run.provider_faults and agent.is_unattended:
         at = run.provider_failing_since + _PROVIDER_SECONDS

@@ -8,11 +8,12 @@ import anyio
 import attrs
 from anyio.abc import TaskGroup
 
-from ..effects import Alert, Effect, Notify, Prune, ReadUsage, Release, Start, Stop
+from ..effects import Alert, Check, Effect, Notify, Prune, ReadUsage, Release, Start, Stop
 from ..engine import Engine
 from ..errors import StoreLost
 from ..ports import Record
 from .alerts import Alerts
+from .checks import CheckRun
 from .exceptions import calling_port, describe
 from .gateway import EngineGateway
 from .host_ports import HostPorts
@@ -66,6 +67,7 @@ class Driver:
             process=ports.process,
             workspace=ports.workspace,
             approve=ports.approve,
+            host_check=ports.check,
         )
         self.relays: dict[str, Relay] = {}  # by agent id: of each run, and each attached agent
         self.failure: StoreLost | KeyboardInterrupt | None = None
@@ -74,7 +76,7 @@ class Driver:
         self._has_store = ports.store is not None
         self._tasks = tasks
         self._effects: deque[Effect] = deque()
-        self._runs: dict[str, Run] = {}
+        self._runs: dict[str, Run | CheckRun] = {}
         self._under_way: set[object] = set()  # the work that closing waits for
         self._work_ended = Wakeup()
         self._tidy_due = Wakeup()
@@ -114,7 +116,7 @@ class Driver:
     # What the saver asks and tells
 
     def has_runs(self) -> bool:
-        return bool(self.relays)
+        return bool(self.relays or self._runs)
 
     def saving_failed(self, error: Exception) -> None:
         self.services.stream.port_failed("saving; nothing starts until it works again", error)
@@ -144,6 +146,11 @@ class Driver:
                 self._runs[effect.agent_id] = run = Run(self.services, effect)
                 self.relays[effect.agent_id] = run.relay
                 self._begin(effect.run_id, partial(self._run, effect, run))
+            case Check() if isinstance(alive := self._runs.get(effect.agent_id), Run):
+                alive.check(effect)
+            case Check():
+                self._runs[effect.agent_id] = check_run = CheckRun(self.services, effect)
+                self._begin(effect.run_id, partial(self._run, effect, check_run))
             case Stop() if effect.agent_id in self._runs:
                 self._runs[effect.agent_id].stop()
             case Stop():
@@ -173,9 +180,10 @@ class Driver:
         self._work_ended.set()
         self._tidy_due.set()
 
-    async def _run(self, start: Start, run: Run) -> None:
+    async def _run(self, start: Start | Check, run: Run | CheckRun) -> None:
         exited = await run.until_exit()
-        del self._runs[start.agent_id], self.relays[start.agent_id]
+        del self._runs[start.agent_id]
+        self.relays.pop(start.agent_id, None)
         self._engine.observe(start.agent_id, exited)
         self.services.masker.forget(start.run_id)
 

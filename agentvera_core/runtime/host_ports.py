@@ -9,7 +9,7 @@ from .._own_files import open_recorders
 from ..ports import AsyncClock, Notifier, ProcessPort, Record, Store, Workspace
 from ..updates import Update
 from .masking import Masker
-from .services import Approver
+from .services import Approver, HostCheck
 
 
 @attrs.frozen(kw_only=True)
@@ -20,6 +20,7 @@ class HostPorts:
     store: Store | None
     notifiers: Sequence[Notifier]
     approve: Approver | None
+    check: HostCheck | None
     listener: Callable[[Update], None] | None
 
     async def open(self, stack: AsyncExitStack, masker: Masker) -> Mapping[str, Record]:

@@ -33,7 +33,7 @@ from .ctrl_c import defer_ctrl_c, deferring_second_ctrl_c
 from .driver import Driver
 from .host_ports import HostPorts
 from .masking import Masker
-from .services import Approver, Services
+from .services import Approver, HostCheck, Services
 from .stream import UpdateStream
 from .submissions import Submissions, with_absolute_paths
 
@@ -52,6 +52,9 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
 
     - `notifier`: one channel, or several.
     - `approve`: answers what a job's access does not cover. With none, that is denied.
+    - `check`: an async function that is asked about each background job's hand-in, once the job's
+      own `check` has passed. True passes it; False, or text for the agent, sends it back; None
+      has no opinion.
     - `workspace`: by default the process port's own.
     - `rater`: replaces `rate_difficulty`.
     - `listener`: is called with every update as it happens. It must be quick, and not call back.
@@ -67,6 +70,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         store: Store | None = None,
         clock: AsyncClock | None = None,
         approve: Approver | None = None,
+        check: HostCheck | None = None,
         workspace: Workspace | None = None,
         rater: Rater = rate_difficulty,
         listener: Callable[[Update], None] | None = None,
@@ -80,6 +84,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
             store=store,
             notifiers=notifier if isinstance(notifier, Sequence) else [notifier],
             approve=approve,
+            check=check,
             listener=listener,
         )
         self._masker = Masker()
@@ -92,6 +97,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
             run_prefix=os.urandom(8).hex() + "-",
             listener=self._stream.publish,
             paused=paused,
+            host_checks=check is not None,
         )
         self._opened: Driver | None = None
         self._closing: anyio.Event | None = None
@@ -107,14 +113,17 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         """
         return await self._submissions.submit(job)
 
-    async def wait(self, agent_id: str, *, until_idle: bool = False) -> AgentStatus:
-        """The agent's status once it has ended or needs attention.
+    async def wait(
+        self, agent_id: str, *, until_idle: bool = False, until_ended: bool = False
+    ) -> AgentStatus:
+        """The agent's status once it has ended or, unless `until_ended`, needs attention.
 
         The user's own agent stays open between turns; `until_idle` returns at those too.
         """
 
         def is_over(status: AgentStatus) -> bool:
-            return bool(status.attention) or (until_idle and status.state is State.IDLE)
+            needs_attention = bool(status.attention) and not until_ended
+            return needs_attention or (until_idle and status.state is State.IDLE)
 
         await anyio.lowlevel.checkpoint()  # or a host that waits in a loop could freeze its agents
         self._check_store_is_held()

@@ -27,7 +27,7 @@ from .wakeup import Wakeup
 Command = Send | Interrupt | SwitchModel | Answer | Probe
 
 _SWITCH_SECONDS = 60
-_FIRST_LOOK_SECONDS = 30
+_LOOK_SECONDS = 30
 
 
 class Relay:
@@ -43,6 +43,9 @@ class Relay:
         self._command_due = Wakeup()
         self._look_due = Wakeup()
         self._first_look: anyio.Event | None = None
+        self._watched: tuple[Workspace, str] | None = None
+        self._has_seen_change = False
+        self._first_fingerprint: str | None = None
         self._open_requests: dict[str, anyio.CancelScope] = {}
 
     @asynccontextmanager
@@ -50,7 +53,7 @@ class Relay:
         """Watch the folder and ask for approvals, in a task group that ends with the block."""
         async with anyio.create_task_group() as tasks:
             if watched_folder and (workspace := self._services.workspace):
-                self._first_look = anyio.Event()
+                self._watched, self._first_look = (workspace, watched_folder), anyio.Event()
                 tasks.start_soon(self._watch, workspace, watched_folder, self._first_look)
             self._tasks = tasks
             try:
@@ -86,8 +89,14 @@ class Relay:
     async def first_look(self) -> None:
         """Until the folder has been seen as it was before the agent touched it."""
         if self._first_look:
-            with anyio.move_on_after(_FIRST_LOOK_SECONDS):
+            with anyio.move_on_after(_LOOK_SECONDS):
                 await self._first_look.wait()
+
+    async def last_look(self) -> None:
+        """At a hand-in, unless a change has been seen: its last command may have made one."""
+        if self._watched and not self._has_seen_change:
+            with anyio.move_on_after(_LOOK_SECONDS):
+                await self._look(*self._watched)
 
     async def deliver_commands(self, controls: AgentControls) -> None:
         """Carry commands out, in order and for ever. Raises if the agent cannot be told."""
@@ -122,17 +131,22 @@ class Relay:
     async def _watch(self, workspace: Workspace, folder: str, first_look: anyio.Event) -> None:
         while True:
             began = anyio.current_time()
-            try:
-                with calling_port():
-                    fingerprint = await workspace.fingerprint(folder)
-            except Exception as error:
-                self.port_failed("looking at the folder", error)
-            else:
-                self.report(FilesChanged(fingerprint))
+            await self._look(workspace, folder)
             first_look.set()
             # A large folder must not keep a core busy for as long as the agent works.
             await anyio.sleep(anyio.current_time() - began)
             await self._look_due.wait()
+
+    async def _look(self, workspace: Workspace, folder: str) -> None:
+        try:
+            with calling_port():
+                fingerprint = await workspace.fingerprint(folder)
+        except Exception as error:
+            self.port_failed("looking at the folder", error)
+        else:
+            self._first_fingerprint = self._first_fingerprint or fingerprint
+            self._has_seen_change |= fingerprint != self._first_fingerprint
+            self.report(FilesChanged(fingerprint))
 
     async def _ask(self, request: PermissionAsked, scope: anyio.CancelScope) -> None:
         approve, allow = self._services.approve, False

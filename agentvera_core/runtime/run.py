@@ -2,11 +2,22 @@
 
 import anyio
 import attrs
+from anyio.abc import TaskGroup
 
-from ..effects import Send, Start
+from ..effects import Check, Send, Start
 from ..errors import AgentError, WorkspaceError
-from ..events import Delayed, Exited, SettingUp, Started, Worktree, WorktreeReady
+from ..events import (
+    Delayed,
+    Exited,
+    Outcome,
+    SettingUp,
+    Started,
+    TurnEnded,
+    Worktree,
+    WorktreeReady,
+)
 from ..ports import AgentProcess
+from .checks import run_check
 from .exceptions import calling_port, describe
 from .helper_tools import HelperToolsForParent
 from .masking import SecretUnknown
@@ -16,16 +27,16 @@ from .setup_command import SETUP_SECONDS, needs_setup, run_setup
 
 _EXIT_REASON_SECONDS = 1
 _DELAY_SECONDS = 60
+_MAX_FILES = 200  # in a hand-over
 
 
 class Run:
     def __init__(self, services: Services, start: Start) -> None:
         self.relay = Relay(services, start.agent_id)
-        self.relay.command(Send(start.agent_id, start.prompt))
         self._services = services
         self._start = start
         self._whole_run = anyio.CancelScope()
-        self._conversation: anyio.CancelScope | None = None
+        self._conversation: TaskGroup | None = None
         self._exited: Exited | None = None
         self._launched = False
         self._is_setting_up = False
@@ -33,8 +44,13 @@ class Run:
 
     def stop(self) -> None:
         """Leave the port's context in the ordinary way; asked again, or too early, cancel it."""
-        (self._conversation or self._whole_run).cancel()
+        (self._conversation.cancel_scope if self._conversation else self._whole_run).cancel()
         self._conversation = None
+
+    def check(self, check: Check) -> None:
+        """If the run is ending already, the engine asks again once it has."""
+        if self._conversation and not self._conversation.cancel_scope.cancel_called:
+            self._conversation.start_soon(run_check, self._services, check)
 
     async def until_exit(self) -> Exited:
         try:
@@ -72,6 +88,7 @@ class Run:
         is_local = (await services.check(job)).local
         start = await services.worktrees.prepare(self._start, self._record, is_local=is_local)
         start = attrs.evolve(start, prompt=prompt, job=job)
+        self.relay.command(Send(start.agent_id, self._start.prompt + await self._changes(start)))
         if needs_setup(start):
             start = await self._set_up(start)
         has_tools = start.helper_tools and is_local
@@ -81,12 +98,18 @@ class Run:
             services.process.launch(start, tools) as process,
             anyio.create_task_group() as conversation,
         ):
-            self._launched, self._conversation = True, conversation.cancel_scope
+            self._launched, self._conversation = True, conversation
             masker.read_secrets(id(services.process), services.process)
             masker.read_secrets(start.run_id, process)
             conversation.start_soon(self._deliver_commands, process)
             await self._report_events(process)
             conversation.cancel_scope.cancel()
+
+    async def _changes(self, start: Start) -> str:
+        """The end of a hand-over, which the engine cannot know."""
+        files = await self._services.worktrees.changed_files(start) if start.takes_over else ()
+        more = [f"and {len(files) - _MAX_FILES} more"] if len(files) > _MAX_FILES else []
+        return "\n".join(["\n\nFiles changed so far:", *files[:_MAX_FILES], *more]) if files else ""
 
     async def _set_up(self, start: Start) -> Start:
         masker = self._services.masker
@@ -127,6 +150,8 @@ class Run:
             if isinstance(event, Exited):
                 self._exited = event  # reported only once all that it started is gone too
                 return
+            if isinstance(event, TurnEnded) and event.outcome is Outcome.OK:
+                await self.relay.last_look()  # the judge asks whether it changed anything
             self.relay.report(event)
             if isinstance(event, Started):
                 self._ready.set()

@@ -18,6 +18,7 @@ from .stream import UpdateStream
 from .worktrees import Worktrees
 
 Approver = Callable[[AgentStatus, PermissionAsked], Awaitable[bool] | bool]
+HostCheck = Callable[[AgentStatus], Awaitable[bool | str | None]]
 
 _REAP_SECONDS = 120
 
@@ -34,6 +35,7 @@ class Services:
     process: ProcessPort
     workspace: Workspace | None
     approve: Approver | None
+    host_check: HostCheck | None
 
     async def until(self, agent_id: str, test: Callable[[AgentStatus], bool]) -> AgentStatus:
         """The agent's status once it passes the test, or has ended."""

@@ -12,19 +12,20 @@ _GRACE_SECONDS = 60  # for the port to end it and say what it printed
 _OUTPUT_CHARS = 2000
 
 
-def check_setup(job: Job, process: ProcessPort) -> None:
-    """Raise `JobError` if the job has a set-up that this port could not run."""
+def check_commands(job: Job, process: ProcessPort) -> None:
+    """Raise `JobError` if the job has a set-up or a check that this port could not run."""
+    field = "setup" if job.setup else "check" if job.check else None
     run_command = getattr(process, "run_command", ProcessPort.run_command)
-    if job.setup and getattr(run_command, "__func__", run_command) is ProcessPort.run_command:
+    if field and getattr(run_command, "__func__", run_command) is ProcessPort.run_command:
         raise JobError(
-            f"The job has a setup, and {type(process).__name__} cannot run commands. "
-            "Leave setup out, or give that process port a run_command method."
+            f"The job has a {field}, and {type(process).__name__} cannot run commands. "
+            f"Leave {field} out, or give that process port a run_command method."
         )
 
 
 def needs_setup(start: Start) -> bool:
     """Once for each worktree that is made; with none, until there is a conversation to resume."""
-    is_done = start.worktree.set_up if start.worktree else start.resume is not None
+    is_done = start.worktree.set_up if start.worktree else bool(start.resume or start.takes_over)
     return start.job.setup is not None and not is_done
 
 

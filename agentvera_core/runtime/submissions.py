@@ -11,7 +11,7 @@ from ..errors import JobError
 from ..events import Checkout
 from ..jobs import Job, check_job
 from .services import Services
-from .setup_command import check_setup
+from .setup_command import check_commands
 
 
 class Submissions:
@@ -37,7 +37,7 @@ class Submissions:
     async def _checked(self, job: Job) -> tuple[Job, Checkout | None]:
         services = self._services()
         check_job(job)
-        check_setup(job, services.process)
+        check_commands(job, services.process)
         abilities = await services.check(job)
         if services.would_deny_commands(job, abilities):
             raise JobError(

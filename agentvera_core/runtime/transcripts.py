@@ -6,7 +6,7 @@ import attrs
 
 from ..decisions import Step
 from ..effects import Answer, Send, Start
-from ..events import PermissionAsked, Said, ToolCall, TurnEnded
+from ..events import Checked, PermissionAsked, Said, ToolCall, TurnEnded
 from ..text import clip
 from ..updates import Update
 
@@ -23,6 +23,7 @@ CONVERSATION: dict[type, tuple[str, ...]] = {
     ToolCall: ("input", "output"),
     PermissionAsked: ("input",),
     Answer: (),
+    Checked: ("output",),
     Step: (),
     TurnEnded: ("text", "error"),
 }

@@ -87,26 +87,33 @@ class Worktrees:
         return attrs.evolve(worktree, set_up=True)
 
     @contextlib.asynccontextmanager
-    async def checking(self, agent_id: str, worktree: Worktree | None) -> AsyncIterator[None]:
-        """Around a check: commit the agent's work first, and afterwards undo the check's changes.
-
-        Raises `WorkspaceError` on entry if that work cannot be committed, as in mid-rebase.
-        """
+    async def undoing_changes(self, worktree: Worktree | None) -> AsyncIterator[None]:
+        """Around a check, once the agent's work is committed."""
         if not (self._full and worktree):
             yield
             return
         try:
-            await self._commit(agent_id, worktree)
             await self._full.before_check(worktree)
             yield
         finally:
             with anyio.CancelScope(shield=True), calling_port(_RELEASE_SECONDS):
                 await self._full.after_check(worktree)
 
-    async def _commit(self, agent_id: str, worktree: Worktree) -> Worktree:
-        assert self._full
+    async def commit(self, agent_id: str, worktree: Worktree) -> Worktree:
+        """Raises `WorkspaceError` if its work cannot be committed, as in mid-rebase."""
+        if not self._full:
+            return worktree
         with calling_port(_RELEASE_SECONDS):
             return await self._full.commit(worktree, self._engine.view.agent(agent_id).job.name)
+
+    async def changed_files(self, start: Start) -> Sequence[str]:
+        """As far as they can be told. In a checkout, those that are uncommitted."""
+        with contextlib.suppress(Exception), calling_port(_INSPECT_SECONDS):
+            if self._workspace and start.worktree:
+                return (await self._workspace.inspect(start.worktree)).changed_files
+            if self._full:
+                return await self._full.uncommitted_files(start.folder)
+        return ()
 
     async def release(self, release: Release) -> WorktreeReleased:
         """Never raises: a worktree that cannot be looked at is kept."""
@@ -115,7 +122,7 @@ class Worktrees:
             worktree = attrs.evolve(worktree, agent_id=release.agent_id)
         if self._full and release.commit:
             try:
-                worktree = await self._commit(release.agent_id, worktree)
+                worktree = await self.commit(release.agent_id, worktree)
             except Exception as error:
                 not_committed = f". {describe(error).rstrip('.')}"
         try:

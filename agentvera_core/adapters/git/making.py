@@ -43,18 +43,21 @@ async def plan(
             "Have git ignore that folder, or choose another with GitWorkspace(root=...)."
         )
     git = await Git(top).guarded()
-    status = await git(*STATUS)
     return Worktree(
         path=str(path),
         folder=str(path / folder.relative_to(top)),
         branch=f"oto/{label}/work",  # a folder of refs each, which a sandbox can grant
         base=commit,
         repository=await git.text("rev-parse", "--path-format=absolute", "--git-common-dir"),
-        lacks=await anyio.to_thread.run_sync(_uncommitted, top, status, own_files),
+        lacks=await uncommitted_files(git, top, own_files),
         source=str(top),
         base_branch=base_branch,
         commit=commit,
     )
+
+
+async def uncommitted_files(git: Git, top: Path, own_files: Collection[Path]) -> tuple[str, ...]:
+    return await anyio.to_thread.run_sync(_uncommitted, top, await git(*STATUS), own_files)
 
 
 def _uncommitted(top: Path, status: bytes, own_files: Collection[Path]) -> tuple[str, ...]:

@@ -15,7 +15,7 @@ import attrs
 from ...errors import WorkspaceError
 from ...events import Checkout, Worktree
 from . import history, job_commands, making, removing
-from .checkouts import checkout_of, resolved
+from .checkouts import checkout_of, resolved, top_of
 from .closing import commit_all
 from .commands import Git
 from .contents import Digests
@@ -63,6 +63,11 @@ class GitWorkspace:
 
     async def checkout(self, folder: str, base: str | None = None) -> Checkout:
         return await checkout_of(await resolved(folder), base)
+
+    async def uncommitted_files(self, folder: str) -> Sequence[str]:
+        if not (top := await top_of(await resolved(folder))):
+            return ()
+        return await making.uncommitted_files(await Git(top).guarded(), top, self._own_files)
 
     # Making
 

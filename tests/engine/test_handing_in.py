@@ -1,0 +1,286 @@
+import pytest
+
+from agentvera_core import Source, State
+from agentvera_core.effects import Send, Start, Stop, SwitchModel
+from agentvera_core.events import (
+    Abilities,
+    BackgroundEnded,
+    Checkout,
+    Denied,
+    Exited,
+    FilesChanged,
+    PermissionAsked,
+    Said,
+    ToolCall,
+    TurnEnded,
+    TurnStarted,
+)
+from tests.support.scenario import Scenario, alerts, kinds, only, started
+
+ONE_SHOT = Abilities(message=False, interrupt=False, switch_model=False, resume=False)
+QUESTION = "My plan is to rewrite a.txt. Shall I go ahead?"
+SUITE_RUNS = TurnEnded(text="I will report when it ends.", still_running=["make test"])
+FULL = TurnEnded("context_full", error="too many tokens")
+
+
+# Commands in the background
+
+
+def test_a_turn_that_leaves_a_command_running_is_not_over():
+    night = Scenario()
+    agent = night.start()
+    assert night.see(agent, SUITE_RUNS) + night.advance(minutes=9) == []
+    night.see(agent, TurnStarted())
+    night.finish(agent, "The suite is green.")
+    assert (night[agent].state, night[agent].text) == (State.DONE, "The suite is green.")
+
+
+def test_where_the_cli_begins_no_turn_the_agent_is_given_the_result():
+    night = Scenario()
+    night.see(agent := night.start(), SUITE_RUNS)
+    (send,) = night.see(agent, BackgroundEnded("`make test` ended with code 0: 12 passed"))
+    assert "12 passed" in send.text
+
+
+def test_a_forgotten_server_is_told_once_and_the_next_answer_stands():
+    night = Scenario()
+    night.see(agent := night.start(), TurnEnded(text="Built it.", still_running=["serve"]))
+    assert night.advance(minutes=9, seconds=59) == []
+    (send,) = night.advance(seconds=1)
+    assert "will be stopped" in send.text
+    assert kinds(night.see(agent, TurnEnded(text="Fine.", still_running=["serve"]))) == [Stop]
+    night.see(agent, Exited())
+    assert (night[agent].state, night[agent].text) == (State.DONE, "Built it.\n\nFine.")
+
+
+def test_turns_that_the_cli_keeps_planning_do_not_put_the_limit_off():
+    night = Scenario(hand_in={"background_minutes": 5})
+    night.see(agent := night.start(), SUITE_RUNS)
+    night.advance(minutes=3)
+    night.see(agent, TurnStarted(), SUITE_RUNS)
+    assert kinds(night.advance(minutes=2)) == [Send]
+
+
+@pytest.mark.parametrize("end", [Scenario.restart, lambda night: night.see("a1", Exited())])
+def test_a_command_that_dies_with_its_agent_is_no_success(end):
+    night = Scenario()
+    night.see(agent := night.start(), SUITE_RUNS)
+    assert started(end(night)) == [agent]
+
+
+def test_the_users_own_agent_is_never_judged():
+    night = Scenario()
+    agent = night.start(source=Source.USER)
+    turn = TurnEnded(text=f"BLOCKED: {QUESTION}", still_running=["serve"])
+    assert night.see(agent, turn) + night.advance(hours=1) == []
+    assert (night[agent].handed_in, night[agent].attention) == (True, "")
+
+
+# Questions and denials
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        QUESTION,
+        "**Should I use CSV or JSON?**",
+        "Which one do you want?\n\n1. CSV\n2. JSON\n",
+        "Shall I proceed? It takes a minute.",
+        "Here is the plan. Let me know if you'd like me to proceed.",
+        "Please confirm that the table may be dropped.",
+        "要继续吗\uff1f",
+    ],
+)
+def test_a_question_with_nothing_changed_is_sent_back(answer):
+    night = Scenario()
+    (send,) = night.see(night.start(), TurnEnded(text=answer))
+    assert "Nobody is there" in send.text
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "",
+        "The review found nothing.",
+        "Why does it fail?\n\nThe cache is stale, and needs no change.",
+        "It uses this:\n\n```\nvalue = a ? b : c\n```",
+        "See https://example.org/?page=2 and `x?.y`.",
+        "Done: 3\nBlocked: none",
+        "Triage:\n\nBLOCKED: 12 waits on the API\n\nThat is all.",
+    ],
+)
+def test_a_job_that_rightly_changes_nothing_is_done(answer):
+    night = Scenario()
+    night.finish(agent := night.start(), answer)
+    assert (night[agent].verdict, night[agent].text) == ("done, unchecked", answer)
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        [ToolCall("edit", "Edit", "a.txt", failed=False)],
+        [ToolCall("shell", input="sed -i s/a/b/ a.txt", changed_files=True)],
+        [FilesChanged("before"), FilesChanged("after")],
+    ],
+)
+def test_a_question_after_a_change_is_done(work):
+    night = Scenario()
+    night.see(agent := night.start(), *work[:1])
+    night.restart()
+    night.ready(agent)
+    night.see(agent, *work[1:])
+    night.finish(agent, "Anything else?")
+    assert night[agent].state is State.DONE
+
+
+def test_a_failed_edit_and_an_equal_look_are_no_change():
+    night = Scenario()
+    looks = FilesChanged("same"), ToolCall("edit", failed=True), FilesChanged("same")
+    assert kinds(night.see(night.start(), *looks, TurnEnded(text=QUESTION))) == [Send]
+
+
+def test_a_read_only_job_may_end_on_a_question():
+    night = Scenario()
+    night.finish(agent := night.start(access="read-only"), "Shall I fix these?")
+    assert night[agent].state is State.DONE
+
+
+def test_a_review_that_asks_and_then_says_it_is_finished_keeps_its_answer():
+    night = Scenario(supervisor={"enabled": False})
+    night.see(agent := night.start(), TurnEnded(text="Two bugs. Shall I fix them?"))
+    night.finish(agent, "The review is finished.")
+    assert night[agent].text == "Two bugs. Shall I fix them?\n\nThe review is finished."
+    assert night[agent].state is State.DONE
+
+
+def test_asking_again_needs_a_person_and_frees_the_slot_at_once():
+    night = Scenario(scheduler={"max_running": 1})
+    agent, waiting = night.start(), night.submit()
+    night.see(agent, TurnEnded(text=QUESTION))
+    night.restart()
+    night.ready(agent)
+    effects = night.finish(agent, "May I, really?")
+    assert started(effects) == [waiting]
+    assert "May I, really?" in alerts(effects)[0].body
+    night.finish(waiting)
+    assert started(night.advance(hours=9) + night.restart()) == []
+    assert "asks: May I, really?" in night[agent].attention
+
+    (start,) = only(Start, night.do("message", agent, "Yes"))
+    assert (start.prompt, start.resume, night[agent].attention) == ("Yes", f"talk-{agent}", "")
+
+
+@pytest.mark.parametrize("is_denied_again", [False, True])
+def test_a_denied_job_is_told_once_and_needs_a_person_if_it_still_cannot_act(is_denied_again):
+    night = Scenario()
+    night.see(agent := night.start(), PermissionAsked("r1", name="Bash", input="pip install x"))
+    night.engine.answer(agent, "r1", allow=False)
+    assert only(Send, night.see(agent, TurnEnded(text="pip failed; nothing done.")))
+    night.see(agent, *[Denied("Bash", "curl x")] * is_denied_again)
+    night.finish(agent, "Nothing needs doing.")
+    why = "it changed nothing, and was denied: Bash curl x"
+    expected = (State.QUEUED, why) if is_denied_again else (State.DONE, "")
+    assert (night[agent].state, night[agent].attention) == expected
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "BLOCKED: no database",
+        "\n**BLOCKED:** no database",
+        "I tried twice.\n\nBLOCKED: no database",
+    ],
+)
+def test_a_job_that_says_it_is_blocked_needs_a_person_whatever_it_changed(answer):
+    night = Scenario()
+    night.edit(agent := night.start())
+    (alert,) = alerts(night.finish(agent, answer))
+    assert night[agent].attention == "it says that it is blocked: no database"
+    assert (alert.agent_id, night[agent].text, night.engine.status().running) == (agent, answer, 0)
+
+
+def test_a_blocked_helper_is_news_for_its_parent_and_no_alert():
+    night = Scenario()
+    helper = night.spawn(parent := night.start())
+    night.see(parent, TurnEnded(text="Waiting."))
+    (send,) = night.see(helper, TurnEnded(text="BLOCKED: which file?"))
+    assert (send.agent_id, "needs attention" in send.text) == (parent, True)
+    assert night.do("message", helper, "a.txt", by_parent=True) == [Send(helper, "a.txt")]
+
+
+def test_a_one_shot_command_that_only_asks_has_failed():
+    night = Scenario()
+    night.finish(agent := night.start(can=ONE_SHOT), QUESTION)
+    assert (night[agent].state, night[agent].text) == (State.FAILED, QUESTION)
+
+
+def test_a_cli_that_cannot_resume_goes_on_through_a_hand_over():
+    night = Scenario()
+    night.edit(agent := night.start(can=Abilities(resume=False), prompt="Migrate the table"))
+    night.finish(agent, "BLOCKED: no password")
+    (start,) = only(Start, night.do("message", agent, "It is in .env"))
+    assert (start.resume, start.takes_over) == (None, True)
+    for part in ("Migrate the table", "no password", "It is in .env"):
+        assert start.prompt.count(part) == 1
+
+
+def test_with_the_user_inside_nothing_is_sent_back():
+    night = Scenario()
+    night.do("enter", agent := night.start())
+    assert night.see(agent, TurnEnded(text=QUESTION)) == []
+    assert kinds(night.do("enter", agent, False)) == [Send]
+
+
+# Turns that the CLI ended
+
+
+def test_empty_turns_back_the_cli_off_and_cost_no_quota():
+    night = Scenario()
+    jobs = night.submit(10)
+    for agent in started(night.effects()):
+        night.ready(agent)
+        night.see(agent, TurnEnded("empty"), Exited())
+    for agent in jobs:
+        if night[agent].state is State.STARTING:
+            night.see(agent, TurnEnded("empty"), Exited())
+    assert {night[agent].state for agent in jobs} == {State.QUEUED}
+    assert (night.engine.status().started_today, len(alerts(night.history))) == (0, 1)
+
+
+def test_an_empty_turn_after_work_is_an_error_that_is_retried():
+    night = Scenario()
+    night.edit(agent := night.start())
+    assert night.see(agent, TurnEnded("empty")) == []
+    assert kinds(night.advance(seconds=5)) == [Send]
+
+
+def test_a_loop_that_the_cli_stopped_is_redirected():
+    night = Scenario()
+    (send,) = night.see(night.start(), TurnEnded("loop"))
+    assert "guard against loops" in send.text
+
+
+@pytest.mark.parametrize("full", [FULL, TurnEnded("error", error="Prompt is too long")])
+def test_a_full_context_goes_on_in_a_new_conversation(full):
+    night = Scenario()
+    agent = night.start(prompt="Port the parser", checkout=Checkout("/repo"))
+    night.submit(checkout=Checkout("/repo"), source=Source.MERGE_QUEUE)
+    night.do("message", agent, "Keep the old API")
+    night.see(agent, TurnEnded(text="The lexer is ported."), Said("Now the grammar."), full)
+    (start,) = only(Start, night.restart())
+    assert (start.agent_id, start.resume, start.takes_over) == (agent, None, True)
+    for part in ("Port the parser", "Keep the old API", "lexer is ported", "Now the grammar"):
+        assert start.prompt.count(part) == 1
+    assert (only(SwitchModel, night.history), night.engine.status().started_today) == ([], 1)
+
+
+def test_the_third_full_context_fails_the_job():
+    night = Scenario()
+    agent = night.start()
+    for _ in range(2):
+        night.edit(agent)
+        assert started(night.see(agent, FULL, Exited())) == [agent]
+        night.ready(agent)
+    night.see(agent, FULL, Exited())
+    assert night[agent].state is State.FAILED
+    assert "full in 3 conversations" in night[agent].error
