@@ -78,6 +78,10 @@ ONE_OF_EACH = [
     events.UsageRead(1, None, events.ONE_WEEK),
     events.Retrying("529"),
     events.TurnEnded("limit", resets_at=9.5),
+    events.TurnEnded(still_running=["make test"]),
+    events.BackgroundEnded("12 passed"),
+    events.Checked("r/1", None, ODD, could_start=False),
+    events.Denied("Bash", "curl x"),
     events.SwitchFailed("no"),
     events.Delayed("full"),
     events.SettingUp(1800),
@@ -90,6 +94,9 @@ ONE_OF_EACH = [
     effects.SwitchModel("a1", Tier.HARD, None),
     effects.Answer("a1", "r", True),
     effects.Probe("a1"),
+    effects.Check(
+        agent_id="a1", run_id="r", check_id="r/1", job=JOB, folder=".", worktree=TREE, seconds=60
+    ),
     effects.Stop("a1", "r"),
     effects.Release("a1", TREE),
     effects.Prune("a1", TREE),
