@@ -190,9 +190,12 @@ class Claude(Dialect):
             pattern = text_at(arguments, "pattern") if name == "Glob" else ""
             allowed = self.plan.may_read([*paths, str(Path(*paths, pattern))])
         elif call.kind is ToolKind.SHELL:
-            # It also asks about a command that it merely cannot parse. Its safety checks and the
-            # user's own "ask" rules have other reasons, and those go to the host.
-            allowed = at(request, "decision_reason_type") == "other" and self._confined(call.input)
+            # It also asks about a command that it merely cannot parse, and with no reason about
+            # some that write in its folder. Its safety checks and the user's own "ask" rules have
+            # other reasons, and those go to the host.
+            reason, path = at(request, "decision_reason_type"), text_at(request, "blocked_path")
+            is_plain_write = not reason and bool(path) and self.plan.may_edit([path])
+            allowed = (reason == "other" or is_plain_write) and self._confined(call.input)
         elif name in _ONLINE:
             allowed = self.plan.online
         else:

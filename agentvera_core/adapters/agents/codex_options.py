@@ -69,6 +69,7 @@ def _confining(plan: Plan, users: Any) -> Json:
     profile = {"filesystem": _paths(plan), "network": {"enabled": plan.network}}
     config: Json = {f"permissions.{_PROFILE}": profile}
     config |= {"features.apps": False, "features.plugins": False}  # their tools act unasked
+    config["allow_login_shell"] = False  # /etc/profile may reset PATH, and the user's is hidden
     if not plan.network:
         config["web_search"] = "disabled"
     for name, value in plan.confinement.command_variables.items() if plan.confinement else ():

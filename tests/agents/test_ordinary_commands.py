@@ -1,0 +1,28 @@
+"""On default access, a real CLI's commands work as they would in the user's shell."""
+
+import json
+
+import pytest
+
+from tests.agents.bench import NATIVE
+from tests.support.git import write
+
+pytestmark = [pytest.mark.agents, pytest.mark.anyio]
+
+
+@pytest.mark.parametrize("cli", NATIVE)
+async def test_a_command_finds_the_hosts_tools_and_writes_in_its_folder(bench, cli):
+    write(bench.home, {"tools/bin/mine": "#!/bin/sh\necho found"})
+    (bench.home / "tools/bin/mine").chmod(0o755)
+    bench.environment["PATH"] += f":{bench.home}/tools/bin"
+    steps = {"shell": "mine > app.py"}, {"shell": "echo 'x = 1' >> app.py"}, {"say": "Done."}
+    result = await bench.run(bench.job(cli, *steps))
+    assert ((bench.repo / "app.py").read_text(), result.denials) == ("found\nx = 1\n", ())
+
+
+async def test_such_a_write_does_not_get_past_the_users_ask_rule(bench):
+    settings = {"permissions": {"ask": ["Bash(touch *)"]}}
+    write(bench.home, {".claude/settings.json": json.dumps(settings)})
+    steps = {"shell": "echo 'x = 1' > app.py; touch asked"}, {"shell": "touch asked 'x = 1' > f"}
+    result = await bench.run(bench.job("claude", *steps, {"say": "Done."}))
+    assert (len(result.denials), (bench.repo / "asked").exists()) == (2, False)
