@@ -69,7 +69,8 @@ def is_settled(fleet):
 
 class Agents(LocalAgents):
     def __init__(self, host):
-        super().__init__(SCRIPTED, COMMAND, workspace=GitWorkspace(host.site / "worktrees"))
+        workspace = GitWorkspace(host.site / "worktrees")
+        super().__init__(SCRIPTED, COMMAND, variables=["HOST_*"], workspace=workspace)
         self._host = host
 
     @asynccontextmanager
