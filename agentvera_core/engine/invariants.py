@@ -61,7 +61,7 @@ def _of_agent(fleet: Fleet, saving: Saving, agent: Agent) -> Iterator[tuple[str,
     yield "a back-off has an end", is_timed == agent.holds.has(Reason.BACK_OFF)
     yield "its need of a person is announced", agent.attention == agent.announced_attention
     due, armed = next_due(agent), fleet.timers.armed.get(agent.id)
-    yield "its next deadline is armed", armed <= due if armed and due else armed == due
+    yield "its next deadline is armed", armed[:2] <= due if armed and due else not (armed or due)
     if state is STOPPING:
         waits_for = (
             run or agent.folder.is_releasing or not all(h.state.ended for h in agent.helpers)

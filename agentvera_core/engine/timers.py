@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from enum import IntEnum, auto
+from itertools import count
 
 from ..policy.heap import Heap
 from ..status import State
@@ -84,7 +85,8 @@ class Timers:
     """One deadline for each agent."""
 
     def __init__(self) -> None:
-        self._heap: Heap[str, Due] = Heap()
+        self._heap: Heap[str, tuple[float, Deadline, int]] = Heap()
+        self._serials = count()  # of equal deadlines, the one that was set first fires first
         self.armed = self._heap.orders
 
     def set(self, agent_id: str, due: Due | None) -> None:
@@ -93,7 +95,7 @@ class Timers:
         if due is None:
             self._heap.discard(agent_id)
         elif armed is None or due[0] < armed[0] or due[1] is not armed[1]:
-            self._heap.set(agent_id, due)
+            self._heap.set(agent_id, (*due, next(self._serials)))
 
     def earliest(self) -> float | None:
         first = self._heap.first()

@@ -3,7 +3,7 @@
 import pytest
 
 from agentvera_core import Engine, JobError, Settings, Source, State
-from agentvera_core.effects import Interrupt, Start
+from agentvera_core.effects import Interrupt, Start, Stop
 from agentvera_core.errors import UnknownAgent
 from agentvera_core.events import (
     Abilities,
@@ -102,3 +102,16 @@ def test_callers_mistakes_raise():
         scenario.see(scenario.submit(), "started")
     with pytest.raises(JobError, match="Expected a Job"):
         scenario.engine.submit("Fix it")
+
+
+@pytest.mark.parametrize("looks", [False, True])
+def test_asking_for_the_next_deadline_does_not_change_the_order_of_equal_ones(looks):
+    night = Scenario()
+    first, second = night.start(), night.start()
+    for agent_id in (first, second):
+        night.do("message", agent_id, "Wait", interrupt=True)
+    night.turn_stops(first)
+    if looks:
+        night.engine.next_deadline()
+    night.do("message", first, "Wait again", interrupt=True)
+    assert [stop.agent_id for stop in only(Stop, night.advance(seconds=30))] == [second, first]
