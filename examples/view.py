@@ -3,6 +3,9 @@
 Agents' text goes into `Text` objects, so it is never read as markup.
 """
 
+import codecs
+import io
+import sys
 from collections.abc import AsyncIterator, Iterable
 from datetime import datetime
 
@@ -13,10 +16,13 @@ from rich.table import Table
 from rich.text import Text
 
 from agentvera_core import AgentStatus, FleetStatus, Orchestrator, Reason, State, Step, Wait
-from agentvera_core.effects import Interrupt, Notify, Start, SwitchModel
+from agentvera_core.effects import Check, Interrupt, Notify, Start, SwitchModel
+from agentvera_core.events import Checked, TurnEnded
 from agentvera_core.text import excerpt
 from agentvera_core.updates import (
+    AttentionChanged,
     DeliveryFailed,
+    HandedIn,
     Messaged,
     PortFailed,
     StateChanged,
@@ -24,8 +30,21 @@ from agentvera_core.updates import (
     UsageReported,
 )
 
-COLOURS = {State.QUEUED: "yellow", State.DONE: "green", State.FAILED: "red"}
+COLOURS = {State.QUEUED: "yellow", State.CHECKING: "blue", State.FAILED: "red"}
 MAX_ROWS = 20
+STAND_INS = {"→": ">", "└": "`", "·": "|", "…": "~"}
+
+
+def stand_in(error: UnicodeError) -> tuple[str, int]:
+    """For a character that the terminal's encoding lacks."""
+    assert isinstance(error, UnicodeEncodeError)
+    return STAND_INS.get(error.object[error.start], "?"), error.start + 1
+
+
+def colour_of(agent: AgentStatus) -> str:
+    if agent.state is State.DONE:
+        return "green" if agent.checked else ""
+    return COLOURS.get(agent.state, "cyan")
 
 
 def clock_time(moment: float) -> str:
@@ -36,14 +55,25 @@ def reasons(waits: Iterable[Wait]) -> str:
     return "; ".join(w.detail + (f" until {clock_time(w.until)}" if w.until else "") for w in waits)
 
 
-def sentence(update: Update, fleet: Orchestrator) -> tuple[str, str] | None:
-    """What to say of an update, and in which colour."""
+def sentence(update: Update, fleet: Orchestrator, answer: str) -> tuple[str, str] | None:
+    """What to say of an update, and in which colour. `answer` ended its agent's last turn."""
     match update.what:
         case StateChanged(State.QUEUED, waits) if any(w.reason is not Reason.PAUSED for w in waits):
             return f"waits: {reasons(waits)}", "yellow"
         case StateChanged(state) if state.ended and update.agent_id:
             agent = fleet.agent(update.agent_id)
-            return f"{state}: {outcome(agent)}", COLOURS.get(state, "")
+            if agent.state is not state:  # it has been resumed since
+                return state, ""
+            why = f": {agent.error}" if agent.error else ""
+            return f"{agent.verdict}{why}{branch(agent)}", colour_of(agent)
+        case Check(job=job):
+            return f'claims "{answer}" → checking: {job.check or "the host decides"}', "blue"
+        case Checked(passed=False, output=output):
+            return f"its check fails: {' '.join(output.splitlines()[-2:])}", "red"
+        case HandedIn(text):
+            return f"hands in: {text}", ""
+        case AttentionChanged(why) if why:
+            return f"needs you: {why}", "red"
         case Start(job=job, tier=tier, resume=resume, parent_id=parent):
             role = f"helper of {parent}" if parent else job.source.replace("_", " ")
             model = f"{tier} tier" if tier else update.what.model or "its own model"
@@ -66,10 +96,13 @@ def sentence(update: Update, fleet: Orchestrator) -> tuple[str, str] | None:
     return None
 
 
-def outcome(agent: AgentStatus) -> str:
+def branch(agent: AgentStatus) -> str:
     tree = agent.worktree
-    branch = f" [{', '.join(tree.changed_files)} on {tree.branch}]" if tree and tree.kept else ""
-    return (agent.attention or reasons(agent.waits) or agent.error or agent.text) + branch
+    return f" [{', '.join(tree.changed_files)} on {tree.branch}]" if tree and tree.kept else ""
+
+
+def outcome(agent: AgentStatus) -> str:
+    return agent.attention or reasons(agent.waits) or agent.error or agent.text
 
 
 def dashboard(status: FleetStatus) -> Group:
@@ -92,7 +125,7 @@ def dashboard(status: FleetStatus) -> Group:
                 f"└ {agent.id} {agent.badge}" if agent.badge else agent.id,
                 Text(agent.job.name),
                 agent.tier,
-                Text(agent.state, style=COLOURS.get(agent.state, "cyan")),
+                Text(agent.verdict, style=colour_of(agent)),
                 Text(excerpt(outcome(agent), 100), style="red" if agent.attention else "dim"),
             )
     if len(jobs) > MAX_ROWS:
@@ -100,8 +133,8 @@ def dashboard(status: FleetStatus) -> Group:
     return Group(Text("\n" + " · ".join(summary), style="bold"), table)
 
 
-def line(update: Update, fleet: Orchestrator) -> Text | None:
-    if (said := sentence(update, fleet)) is None:
+def line(update: Update, fleet: Orchestrator, answer: str) -> Text | None:
+    if (said := sentence(update, fleet, answer)) is None:
         return None
     who = f"{update.agent_id:>3} {fleet.agent(update.agent_id).job.name}" if update.agent_id else ""
     words, colour = said
@@ -118,11 +151,17 @@ async def show(fleet: Orchestrator, updates: AsyncIterator[Update]) -> None:
             live.update(dashboard(fleet.status()), refresh=True)
             await anyio.sleep(0.5)
 
+    codecs.register_error("stand_in", stand_in)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="stand_in")
+    answers: dict[str | None, str] = {}
     with Live(auto_refresh=False) as live:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(redraw)
             async for update in updates:
-                if text := line(update, fleet):
+                if isinstance(update.what, TurnEnded):
+                    answers[update.agent_id] = excerpt(update.what.text, 100)
+                if text := line(update, fleet, answers.get(update.agent_id, "")):
                     live.console.print(text, soft_wrap=True)
             tasks.cancel_scope.cancel()
         live.update(dashboard(fleet.status()))

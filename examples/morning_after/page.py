@@ -22,6 +22,9 @@ _WAITS = {
     "back_off": "a back-off",
     "paused": "the pause",
     "attention": "a person",
+    "helpers": "its helpers",
+    "folder": "its folder",
+    "earlier_jobs": "earlier jobs",
     "idle": "helpers or a prompt",
 }
 _AXIS_SECONDS = (1, 5, 15, 60, 300, 900, 1800, 3600, 7200, 21600, 86400)

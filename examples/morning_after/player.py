@@ -108,9 +108,10 @@ class _Player:
         for update in news:
             if (agent_id := update.agent_id) is None:
                 continue
-            if agent_id not in self._agents:  # a helper that the recorded ceiling refused
-                self._add_agent(f"extra {agent_id}", agent_id)
-            agent = self._agents[agent_id]
+            if agent_id not in self._agents and isinstance(update.what, u.Submitted):
+                self._add_agent(f"extra {agent_id}", agent_id)  # the recorded ceiling refused it
+            if (agent := self._agents.get(agent_id)) is None:
+                continue  # an unsent alert can outlive its agent
             if isinstance(update.what, u.StateChanged):
                 agent.work_time = agent.work_time.moved(update.what.state, self._time)
             elif isinstance(update.what, Effect):
@@ -145,6 +146,6 @@ class _Player:
         )
         return attrs.evolve(
             update,
-            agent_id=agent.name if agent else None,
+            agent_id=agent.name if agent else update.agent_id,
             parent_id=parent.name if parent else None,
         )

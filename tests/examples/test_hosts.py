@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -23,10 +24,10 @@ def run(tmp_path):
         for key, value in identity.items()
     }
 
-    def run(name, *arguments, code=0):
+    def run(name, *arguments, code=0, **variables):
         command = [sys.executable, EXAMPLES / name, *arguments]
         done = subprocess.run(
-            command, cwd=tmp_path, env=environment, capture_output=True, text=True
+            command, cwd=tmp_path, env=environment | variables, capture_output=True, text=True
         )
         assert done.returncode == code, done.stdout + done.stderr
         assert "Traceback" not in done.stderr
@@ -39,20 +40,33 @@ def assert_in_order(text, *patterns):
     assert re.search(".*".join(patterns), text, re.DOTALL), text
 
 
-def test_demo_tells_the_whole_story(run):
-    output = run("demo.py")
+def test_demo_tells_the_whole_story_with_no_bubblewrap(run, tmp_path):
+    (programs := tmp_path / "bin").mkdir()
+    for name in ("git", "sh", "cat", "grep", "ls", "touch"):
+        (programs / name).symlink_to(shutil.which(name))
+    output = run("demo.py", PATH=str(programs))
     starts = re.findall(r"starts \((.*?), ", output)
     assert starts[:4] == ["merge queue", "merge queue", "automation", "user"]
     assert all(f"{tier} tier" in output for tier in ("simple", "normal", "hard"))
     running = most = 0
     for line in output.splitlines():
         agent = re.match(r"\S+ +a[1-7] ", line)
-        running += bool(agent and " starts (" in line) - bool(agent and " done: " in line)
+        running += bool(agent and " starts (" in line) - bool(agent and " hands in: " in line)
         most = max(most, running)
     assert (most, running) == (3, 0)
     assert_in_order(output, "second has used 92 %", r"Bump the lint version +starts")
     assert_in_order(output, "→ redirect", "is interrupted", "moves to the hard model", "ALERT")
     assert_in_order(output, "helper of a5", "helper of a5", "test_parser.py on oto/", r"└ a\d+ oto")
+    export = "\n".join(line for line in output.splitlines() if "Add the CSV export" in line)
+    assert_in_order(
+        export,
+        'claims "All tests pass." → checking',
+        "its check fails: AssertionError: the last row is missing",
+        "hands in: Mended the last row.",
+        r"done, checked \[export.py on oto/",
+    )
+    assert_in_order(output, "it comes after a1", "export +done, checked", "architecture +starts")
+    assert re.search("Bump the lint version +done, unchecked", output)
 
 
 def test_job_file_runs_by_class_and_only_once_with_a_store(run, tmp_path):
