@@ -47,7 +47,8 @@ async def overfill(folder):
         for refused in (job("queued"), job("urgent", source="user")):
             with pytest.raises(StoreError, match=r"fleet\.db could not be written.*full"):
                 await fleet.submit(refused)
-        await fleet.resume()
+        with pytest.raises(StoreError, match="holds for now"):
+            await fleet.resume()
         await anyio.sleep(0.5)
         assert not ran.exists(), "A job started with no record of it."
         assert [agent.id for agent in fleet.status().agents] == accepted
