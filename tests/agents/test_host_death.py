@@ -13,6 +13,7 @@ import anyio
 import psutil
 import pytest
 
+from agentvera_core import State
 from agentvera_core.adapters import SqliteStore
 from tests.agents.bench import EVERY_CLI, until
 from tests.recovery.site import is_alive
@@ -22,6 +23,8 @@ from tests.support.keepers import REDIS, keepers_of, kill_together, kill_with_ke
 pytestmark = [pytest.mark.agents, pytest.mark.anyio]
 
 PROMISED_SECONDS = 5
+# Claude Code's is empty and writable, and OpenCode's holds its id for the project.
+LEFT_BY_ANY_RUN = {".git/config.worktree", ".git/opencode"}
 HOST = """
 import anyio, json, sys
 from agentvera_core import Job, Orchestrator, Settings
@@ -56,7 +59,8 @@ def files_of(repo):
 
 @pytest.mark.parametrize("cli", EVERY_CLI)
 @pytest.mark.parametrize(
-    ("access", "number"), [("full", signal.SIGKILL), ("workspace", signal.SIGTERM)]
+    ("access", "number"),
+    [("full", signal.SIGKILL), ("workspace", signal.SIGKILL), ("workspace", signal.SIGTERM)],
 )
 async def test_no_process_or_request_outlives_the_host(bench, cli, access, number):
     if cli == "claude" and os.geteuid() == 0:
@@ -95,4 +99,26 @@ async def test_recovery_clears_up_after_claude_killed_with_its_host(bench, monke
 
     async with bench.fleet(store=SqliteStore(bench.root / "night.db"), paused=True):
         await until(lambda: files_of(bench.repo) == ("", False))
+    assert not list(bench.root.glob("tmp/agentvera-*"))
+
+
+@pytest.mark.parametrize("cli", EVERY_CLI)
+async def test_recovery_leaves_the_repository_as_it_was_when_the_keeper_died_too(
+    bench, monkeypatch, cli
+):
+    monkeypatch.setattr("tempfile.tempdir", bench.environment["TMPDIR"])
+
+    def files():
+        paths = (path.relative_to(bench.repo) for path in bench.repo.rglob("*") if path.is_file())
+        return {str(path) for path in paths if path.parts[:2] != (".git", "objects")}
+
+    before = files()
+    with host_of(bench, bench.job(cli, {"shell": "sleep 317"})) as host:
+        await until(lambda: bench.processes("sleep 317"))
+        family = psutil.Process(host.pid).children(recursive=True)
+        kill_with_keepers(host.pid)
+    async with bench.fleet(store=SqliteStore(bench.root / "night.db"), paused=True) as fleet:
+        await until(lambda: fleet.status().agents[0].state is State.QUEUED)
+        assert not any(map(is_alive, family))
+        assert files() - LEFT_BY_ANY_RUN == before
     assert not list(bench.root.glob("tmp/agentvera-*"))
