@@ -82,7 +82,7 @@ class LocalAgents:
         workspace: Workspace | None = None,
     ) -> None:
         self.clis: Mapping[str, AgentCli] = {**CATALOGUE, **{cli.name: cli for cli in clis}}
-        self.workspace = workspace or GitWorkspace()
+        self.workspace: Workspace | None = workspace or GitWorkspace()
         self.server = HelperServer()
         self._environments = Environments(
             list(self.clis.values()), accounts or {}, environment, names(variables)
