@@ -34,7 +34,7 @@ def main() -> None:
     for program in ("print(6 * 7)", "raise SystemExit('no luck')", "print('third')"):
         engine.submit(Job(program, source=Source.AUTOMATION, agent="python"))
 
-    while not all(agent.state.ended for agent in engine.status().agents):
+    while True:
         # A host that must survive a crash saves engine.take_changes() here, before it acts.
         for effect in engine.take_effects():
             match effect:
@@ -49,6 +49,8 @@ def main() -> None:
                 case Notify(alert=alert):
                     print(alert.title)
                     engine.alerts_sent(alert.id)
+        if all(agent.state.ended for agent in engine.status().agents):
+            break
         deadline = engine.next_deadline()
         try:
             engine.observe(*inbox.get(timeout=deadline and max(0, deadline - clock.now())))
