@@ -1,53 +1,21 @@
-"""A merge queue: an agent works in a worktree, the host runs the checks, and failures go back.
-
-    python examples/merge_queue.py REPOSITORY
-
-Its agent is scripted: it gets the work wrong once, and mends it when told.
-"""
+"""A merge queue, whose scripted agent is wrong once: python examples/merge_queue.py REPOSITORY"""
 
 import sys
-from subprocess import STDOUT
 
 import anyio
 
-from agentvera_core import Job, Orchestrator, Settings, Source, State
+from agentvera_core import Job, Orchestrator, Settings, Source
 from agentvera_core.adapters import LocalAgents
 from agentvera_core.testing import SCRIPTED, script
-from agentvera_core.text import clip
 
-CHECKS = [sys.executable, "-B", "-c", "import answer; assert answer.VALUE == 42, answer.VALUE"]
-ROUNDS = 3
-COMMIT = {"shell": "git add answer.py && git commit -qm 'Give the answer'"}
 PROMPT = script(
-    *({"write": "answer.py", "text": "VALUE = 41\n"}, COMMIT, {"end_turn": True}),
-    *({"write": "answer.py", "text": "VALUE = 42\n"}, COMMIT),
-    task="Add the answer, and commit it",
+    *({"write": "answer.txt", "text": "41\n"}, {"say": "All tests pass."}, {"end_turn": True}),
+    *({"write": "answer.txt", "text": "42\n"}, {"say": "Mended."}),
+    task="Give the answer",
 )
 
 
-async def land(fleet: Orchestrator, job: Job) -> bool:
-    agent_id = await fleet.submit(job)
-    for _ in range(ROUNDS):
-        result = await fleet.wait(agent_id)
-        if result.state is not State.DONE or not result.worktree or result.worktree.removed:
-            print(f"Not merged: {result.attention or result.error or 'it changed nothing'}")
-            return False
-        checks = await anyio.run_process(
-            CHECKS, cwd=result.worktree.folder, stderr=STDOUT, check=False
-        )
-        if checks.returncode == 0:
-            await anyio.run_process(["git", "merge", "-q", result.worktree.branch], cwd=job.cwd)
-            print(f"Merged {result.worktree.branch}")
-            return True
-        output = clip(checks.stdout.decode(errors="replace"))
-        print(f"The checks failed: {output.splitlines()[-1]}")
-        # This resumes the finished job in its conversation and worktree, and spends no quota.
-        await fleet.message(agent_id, f"The checks failed. Mend that, and commit.\n\n{output}")
-    await fleet.stop(agent_id)
-    return False
-
-
-async def main(repository: str) -> bool:
+async def main(repository: str) -> str | None:
     job = Job(
         PROMPT,
         source=Source.MERGE_QUEUE,
@@ -55,10 +23,16 @@ async def main(repository: str) -> bool:
         cwd=repository,
         access="full",
         worktree=True,
+        check="grep -x 42 answer.txt",  # its failures go back to the agent
     )
     async with Orchestrator(Settings(), process=LocalAgents(SCRIPTED)) as fleet:
-        return await land(fleet, job)
+        result = await fleet.wait(await fleet.submit(job))
+        if not (result.checked and (tree := result.worktree)):
+            return f"Not merged: {result.attention or result.error}"
+        await anyio.run_process(["git", "merge", "-q", tree.commit], cwd=repository)
+    print(f"Merged {tree.branch} ({result.verdict}): {result.text}")
+    return None
 
 
 if __name__ == "__main__":
-    sys.exit(0 if anyio.run(main, sys.argv[1]) else 1)
+    sys.exit(anyio.run(main, sys.argv[1]))
