@@ -12,15 +12,17 @@ if TYPE_CHECKING:
     from .errors import AgentveraError, ConfigError, JobError
     from .escalation import EscalationLadder
     from .jobs import Access, Job, Source
-    from .policy import DailyQuota, PriorityQueue, SlotPolicy, SpawnLimits, UsageGate
+    from .policy import Budget, DailyQuota, PriorityQueue, SlotPolicy, SpawnLimits, UsageGate
     from .runtime import Orchestrator
     from .settings import (
+        BudgetSettings,
         HandInSettings,
         HelperSettings,
         SchedulerSettings,
         Settings,
         SupervisorSettings,
     )
+    from .spend import Spend
     from .status import AgentStatus, FleetStatus, State
     from .tiers import Rating, Tier
 else:
@@ -36,6 +38,7 @@ else:
             ".jobs",
             ".policy",
             ".settings",
+            ".spend",
             ".status",
             ".tiers",
             ".clock",
@@ -48,6 +51,8 @@ __all__ = [
     "Action",
     "AgentStatus",
     "AgentveraError",
+    "Budget",
+    "BudgetSettings",
     "ConfigError",
     "DailyQuota",
     "Engine",
@@ -68,6 +73,7 @@ __all__ = [
     "SlotPolicy",
     "Source",
     "SpawnLimits",
+    "Spend",
     "State",
     "Step",
     "StuckDetector",

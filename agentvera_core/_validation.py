@@ -47,8 +47,12 @@ class Allowed:
     meaning: str = ""
     _accepts: Callable[[str], bool] = attrs.field(default=bool, repr=False)
 
+    @property
+    def span(self) -> str:
+        return f"{self.low:g} to {self.high:{',.0f' if self.high > 9999 else 'g'}}"
+
     def __str__(self) -> str:
-        span = f"{self.low:g} to {self.high:g}"
+        span = self.span
         kinds = {bool: "true or false", int: f"a whole number from {span}", float: span}
         first = [kinds.get(self.kind, self.meaning)] if self.kind else []
         return ", or ".join([*first, *map(repr, self.words)])
@@ -83,7 +87,7 @@ class Allowed:
             return f" Did you mean {value * 100:g}?"
         if not isinstance(value, str):
             return ""
-        bare = value.strip(" %").lower()
+        bare = value.strip(" %$").lower()
         if self.kind is not str and (bare.replace(".", "").isdigit() or bare in ("true", "false")):
-            return f" Write {bare}, without quotes."
+            return f" Write {bare}, without quotes{' or $' if '$' in value else ''}."
         return did_you_mean(value, self.words)

@@ -20,6 +20,9 @@ class Reason(StrEnum):
     HELPERS = "helpers"
     FOLDER = "folder"  # another job has its turn in the checkout
     EARLIER_JOBS = "earlier_jobs"  # those in `Job.after`
+    BUDGET = "budget"  # the job's own
+    DAILY_BUDGET = "daily_budget"
+    HOURS = "hours"  # it is outside the working hours
 
 
 @attrs.frozen

@@ -1,5 +1,6 @@
 """What an agent's run reports, in the order `Started`, turns, `Exited`."""
 
+import math
 from enum import StrEnum
 
 import attrs
@@ -18,11 +19,13 @@ __all__ = [
     "Exited",
     "FilesChanged",
     "Outcome",
+    "Overage",
     "PermissionAsked",
     "PermissionWithdrawn",
     "Retrying",
     "Said",
     "SettingUp",
+    "Spent",
     "Started",
     "SwitchFailed",
     "ToolCall",
@@ -53,6 +56,8 @@ class Abilities:
     restrict: bool = True  # can be held to read-only or edit access
     sandbox: bool = True  # can confine commands to the job's folder, here
     local: bool = True  # runs on this computer
+    counts_tokens: bool = True  # reports them in `Spent`
+    counts_usd: bool = True
 
 
 class ToolKind(StrEnum):
@@ -207,6 +212,33 @@ class UsageRead:
 
 
 @attrs.frozen
+class Spent:
+    """What the run has used since its last `Spent`. None is unknown, which is not zero.
+
+    Set `ends_turn` on one that comes with its `TurnEnded`, just ahead of it. A job that it takes
+    past a limit is then not stopped before its answer is heard.
+    """
+
+    tokens: int | None = None
+    usd: float | None = None
+    is_estimate: bool = False
+    ends_turn: bool = False
+
+    def __attrs_post_init__(self) -> None:
+        # One bad number would spoil the totals, and with them every limit.
+        for name, value, kind in ("tokens", self.tokens, int), ("usd", self.usd, int | float):
+            if value is not None and not (isinstance(value, kind) and 0 <= value < math.inf):
+                raise ValueError(f"{name} must be an amount of 0 or more, or None; got {value!r}.")
+
+
+@attrs.frozen
+class Overage:
+    """The subscription is spent until `resets_at`, and the CLI goes on at a price."""
+
+    resets_at: float | None = None
+
+
+@attrs.frozen
 class Retrying:
     """The provider is failing and the CLI keeps trying, inside the turn."""
 
@@ -219,6 +251,8 @@ class TurnEnded:
 
     `still_running` names each command that goes on in the background, and each turn that the CLI
     has planned. Then a `TurnStarted` of the CLI's own, or a `BackgroundEnded`, may follow.
+
+    `limited_model` names the model in use, if a limit holds that one alone and not the account.
     """
 
     outcome: Outcome = attrs.field(default=Outcome.OK, converter=_outcome)
@@ -226,6 +260,7 @@ class TurnEnded:
     error: str = attrs.field(default="", converter=_output)
     resets_at: float | None = None
     still_running: tuple[str, ...] = attrs.field(default=(), converter=tuple)
+    limited_model: str | None = None
 
 
 @attrs.frozen
@@ -337,6 +372,8 @@ Event = (
     | PermissionWithdrawn
     | Denied
     | UsageRead
+    | Spent
+    | Overage
     | Retrying
     | TurnEnded
     | BackgroundEnded

@@ -1,5 +1,6 @@
 """What a host asks for."""
 
+import copy
 import json
 import os
 from collections.abc import Iterable, Mapping
@@ -10,7 +11,8 @@ import attrs
 
 from ._validation import read_member
 from .errors import ConfigError, JobError
-from .settings import SupervisorSettings
+from .settings import Settings, SupervisorSettings
+from .spend import read_budget, read_fallback
 from .text import MAX_PROMPT_CHARS, clip, did_you_mean, excerpt
 from .tiers import MODEL_WORDS, is_model_name
 
@@ -111,6 +113,20 @@ def _texts(value: Iterable[str | os.PathLike[str]] | str | os.PathLike[str]) -> 
     )
 
 
+def _budget(budget: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    try:
+        return {} if budget is None else read_budget(budget)
+    except ValueError as error:
+        raise JobError(str(error)) from None
+
+
+def _fallback(places: Iterable[Mapping[str, str]] | None) -> tuple[Mapping[str, str], ...] | None:
+    try:
+        return None if places is None else read_fallback("fallback", places)
+    except ValueError as error:
+        raise JobError(str(error)) from None
+
+
 def _text(name: str, value: object) -> str:
     if not isinstance(value, str) or not 0 < len(value) <= _MAX_FIELD_CHARS or "\0" in value:
         raise JobError(
@@ -147,6 +163,9 @@ class Job:
     - `check`: a command line that must end well in its folder before the job is done.
     - `shared_folder`: whether it writes in its checkout beside other jobs, without taking turns.
     - `after`: the keys or ids of jobs that must be done first.
+    - `budget`: limits on its `usd`, `tokens` and active `minutes`, with its helpers'.
+    - `fallback`: tables that each name another `agent` or `account`, and perhaps a `model`, to
+      move to when its own is blocked for long; by default what the settings list for its account.
     - `key`: while a job with this key is unfinished, submitting it again returns that job.
     - `data`: the host's own JSON.
     - `supervisor`: supervisor settings for this job alone, such as ``{"repeat_count": 8}``.
@@ -169,6 +188,12 @@ class Job:
     check: str | None = attrs.field(kw_only=True, default=None)
     shared_folder: bool = attrs.field(kw_only=True, default=False)
     after: tuple[str, ...] = attrs.field(kw_only=True, default=(), converter=_texts)
+    budget: Mapping[str, Any] = attrs.field(
+        kw_only=True, factory=dict, converter=_budget, hash=False
+    )
+    fallback: tuple[Mapping[str, str], ...] | None = attrs.field(
+        kw_only=True, default=None, converter=_fallback, hash=False
+    )
     title: str | None = attrs.field(kw_only=True, default=None)
     key: str | None = attrs.field(kw_only=True, default=None)
     data: Any = attrs.field(kw_only=True, default=None, converter=_json, hash=False)
@@ -235,3 +260,44 @@ def check_job(job: object) -> None:
     """Raise `JobError` for anything else, such as a bare prompt."""
     if not isinstance(job, Job):
         raise JobError(f"Expected a Job; got {type(job).__name__}.")
+
+
+def with_budget(job: Job, budget: Mapping[str, Any]) -> Job:
+    """With these limits changed, and its others as they were."""
+    return _changed(job, budget={**job.budget, **_budget(budget)})
+
+
+def fallbacks_of(job: Job, settings: Settings) -> list[Job]:
+    """The job as it would be on each other account or CLI. From there it can come back."""
+    listed = job.fallback
+    if listed is None:
+        listed = settings.accounts.get(job.account, {}).get("fallback")
+    if not listed:
+        return []
+    places = [_place(job, place) for place in ({"account": job.account}, *listed)]
+    return [
+        _changed(
+            job,
+            agent=place["agent"],
+            _account="" if place["account"] == place["agent"] else place["account"],
+            model=place.get("model"),
+            fallback=tuple(other for other in places if other is not place),
+        )
+        for place in places[1:]
+    ]
+
+
+def _place(job: Job, place: Mapping[str, str]) -> dict[str, str]:
+    """In full. A model's name means nothing to another CLI, but a tier does."""
+    agent = place.get("agent", job.agent)
+    keeps_model = job.model and (agent == job.agent or job.model in MODEL_WORDS)
+    model = {"model": str(job.model)} if keeps_model else {}
+    return {"agent": agent, "account": agent, **model, **place}
+
+
+def _changed(job: Job, **checked: Any) -> Job:
+    """Unlike `attrs.evolve`, it does not read the prompt and the data through again."""
+    job = copy.copy(job)
+    for name, value in checked.items():
+        object.__setattr__(job, name, value)
+    return job

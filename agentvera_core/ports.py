@@ -10,6 +10,8 @@ Some members are optional, and so are not in the protocols:
 - ``protect(paths: Sequence[str]) -> None``, of a process port or a workspace: a plain method that
   is given all those paths once, after the ports are entered and before anything runs. A sandbox
   hides them from agents, and a look at a folder ignores them.
+- ``async keep_awake() -> None``, of a process port: keeps the computer from idle sleep until it is
+  cancelled. It is called while background work runs or is due.
 - ``secrets: Iterable[str]``, of a process port, an `AgentProcess`, a store or a notifier: exact
   values, such as keys and tokens, to mask in all that is saved or shown. They are read once the
   port is entered, and a process port's again after each launch.

@@ -8,10 +8,12 @@ import attrs
 
 from ._validation import Allowed
 from .errors import ConfigError
+from .spend import LIMITS, read_fallback, read_hours
 from .text import did_you_mean
 from .tiers import AUTOMATIC, DEFAULT_MODELS, MODEL_WORDS, Tier, is_model_name
 
 __all__ = [
+    "BudgetSettings",
     "HandInSettings",
     "HelperSettings",
     "SchedulerSettings",
@@ -21,8 +23,11 @@ __all__ = [
 
 
 def _setting(default: object, kind: type | None, **rest: Any) -> Any:
-    allowed = Allowed(default=default, kind=kind, **rest)
-    return attrs.field(default=default, metadata={"allowed": allowed})
+    return _field(Allowed(default=default, kind=kind, **rest))
+
+
+def _field(allowed: Allowed) -> Any:
+    return attrs.field(default=allowed.default, metadata={"allowed": allowed})
 
 
 def _minutes(default: float, **rest: Any) -> Any:
@@ -87,6 +92,8 @@ class SchedulerSettings(_Section):
         "local", str, meaning="a zone such as 'Europe/Paris'", words=("local",), accepts=_is_zone
     )
     keep_days: float = _setting(7, float, low=1, high=365)
+    fallback_minutes: float = _minutes(30)
+    keep_awake: bool = _setting(True, bool)
 
 
 @attrs.frozen(kw_only=True)
@@ -132,7 +139,26 @@ class HandInSettings(_Section):
     check_attempts: int = _setting(4, int, low=1, high=20)
 
 
-_SECTIONS = (SchedulerSettings, SupervisorSettings, HelperSettings, HandInSettings)
+@attrs.frozen(kw_only=True)
+class BudgetSettings(_Section):
+    _name = "budget"
+
+    job_usd: float | Literal["unlimited"] = _field(LIMITS["usd"])
+    job_tokens: int | Literal["unlimited"] = _field(LIMITS["tokens"])
+    job_minutes: float | Literal["unlimited"] = _field(LIMITS["minutes"])
+    daily_usd: float | Literal["unlimited"] = _field(LIMITS["usd"])
+    daily_tokens: int | Literal["unlimited"] = _field(LIMITS["tokens"])
+    hours: str = _setting(
+        "always",
+        str,
+        meaning="two different times from 00:00 to 24:00, as in '22:00-07:00'",
+        words=("always",),
+        accepts=lambda text: read_hours(text) is not None,
+    )
+
+
+_SECTIONS = (SchedulerSettings, SupervisorSettings, HelperSettings, HandInSettings, BudgetSettings)
+_FLAG = Allowed(default=False, kind=bool)
 _MODEL_NAME = Allowed(default=None, kind=str, meaning="a model's name")
 
 
@@ -175,6 +201,25 @@ def _read_models(models: Mapping[str, Mapping[str, str]]) -> Mapping[str, Mappin
     return agents
 
 
+def _read_accounts(accounts: Mapping[str, Mapping[str, Any]]) -> Mapping[str, Mapping[str, Any]]:
+    tables, problems = _read_table("accounts", accounts, None)
+    for account, table in tables.items():
+        name = f"accounts.{account}"
+        values, unknown = _read_table(name, table, ("paid_overage", "fallback"))
+        problems += unknown
+        if _FLAG.clean(flag := values.get("paid_overage", False)) is None:
+            problems.append(_FLAG.complaint(f"{name}.paid_overage", flag))
+        try:
+            if "fallback" in values:
+                values["fallback"] = list(read_fallback(f"{name}.fallback", values["fallback"]))
+        except ValueError as error:
+            problems.append(str(error))
+        tables[account] = values
+    if problems:
+        raise ConfigError(*problems)
+    return tables
+
+
 @attrs.frozen(kw_only=True)
 class Settings:
     """Every limit. A value out of range is an error, never clamped.
@@ -189,6 +234,10 @@ Did you mean 'max_running'?
     supervisor: SupervisorSettings = attrs.Factory(SupervisorSettings)
     helpers: HelperSettings = attrs.Factory(HelperSettings)
     hand_in: HandInSettings = attrs.Factory(HandInSettings)
+    budget: BudgetSettings = attrs.Factory(BudgetSettings)
+    accounts: Mapping[str, Mapping[str, Any]] = attrs.field(
+        factory=dict, converter=_read_accounts, hash=False
+    )
     models: Mapping[str, Mapping[str, str]] = attrs.field(
         factory=dict, converter=_read_models, hash=False
     )
@@ -207,7 +256,7 @@ Did you mean 'max_running'?
     def from_mapping(cls, data: Mapping[str, Any]) -> Self:
         """Read settings as TOML or JSON gives them. One error names every bad field."""
         readers: dict[str, Any] = {section._name: section().overridden for section in _SECTIONS}
-        readers["models"] = _read_models
+        readers |= {"models": _read_models, "accounts": _read_accounts}
         tables, problems = _read_table("", data, readers)
         for name, table in tables.items():
             try:

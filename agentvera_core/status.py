@@ -8,6 +8,7 @@ import attrs
 from .decisions import Step, Wait
 from .events import PermissionAsked, UsageRead, Worktree
 from .jobs import Job
+from .spend import Spend
 from .tiers import Rating, Tier
 
 __all__ = ["AgentStatus", "FleetStatus", "State"]
@@ -47,11 +48,13 @@ class AgentStatus:
     text: str = ""  # its final answer
     last_output: str = ""  # a short excerpt of what it last said or saw
     error: str = ""
-    handed_in: bool = False  # its last turn ended well, with nothing pending
+    handed_in: bool = False  # the judge has accepted its last turn
     checked: bool | None = None  # whether its checks pass; None if none has run on its work
     tier: Tier | None = None  # these three are known from its first start
     model: str | None = None
     rating: Rating | None = None
+    model_note: str = ""  # why it is not on the tier that it would be on
+    spent: Spend = Spend()  # with its helpers
     conversation: str | None = None
     waits: tuple[Wait, ...] = ()
     jobs_ahead: int | None = None
@@ -85,6 +88,7 @@ class FleetStatus:
     max_running: int
     started_today: int
     daily_limit: int
+    spent_today: Spend = Spend()  # by background jobs and their helpers
     usage: Mapping[str, tuple[UsageRead, ...]]
     agents: tuple[AgentStatus, ...]  # in the order of submission, each with its helpers
 

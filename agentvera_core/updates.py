@@ -17,6 +17,7 @@ __all__ = [
     "AlertsSent",
     "Answered",
     "AttentionChanged",
+    "BudgetChanged",
     "CeilingMet",
     "Closed",
     "Collected",
@@ -30,6 +31,7 @@ __all__ = [
     "LimitReported",
     "Messaged",
     "Missed",
+    "Moved",
     "Notice",
     "Opened",
     "Paused",
@@ -88,6 +90,13 @@ class StopAsked:
 @attrs.frozen
 class ForgetAsked:
     pass
+
+
+@attrs.frozen
+class BudgetChanged:
+    """The host changed these limits of one job."""
+
+    budget: Mapping[str, Any] = attrs.field(hash=False)
 
 
 @attrs.frozen
@@ -171,8 +180,16 @@ class Rated:
 
 
 @attrs.frozen
+class Moved:
+    """The job goes on with this CLI and account of its fallback."""
+
+    agent: str
+    account: str
+
+
+@attrs.frozen
 class HandedIn:
-    """A turn ended well, with no message pending and no helper working."""
+    """The judge has accepted its claim to have finished."""
 
     text: str
 
@@ -219,6 +236,7 @@ Request = (
     | Messaged
     | StopAsked
     | ForgetAsked
+    | BudgetChanged
     | CeilingMet
     | Entered
     | Answered
@@ -234,6 +252,7 @@ Request = (
 Notice = (
     StateChanged
     | Rated
+    | Moved
     | HandedIn
     | AttentionChanged
     | Step

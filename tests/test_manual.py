@@ -67,4 +67,4 @@ def test_settings_page_has_every_default_and_range():
         for key, allowed in settings.items():
             default, span = rows[key]
             assert json.loads(default.strip("`")) == allowed.default, key
-            assert not allowed.high or f"{allowed.low:g} to {allowed.high:g}" in span, key
+            assert not allowed.high or allowed.span in span, key

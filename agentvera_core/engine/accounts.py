@@ -2,14 +2,17 @@
 
 import contextlib
 
+from ..decisions import Wait
 from ..effects import Alert, ReadUsage
 from ..errors import ConfigError
-from ..events import TurnEnded, UsageRead
+from ..events import UsageRead
 from ..policy import Scheduler
+from ..policy.usage import one_model
 from ..ports import Clock
 from ..text import excerpt
 from .agent import Agent
 from .outbox import Outbox
+from .places import DEFAULT_MODEL
 
 _READ_EVERY_SECONDS = 300
 
@@ -49,15 +52,26 @@ class Accounts:
 
     # What an agent's run shows of its account
 
-    def agent_hit_limit(self, agent: Agent, turn: TurnEnded) -> None:
+    def agent_hit_limit(
+        self, agent: Agent, resets_at: float | None, error: str, *, of_model: bool = False
+    ) -> None:
+        name = _with_model(agent, agent.model.name) if of_model else agent.job.account
         with contextlib.suppress(ConfigError):
-            self.limit(agent.job.account, turn.resets_at, turn.error)
-        if not self._usage.check(agent.job.account):  # its reset time made no sense
-            self.limit(agent.job.account, None, turn.error)
+            self.limit(name, resets_at, error)
+        if not self._usage.check(name):  # its reset time made no sense
+            self.limit(name, None, error)
+
+    def limit_on_model(self, agent: Agent, model: str | None) -> Wait | None:
+        return self._usage.check(_with_model(agent, model))
+
+    def limit_on(self, agent: Agent) -> Wait | None:
+        """On its account, or else on its model."""
+        return self._usage.check(agent.job.account) or self.limit_on_model(agent, agent.model.name)
 
     def agent_works(self, agent: Agent) -> None:
         self._outages.clear(agent.lane)
         self._usage.report_work(agent.job.account)
+        self._usage.report_work(_with_model(agent, agent.model.name))
         self._changed(agent.job.account)
 
     def launch_failed(self, agent: Agent) -> bool:
@@ -84,7 +98,8 @@ class Accounts:
     # Fresh readings
 
     def ask_for_readings(self) -> None:
-        for cli, account in self._queue.lanes():
+        places = (place[:2] for route in self._queue.lanes() for place in route)
+        for cli, account in dict.fromkeys(places):
             if self._usage.check(account):
                 self._outbox.emit(ReadUsage(cli, account))
         self.next_reading_at = None
@@ -97,3 +112,7 @@ class Accounts:
     def _changed(self, account: str) -> None:
         self.version += 1
         self.plan_reading(account)
+
+
+def _with_model(agent: Agent, model: str | None) -> str:
+    return one_model(agent.job.account, model or DEFAULT_MODEL)

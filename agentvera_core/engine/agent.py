@@ -16,6 +16,7 @@ from .claim import Claim
 from .earlier import EarlierJobs
 from .holds import Holds
 from .mailbox import Mailbox
+from .meter import Meter
 from .model import Model
 from .watch import Watch
 
@@ -36,6 +37,7 @@ class Run:
     waits_until: float | None = None  # for those, in awake time
     has_waited_enough: bool = False
     checks: int = 0
+    is_ending_turn: bool = False  # its `TurnEnded` is the next event
     makes_way_for_check: bool = False  # which takes over its slot
 
 
@@ -54,6 +56,7 @@ class Conversation:
     has_work: bool = False  # so the task must never be run again from the top
     runs: int = 0
     instructions: tuple[str, ...] = ()  # the latest messages, which a hand-over repeats
+    last_words: tuple[str, ...] = ()  # of its last run, for the same
     hand_over: str = ""  # what a new conversation is told of the last
     is_over: bool = False  # a new one begins once this run is gone
 
@@ -110,6 +113,7 @@ class Agent:
     folder: Folder = attrs.Factory(Folder)
     holds: Holds = attrs.Factory(Holds)
     mailbox: Mailbox = attrs.Factory(Mailbox)
+    meter: Meter = attrs.Factory(Meter)
     model: Model = attrs.Factory(Model)
     result: Result = attrs.Factory(Result)
     retries: Retries = attrs.Factory(Retries)
@@ -164,6 +168,12 @@ class Agent:
         return self.state is State.QUEUED and not (self.earlier.are_done or self.has_begun)
 
     @property
+    def waits_for_budget(self) -> bool:
+        """A check costs nothing, so one that is due still runs."""
+        is_over = bool(self.meter.over_budget)
+        return is_over and self.state is State.QUEUED and not self.claim.is_check_due
+
+    @property
     def wants_worktree(self) -> bool | None:
         """None: if its folder is in a repository, which nobody has looked at."""
         job = self.job
@@ -198,6 +208,8 @@ class Agent:
         """Why it needs a person, if it does."""
         if self.run and self.run.approvals.needs_person:
             return self.watch.attention or "it waits for an approval"
+        if self.meter.over_budget and self.waits_for_budget:
+            return self.meter.over_budget
         if self.earlier.ids and self.waits_for_earlier:
             return self.earlier.problem or self.result.needs_person
         return self.result.needs_person or self.watch.attention

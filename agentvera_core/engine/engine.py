@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import get_args
+from typing import Any, get_args
 
 import attrs
 
 from .. import updates
 from ..effects import Effect, Notify
 from ..errors import Refused
-from ..events import FIVE_HOURS, Abilities, Checkout, Event, UsageRead
+from ..events import FIVE_HOURS, Abilities, Checkout, Event, Spent, UsageRead
 from ..jobs import Job, Source, check_job
 from ..policy import rate_difficulty
 from ..ports import Changes, Clock, Record
@@ -113,6 +113,7 @@ class Engine:
         if (
             agent.state is not WORKING
             or agent.parent_id
+            or type(event) is Spent
             or fleet.accounts.version != accounts_before
         ):
             self._machine.dispatch()
@@ -128,6 +129,9 @@ class Engine:
                 self._give(what, roster[agent_id])
             case updates.ForgetAsked():
                 refusals.check_forgetting(roster[agent_id])
+                self._give(what, roster[agent_id])
+            case updates.BudgetChanged(budget):
+                refusals.check_budget_change(roster[agent_id], budget)
                 self._give(what, roster[agent_id])
             case updates.Ticked():
                 tell(updates.Ticked(self._seconds_late()))
@@ -152,8 +156,9 @@ class Engine:
             case updates.Configured(settings):
                 refusals.check_settings(settings)
                 tell(what)
+                concerns_queue = _for_queued(settings) != _for_queued(fleet.settings)
                 fleet.configure(settings)
-                machine.give_all(what, roster.live.values())
+                machine.give_all(what, (roster.agents if concerns_queue else roster.live).values())
             case updates.AlertsSent(through_id):
                 tell(what)
                 fleet.outbox.alerts_sent(through_id)
@@ -231,6 +236,8 @@ class Engine:
         """The Unix time at which `tick` has something to do, if any."""
         fleet = self._fleet
         deadline = None if fleet.is_closed else fleet.scheduler.opens_at
+        if fleet.roster.live and (closes := self._machine.hours_end_at):
+            deadline = min(deadline or closes, closes)
         if (due := fleet.next_timer()) is not None:
             now, left = fleet.clock.now(), due - fleet.clock.awake()
             # Rounding must not turn "very soon" into "now", or a manual clock never gets there.
@@ -288,6 +295,10 @@ class Engine:
         """Drop an ended job before its retention is over."""
         self.handle(updates.ForgetAsked(), agent_id)
 
+    def set_budget(self, agent_id: str, budget: Mapping[str, Any]) -> None:
+        """Change these limits of a job, as in ``{"usd": 10}``. If it was at one, it goes on."""
+        self.handle(updates.BudgetChanged(budget), agent_id)
+
     def answer(self, agent_id: str, request: str, *, allow: bool) -> None:
         """Settle a `PermissionAsked`. Harmless if it is no longer open."""
         self.handle(updates.Answered(request, allow), agent_id)
@@ -344,6 +355,14 @@ class Engine:
     def settings(self) -> Settings:
         return self._fleet.settings
 
+    @property
+    def has_work_due(self) -> bool:
+        """Whether background work runs, or will within a day with no help. If so, stay awake."""
+        fleet, opens_at = self._fleet, self._fleet.scheduler.opens_at
+        is_soon = opens_at is not None and opens_at < fleet.clock.now() + 86400
+        is_timed = bool(fleet.timers.armed) and not fleet.scheduler.paused
+        return is_soon or is_timed or bool(fleet.scheduler.slots.holders)
+
     def status(self) -> FleetStatus:
         """Every agent, with the reasons for waiting and the places in the queue. O(agents)."""
         return fleet_status(self._fleet)
@@ -367,3 +386,8 @@ class Engine:
         """These helpers of the parent, or all of them. Another agent's raises `Refused`."""
         own = refusals.own_helpers(self._fleet.roster[parent_id], ids)
         return [agent_status(self._fleet, helper) for helper in own]
+
+
+def _for_queued(settings: Settings) -> object:
+    """The settings that say where a waiting job may run, and whether it may."""
+    return settings.budget, settings.accounts, settings.models, settings.scheduler.model

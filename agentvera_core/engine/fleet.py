@@ -12,6 +12,7 @@ from .agent import Agent
 from .dependencies import Dependencies
 from .outbox import Outbox
 from .roster import Roster
+from .spending import Spending
 from .timers import Timers
 from .troubles import Troubles
 
@@ -30,16 +31,23 @@ class Fleet:
         self.outbox = Outbox(clock, listener, self.scheduler.queue)
         self.accounts = Accounts(self.scheduler, clock, self.outbox)
         self.troubles = Troubles(clock, self.outbox)
+        self.spending = Spending(self.scheduler.budget, self.roster, clock, self.outbox)
         self.is_closed = False
         self.stays_paused = False  # across a restart
         # Those whom an input has reached since the records were last taken. None: forgotten.
         self.touched: dict[str, Agent | None] = {}
+        self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
         self.settings = settings
         self.scheduler.configure(settings.scheduler)
+        self.scheduler.budget.configure(settings.budget, settings.scheduler.timezone)
+        self.scheduler.usage.allow_overage(filter(self.pays_for_overage, settings.accounts))
         self.spawn_limits.configure(settings.helpers.per_agent, settings.helpers.total)
         self.accounts.plan_reading(*self.scheduler.usage.accounts)
+
+    def pays_for_overage(self, account: str) -> bool:
+        return bool(self.settings.accounts.get(account, {}).get("paid_overage"))
 
     def pause(self, is_paused: bool, *, lasts: bool = True) -> None:
         self.scheduler.paused = is_paused

@@ -1,14 +1,15 @@
 """The saved format. These names never change, whatever the engine comes to call its fields.
 
-Keys are ``fleet``, ``alerts``, and for each agent ``job/<id>``, which is written once, and
-``agent/<id>``. A field at its default is left out, so a new field with a default needs no
-migration, and no saved field may change its default.
+Keys are ``fleet``, ``alerts``, ``spend``, and for each agent ``agent/<id>`` and ``job/<id>``. The
+last is written again only if the job moves or gets another budget. A field at its default is left
+out, so a new field with a default needs no migration, and no saved field may change its default.
 """
 
 import copy
 from collections.abc import Mapping
 from typing import Any
 
+from ..policy.budget import SpendingDay
 from ..policy.outages import Outage
 from ..policy.quota import Day
 from ..policy.usage import Account, Window
@@ -41,6 +42,7 @@ AGENT = {
     "began": "conversation.has_work",
     "runs": "conversation.runs",
     "instructions": "conversation.instructions",
+    "last_words": "conversation.last_words",
     "hand_over": "conversation.hand_over",
     "conversation_over": "conversation.is_over",
     "changed_files": "claim.has_changed_files",
@@ -59,6 +61,10 @@ AGENT = {
     "earlier_lost": "earlier.lost",
     "inbox": "mailbox.waiting",
     "sent": "mailbox.unconfirmed",
+    "spent": "meter.saved",
+    "over_budget": "meter.over_budget",
+    "told_as_long": "meter.is_told_as_long",
+    "model_note": "model.note",
     "rating": "model.rating",
     "tier": "model.tier",
     "model": "model.name",
@@ -79,9 +85,10 @@ AGENT = {
     "owes_action": "watch.owes_action",
     "attention": "watch.attention",
 }
-# What the policies remember, in the fleet's record: the saved name of each field, in order.
+# What the policies remember, with the saved name of each field, in order.
 POLICIES = {
     Day: ("used", "ends_at"),
+    SpendingDay: ("spent", "ends_at"),
     Window: ("minutes", "percent", "until"),
     Account: ("windows", "limited_until", "undated_limits", "scouting_until"),
     Outage: ("failed_launches", "first_job", "several_jobs", "holds", "hold"),

@@ -32,7 +32,8 @@ def broken_invariants(fleet: Fleet, saving: Saving) -> Iterator[str]:
 def _of_agent(fleet: Fleet, saving: Saving, agent: Agent) -> Iterator[tuple[str, object]]:
     state, run, scheduler = agent.state, agent.run, fleet.scheduler
     live = fleet.roster.live
-    is_saved = agent.id in fleet.touched or saving.agents.get(agent.id) == agent_values(agent)
+    saved = saving.jobs.get(agent.id), saving.agents.get(agent.id)
+    is_saved = agent.id in fleet.touched or saved == (agent.job, agent_values(agent))
     yield "records equal memory", is_saved
     yield "it has a run from start to exit", state is STOPPING or bool(run) == (state in RUNNING)
     yield "a run is named and listed", bool(run) == bool(agent.run_id) == (agent.id in live)

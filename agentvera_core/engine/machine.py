@@ -26,6 +26,7 @@ setbacks.py a `Plan`, supervision.py an `Action`. refusals.py has turned bad req
 import contextlib
 from collections import deque
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import attrs
@@ -37,12 +38,15 @@ from ..errors import ConfigError
 from ..escalation import redirect_text
 from ..events import Outcome
 from ..helpers import describe_helper
+from ..jobs import fallbacks_of, with_budget
+from ..policy.scheduler import Place
 from ..status import State
 from ..text import clip, excerpt
-from ..tiers import Rater, Tier
+from ..tiers import AUTOMATIC, Rater, Tier
 from . import hand_in, prompts, setbacks, supervision
 from .agent import Agent, Retries, Run
 from .fleet import Fleet
+from .places import place_of, route_of
 from .refusals import is_at_ceiling
 from .roster import MAX_HELPERS_KEPT
 from .status import agent_status, waits_of
@@ -79,6 +83,7 @@ _EDIT = events.ToolKind.EDIT
 _MAX_OPEN_APPROVALS, _MAX_DENIALS = 100, 20
 _WORDS_ONLY = "answered the last redirect with words alone"
 _EMPTY_TURN = "Its turn ended with no word and no tool call."
+_OVERAGE = "Its subscription is spent, and its CLI would go on at a price."
 _FOR_HELPERS = Wait(Reason.HELPERS, "it resumes with its helpers' results")
 _FOR_A_PERSON = Wait(Reason.ATTENTION, "parked until the user messages it")
 
@@ -103,6 +108,8 @@ class Machine:
             (updates.Collected,               ANY,              self._collected),
             (updates.CeilingMet,              ANY,              self._ceiling_met),
             (updates.Configured,              RUNNING,          self._configured),
+            (updates.Configured,              (QUEUED,),        self._judge_budget),
+            (updates.BudgetChanged,           ANY,              self._budget_changed),
             (updates.UsageCleared,            (QUEUED,),        self._usage_cleared),
             (updates.Closed,                  RUNNING,          self._suspend),
             (updates.Opened,                  RUNNING,          self._suspend),
@@ -136,6 +143,8 @@ class Machine:
             (events.Retrying,                 (WORKING,),       self._provider_failed),
             (events.SwitchFailed,             READY,            self._switch_failed),
             (events.UsageRead,                ANY,              self._usage_read),
+            (events.Spent,                    ANY,              self._spent),
+            (events.Overage,                  RUNNING,          self._overage),
             # From its hand-in
             (events.BackgroundEnded,          (IDLE,),          self._background_ended),
             (events.Checked,                  (CHECKING,),      self._checked),
@@ -148,6 +157,7 @@ class Machine:
             (Deadline.STOP_UNANSWERED,        (STOPPING,),      self._ask_again),
             (Deadline.CHECK_UNANSWERED,       (CHECKING,),      self._check_unanswered),
             (Deadline.BACKGROUND_TOO_LONG,    (IDLE,),          self._background_too_long),
+            (Deadline.ACTIVE_TOO_LONG,        ANY,              self._judge_budget),
             (Deadline.IDLE_TOO_LONG,          (WORKING,),       self._idle_too_long),
             (Deadline.PROVIDER_DOWN_TOO_LONG, READY,            self._provider_down_too_long),
             (Deadline.APPROVAL_NEEDS_PERSON,  READY,            self._approval_needs_person),
@@ -168,6 +178,7 @@ class Machine:
         self._stuck: dict[str, Agent] = {}  # for so long that they are parked once a job waits
         self._last_ticket = 0
         self._has_told_of_delay = False  # since an agent last started
+        self.hours_end_at: float | None = None  # as of the last `dispatch`
 
     # The ways in
 
@@ -205,11 +216,21 @@ class Machine:
             self.give(due[1] if due and due[0] <= awake else None, agent)
 
     def dispatch(self) -> None:
-        """After an input: start every job that may start, and send the alerts that are due."""
+        """After an input: park what is past a limit, start what may start, and send due alerts."""
         fleet = self._fleet
         if not fleet.is_closed:
+            self.hours_end_at = fleet.scheduler.budget.closes_at()
+            self._enforce_limits()
             self._start_jobs()
         fleet.troubles.tell(everything=fleet.is_closed)
+
+    def _enforce_limits(self) -> None:
+        """A check goes on, since it costs nothing, and so does a turn that is just ending."""
+        for agent in list(self._fleet.roster.live.values()):
+            is_spending = agent.state in (STARTING, *READY) and not agent.result.is_accepted
+            if is_spending and not agent.current_run.is_ending_turn:
+                self._park_if_past_limit(agent)
+        self._follow_up()
 
     def _start_jobs(self) -> None:
         """A stuck job is parked if any still waits."""
@@ -218,6 +239,7 @@ class Machine:
             agent = fleet.roster[agent_id]
             agent.admission.is_charged = True
             self._take_folder_turn(agent)
+            self._move_to(agent, fleet.scheduler.started_at)
             self._launch(agent)
         while self._stuck and fleet.scheduler.queue:
             agent = self._stuck.pop(next(iter(self._stuck)))
@@ -264,8 +286,10 @@ class Machine:
             self._end_folder_turn(agent)
         if not holds.waits:
             is_resumed, checkout = agent.admission.is_charged, agent.checkout_to_write
-            fleet.scheduler.submit(agent.id, agent.job.source, agent.lane, is_resumed, checkout)
-            fleet.scheduler.set_ready(agent.id, not agent.waits_for_earlier)
+            route = route_of(agent, fleet.settings)
+            fleet.scheduler.submit_routed(agent.id, agent.job.source, route, is_resumed, checkout)
+            is_held = agent.waits_for_earlier or agent.waits_for_budget
+            fleet.scheduler.set_ready(agent.id, not is_held)
         elif holds.has(Reason.HELPERS) and (agent.has_helper_news or not agent.has_helper_at_work):
             holds.release(Reason.HELPERS)
             self._enqueue(agent)
@@ -288,9 +312,7 @@ class Machine:
         """Once its process is gone it queues again; or, once all else is wound up, it ends."""
         if agent.run or agent.folder.is_releasing:
             return
-        conversation = agent.conversation
-        if conversation.is_over:
-            conversation.id, conversation.has_work, conversation.is_over = None, False, False
+        self._drop_ended_conversation(agent)
         if agent.ending is None and (agent.is_resumable or agent.claim.is_check_due):
             self._enqueue(agent)
         elif agent.ending is None:
@@ -318,6 +340,8 @@ class Machine:
         agent.announced_attention = why = agent.attention
         if agent.waits_for_earlier and agent.earlier.problem:
             self._fleet.troubles.add(agent, "cannot start", why)
+        elif why and why == agent.meter.over_budget:
+            self._fleet.troubles.add(agent, "cannot go on without you", why)
         if agent.parent_id and not (agent.result.is_accepted or agent.state.ended):
             agent.result.is_unread = bool(why)
         self._outbox.tell(updates.AttentionChanged(why), agent)
@@ -393,6 +417,15 @@ class Machine:
     def _configured(self, agent: Agent, _: object = None) -> None:
         agent.watch.configure(self._fleet.settings.supervisor, agent.job, self._clock)
         agent.watch.expect_tool_calls(agent.conversation.abilities.tool_calls)
+        self._judge_budget(agent)
+
+    def _budget_changed(self, agent: Agent, change: updates.BudgetChanged) -> None:
+        agent.job = with_budget(agent.job, change.budget)
+        self._judge_budget(agent)
+
+    def _judge_budget(self, agent: Agent, _: object = None) -> None:
+        """`dispatch` parks it if it is over, and it starts again once it is not."""
+        self._fleet.spending.judge(agent)
 
     def _usage_cleared(self, agent: Agent, _: object) -> None:
         """A job that was sitting out its CLI's back-off goes on with it."""
@@ -418,6 +451,7 @@ class Machine:
             self._stop(agent, None)
 
     def _reopened_while_queued(self, agent: Agent, _: object) -> None:
+        self._judge_budget(agent)
         if agent.parent_id:
             self._cut_off(agent)
 
@@ -511,6 +545,7 @@ class Machine:
     def _turn_ended(self, agent: Agent, turn: events.TurnEnded) -> None:
         """It becomes idle. A good turn is a claim, which `_while_idle` takes to the judge."""
         run, was_asked = agent.current_run, agent.state is INTERRUPTING
+        run.is_ending_turn = False
         if was_asked and turn.outcome in (Outcome.OK, Outcome.ERROR, Outcome.EMPTY):
             turn = attrs.evolve(turn, outcome=Outcome.INTERRUPTED)
         turn = attrs.evolve(turn, outcome=setbacks.outcome_of(turn))
@@ -549,7 +584,8 @@ class Machine:
         The user's own only shows the error."""
         agent.result.error = turn.error or f"Its turn ended with: {turn.outcome}."
         if turn.outcome is Outcome.LIMIT:
-            self._accounts.agent_hit_limit(agent, turn)
+            of_model = bool(turn.limited_model)
+            self._accounts.agent_hit_limit(agent, turn.resets_at, turn.error, of_model=of_model)
         elif turn.outcome is Outcome.PROVIDER_FAULT:
             self._provider_failed(agent, turn)
         elif agent.is_unattended:
@@ -629,6 +665,19 @@ class Machine:
         """It may hold other jobs of its account, but stops no running agent."""
         with contextlib.suppress(ConfigError):  # the last good reading stays
             self._accounts.read(agent.job.account, event)
+
+    def _spent(self, agent: Agent, event: events.Spent) -> None:
+        """`dispatch` then parks whatever this has taken past a limit."""
+        self._fleet.spending.add(agent, event)
+        if agent.run:
+            agent.run.is_ending_turn = event.ends_turn and agent.state in IN_TURN
+
+    def _overage(self, agent: Agent, event: events.Overage) -> None:
+        """As at a usage limit, unless its account may go on at a price."""
+        if not self._fleet.pays_for_overage(agent.job.account):
+            self._accounts.agent_hit_limit(agent, event.resets_at, _OVERAGE)
+            if agent.is_unattended and agent.state in (STARTING, *IN_TURN):
+                self._recover(agent, setbacks.Park())
 
     # Inputs from its hand-in
 
@@ -892,7 +941,7 @@ class Machine:
             case setbacks.Park() if agent.is_background_job:
                 self._park(agent, None)
             case setbacks.Park():  # a helper cannot queue, so its parent is told why it stopped
-                if limit := self._fleet.scheduler.usage.check(agent.job.account):
+                if limit := self._accounts.limit_on(agent):
                     agent.holds.add(limit)
                 self._stop(agent, State.STOPPED)
 
@@ -902,6 +951,26 @@ class Machine:
         if hold:
             agent.holds.add(hold)
         self._stop(agent, None)
+
+    def _park_if_past_limit(self, agent: Agent) -> bool:
+        """A helper cannot queue, so it is stopped. A plain command could never go on, so only
+        its own budget ends it."""
+        if (limit := self._fleet.spending.limit_on(agent)) is None:
+            return False
+        can_go_on = agent.is_resumable or agent.conversation.abilities.message
+        if not can_go_on and limit.reason is not Reason.BUDGET:
+            return False
+        if agent.parent_id:
+            agent.holds.add(limit)
+            self._stop(agent, State.STOPPED)
+        elif not can_go_on:
+            self._stop(agent, State.INTERRUPTED, f"It cannot be resumed, and {limit.detail}.")
+        else:
+            if not agent.is_resumable:
+                self._end_conversation(agent)
+            is_stuck = agent.state is IDLE and agent.watch.attention
+            self._park(agent, _FOR_A_PERSON if is_stuck else None)
+        return True
 
     def _leave_to_person(self, agent: Agent, why: str) -> None:
         """A job gives up its slot, and a helper waits for its parent, until a message comes.
@@ -928,6 +997,25 @@ class Machine:
         conversation.is_over = True
         agent.watch.note_action()
 
+    def _drop_ended_conversation(self, agent: Agent) -> None:
+        conversation = agent.conversation
+        if conversation.is_over:
+            conversation.id, conversation.has_work, conversation.is_over = None, False, False
+
+    def _move_to(self, agent: Agent, place: Place) -> None:
+        """If it is to start on its fallback: a conversation cannot follow it there."""
+        settings = self._fleet.settings
+        if place == place_of(agent.job, settings):
+            return
+        others = fallbacks_of(agent.job, settings)
+        agent.job = next(job for job in others if place_of(job, settings) == place)
+        if agent.conversation.has_work:
+            self._end_conversation(agent)
+            self._drop_ended_conversation(agent)
+        agent.conversation.id, agent.conversation.abilities = None, events.Abilities()
+        agent.retries = Retries()
+        self._outbox.tell(updates.Moved(place.cli, place.account), agent)
+
     def _take_folder_turn(self, agent: Agent) -> None:
         if checkout := agent.checkout_to_write:
             turns = self._fleet.scheduler.turns
@@ -947,6 +1035,7 @@ class Machine:
     # The moves
 
     def _enqueue(self, agent: Agent) -> None:
+        self._judge_budget(agent)  # the settings may have changed while it could not hear
         self._last_ticket += 1
         agent.admission.ticket = self._last_ticket
         agent.holds.release_if_over(self._clock.awake())  # it may have run out while stopping
@@ -959,6 +1048,8 @@ class Machine:
         settings, model = self._fleet.settings, agent.model
         was_rated = model.rating is not None
         model.choose(agent.wanted_model(settings), agent.job, settings, self._rater)
+        if agent.wanted_model(settings) == AUTOMATIC:
+            model.avoid_limit(agent.job, settings, partial(self._accounts.limit_on_model, agent))
         if model.rating and not was_rated:
             self._outbox.tell(updates.Rated(agent.job.prompt, model.rating), agent)
         self._open_run(agent, Run())
@@ -972,6 +1063,8 @@ class Machine:
         agent.watch.restart_attention_time(self._clock.awake())
 
     def _prompt(self, agent: Agent) -> None:
+        if self._park_if_past_limit(agent):
+            return
         if agent.model.is_switch_due:
             agent.model.switch(self._fleet.settings.model_for(agent.job.agent, Tier.HARD))
             self._outbox.emit(effects.SwitchModel(agent.id, Tier.HARD, agent.model.name), agent)
@@ -1034,6 +1127,7 @@ class Machine:
         """The process is gone: free its slot, and refund a start that made none."""
         if output := agent.current_run.latest_output:
             agent.result.last_output = excerpt(output)
+        agent.conversation.last_words = prompts.last_words(agent)
         agent.mailbox.put_back()
         agent.watch.end_run()
         agent.run = agent.run_id = None
@@ -1044,7 +1138,7 @@ class Machine:
 
     def _end(self, agent: Agent, ending: State) -> None:
         fleet = self._fleet
-        agent.ending, agent.result.needs_person = None, ""
+        agent.ending, agent.result.needs_person, agent.conversation.last_words = None, "", ()
         if ending is not State.DONE:
             agent.claim.withdraw()
         agent.watch.end()
@@ -1068,6 +1162,7 @@ class Machine:
             agent.state, agent.since = state, self._clock.now()
         agent.time_limit_from = self._clock.awake()
         self._fleet.roster.file(agent)
+        self._fleet.spending.note_move(agent)
         self._to_follow_up.append(agent)
         if self._outbox.listener is not None:
             self._outbox.tell(updates.StateChanged(state, waits_of(self._fleet, agent)), agent)

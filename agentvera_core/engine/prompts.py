@@ -52,13 +52,18 @@ def background_ended_text(output: str) -> str:
     return f"What you left running has ended. {news}\n\nFinish the task, and report the result."
 
 
+def last_words(agent: Agent) -> tuple[str, ...]:
+    latest = (clip(text, HAND_OVER_CHARS) for text in (agent.run.latest_words if agent.run else ()))
+    return (*agent.conversation.last_words, *latest)[-HAND_OVER_ITEMS:]
+
+
 def hand_over_text(agent: Agent) -> str:
     """What a new conversation needs besides the task. The runtime adds the changed files."""
     unsent = (*agent.mailbox.unconfirmed, *agent.mailbox.waiting)
     unsent = tuple(clip(text, HAND_OVER_CHARS) for text in unsent)
     instructions = [text for text in agent.conversation.instructions if text not in unsent]
-    words = (agent.result.text, *(agent.run.latest_words if agent.run else ()))
-    answers = [clip(text, HAND_OVER_CHARS) for text in dict.fromkeys(words) if text.strip()]
+    words = clip(agent.result.text, HAND_OVER_CHARS), *last_words(agent)
+    answers = [text for text in dict.fromkeys(words) if text.strip()]
     parts = [_TAKE_OVER]
     for heading, texts in ("It was also told", instructions), ("It last said", answers):
         if texts:

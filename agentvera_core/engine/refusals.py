@@ -3,11 +3,12 @@
 A refusal about helpers is written for the model that asked: the limit, and what to do instead.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from ..decisions import Reason
 from ..errors import ConfigError, JobError, NoRoomYet, Refused
-from ..jobs import Job, Source, check_prompt
+from ..jobs import Job, Source, check_prompt, with_budget
 from ..settings import Settings
 from .agent import Agent
 from .fleet import Fleet
@@ -22,10 +23,17 @@ def check_settings(settings: Settings) -> None:
 
 
 def check_new_job(fleet: Fleet, job: Job) -> None:
-    if job.check and job.source is Source.USER:
-        raise JobError("check is for background jobs: the user's own agent hands nothing in.")
+    for field in ("check", "budget", "fallback") if job.source is Source.USER else ():
+        if getattr(job, field):
+            raise JobError(f"{field} is for background jobs, and not for the user's own agent.")
     if fleet.roster.unfinished_jobs >= MAX_UNFINISHED_JOBS and job.source is not Source.USER:
         raise JobError(f"The queue is full: its limit is {MAX_UNFINISHED_JOBS:,} jobs.")
+
+
+def check_budget_change(agent: Agent, budget: Mapping[str, Any]) -> None:
+    if not agent.is_background_job:
+        raise JobError(f"Only a background job has a budget, and agent {agent.id} is not one.")
+    with_budget(agent.job, budget)
 
 
 def check_forgetting(agent: Agent) -> None:
@@ -52,6 +60,8 @@ def check_helper(fleet: Fleet, parent: Agent, job: Job) -> None:
         raise Refused("Helpers cannot open agents. Do the work yourself.")
     if not parent.conversation.abilities.local:
         raise Refused("Only agents on the host's computer can open helpers.")
+    if job.budget or job.fallback:
+        raise Refused("A helper has no budget or fallback of its own: it spends its parent's.")
     own = parent.job
     if not job.access.within(own.access) or job.network > own.network:
         raise Refused(f"A helper cannot have wider access than yours, which is {own.access}.")
@@ -92,6 +102,8 @@ def _check_room_for_helper(fleet: Fleet, parent: Agent, job: Job) -> None:
         raise Refused(f"Agent {parent.id} has ended, so it can have no helpers.")
     if is_at_ceiling(fleet, parent):
         raise PastCeiling(parent, job)
+    if limit := fleet.spending.limit_on(parent):
+        raise Refused(f"No helper now, since your job may spend no more: {limit.detail}.")
     for hold in fleet.scheduler.usage.waits(job.account):
         if hold.reason is Reason.EXHAUSTED:
             raise Refused(f"No helper now: {hold.detail}. Choose another CLI, or do without.")

@@ -12,6 +12,8 @@ import cattrs
 from .._converter import converter, renaming_converter
 from ..effects import Alert
 from ..errors import StoreError
+from ..jobs import Job
+from ..policy.budget import SpendingDay
 from ..policy.outages import Outage
 from ..policy.quota import Day
 from ..policy.usage import Account
@@ -48,21 +50,28 @@ class Saving:
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self.agents: dict[str, tuple[Any, ...]] = {}
+        self.jobs: dict[str, Job] = {}
+        self._day = fleet.scheduler.budget.day
         self.fleet, self._alerts = fleet_record(fleet), AlertsRecord(0, ())
         self._fleet_version: object = None
         self._is_format_saved = False  # it is in the fleet's record
 
     def take_changes(self) -> Changes:
         fleet, outbox, changes = self._fleet, self._fleet.outbox, dict[str, Record | None]()
+        fleet.touched.update((agent.id, agent) for agent in fleet.spending.catch_up())
         for agent_id, agent in fleet.touched.items():
             if agent is None:
                 if self.agents.pop(agent_id, None):
+                    del self.jobs[agent_id]
                     changes[f"job/{agent_id}"] = changes[f"agent/{agent_id}"] = None
-            elif (values := agent_values(agent)) != self.agents.get(agent_id):
-                if agent_id not in self.agents:
-                    changes[f"job/{agent_id}"] = _write(agent, JOB)
+                continue
+            if agent.job is not self.jobs.get(agent_id):
+                changes[f"job/{agent_id}"], self.jobs[agent_id] = _write(agent, JOB), agent.job
+            if (values := agent_values(agent)) != self.agents.get(agent_id):
                 changes[f"agent/{agent_id}"], self.agents[agent_id] = _write(agent, AGENT), values
         fleet.touched.clear()
+        if (day := fleet.scheduler.budget.day) is not self._day:
+            changes["spend"], self._day = _fleet_converter().unstructure(day), day
         gathered = tuple(fleet.troubles.untold.values())
         alerts = AlertsRecord(outbox.last_alert_id, outbox.unsent_alerts, gathered)
         if alerts != self._alerts:
@@ -92,6 +101,9 @@ class Saving:
                 if key == "fleet":
                     _restore_fleet(fleet, _fleet_converter().structure(current[key], FleetRecord))
                     self.fleet = fleet_record(fleet)
+                elif key == "spend":
+                    self._day = _fleet_converter().structure(record, SpendingDay)
+                    fleet.scheduler.budget.restore(self._day)
                 elif key == "alerts":
                     self._alerts = converter().structure(record, AlertsRecord)
                     fleet.outbox.restore_alerts(self._alerts.last_id, self._alerts.unsent)
@@ -102,7 +114,7 @@ class Saving:
                     agents.append((number_of(agent.id), agent))
         for _, agent in sorted(agents):
             if version == FORMAT:
-                self.agents[agent.id] = agent_values(agent)
+                self.agents[agent.id], self.jobs[agent.id] = agent_values(agent), agent.job
             fleet.restore(agent)
         for agent in sorted(fleet.roster.agents.values(), key=lambda a: a.state.ended and a.since):
             fleet.roster.file(agent)

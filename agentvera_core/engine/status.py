@@ -8,16 +8,21 @@ from ..status import AgentStatus, FleetStatus, State
 from ..text import excerpt
 from .agent import Agent
 from .fleet import Fleet
+from .places import place_of
 
 
 def waits_of(fleet: Fleet, agent: Agent) -> tuple[Wait, ...]:
     if agent.state is State.QUEUED and agent.is_background_job:
-        shared = fleet.scheduler.waits(agent.lane, agent.admission.is_charged)
-        return (*agent.holds.waits, *_waits_for_jobs(fleet, agent), *shared)
+        shared = fleet.scheduler.waits(
+            place_of(agent.job, fleet.settings), agent.admission.is_charged
+        )
+        return (*agent.holds.waits, *_own_gates(fleet, agent), *shared)
     return agent.holds.waits
 
 
-def _waits_for_jobs(fleet: Fleet, agent: Agent) -> Iterator[Wait]:
+def _own_gates(fleet: Fleet, agent: Agent) -> Iterator[Wait]:
+    if agent.waits_for_budget:
+        yield Wait(Reason.BUDGET, agent.meter.over_budget)
     if agent.waits_for_earlier:
         unfinished = agent.earlier.unfinished
         names = ", ".join(islice(unfinished, 5)) + (", and more" if len(unfinished) > 5 else "")
@@ -47,6 +52,8 @@ def agent_status(fleet: Fleet, agent: Agent, jobs_ahead: int | None = None) -> A
         tier=agent.model.tier,
         model=agent.model.name or agent.model.reported,
         rating=agent.model.rating,
+        model_note=agent.model.note,
+        spent=agent.meter.total(fleet.clock.awake()),
         conversation=agent.conversation.id,
         waits=waits_of(fleet, agent),
         jobs_ahead=jobs_ahead,
@@ -78,6 +85,7 @@ def fleet_status(fleet: Fleet) -> FleetStatus:
         max_running=limits.max_running,
         started_today=scheduler.quota.used,
         daily_limit=limits.daily_limit,
+        spent_today=fleet.spending.today(),
         usage=scheduler.usage.readings(),
         agents=tuple(
             agent_status(fleet, agent, places.get(agent.id))

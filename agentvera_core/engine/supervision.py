@@ -46,6 +46,8 @@ def obstacle_to_switch(fleet: Fleet, agent: Agent) -> str:
         return "it is not on Automatic model"
     if agent.model.tier is Tier.HARD or (hard_model and hard_model == agent.model.name):
         return "it is already on the hard model"
+    if limit := fleet.accounts.limit_on_model(agent, hard_model):
+        return limit.detail
     return "" if agent.conversation.abilities.switch_model else "its CLI cannot switch models"
 
 

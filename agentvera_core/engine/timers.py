@@ -24,6 +24,7 @@ class Deadline(IntEnum):
     STOP_UNANSWERED = auto()
     CHECK_UNANSWERED = auto()
     BACKGROUND_TOO_LONG = auto()
+    ACTIVE_TOO_LONG = auto()
     IDLE_TOO_LONG = auto()
     PROVIDER_DOWN_TOO_LONG = auto()
     APPROVAL_OPEN_TOO_LONG = auto()
@@ -57,6 +58,8 @@ def next_due(agent: Agent) -> Due | None:
     elif run and run.waits_until is not None and not run.has_waited_enough:
         due.append((run.waits_until, Deadline.BACKGROUND_TOO_LONG))
 
+    if (at := agent.meter.due_at) is not None and not (due and due[0][0] < at):
+        due.append((at, Deadline.ACTIVE_TOO_LONG))
     if run and run.provider_faults and agent.is_unattended:
         at = run.provider_failing_since + _PROVIDER_SECONDS
         due.append((at, Deadline.PROVIDER_DOWN_TOO_LONG))

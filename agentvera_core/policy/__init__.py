@@ -1,5 +1,6 @@
 """Who may start, and on which model. Each policy works alone; asking never spends."""
 
+from .budget import Budget
 from .queue import PriorityQueue
 from .quota import DailyQuota
 from .rating import rate_difficulty
@@ -9,6 +10,7 @@ from .spawn import SpawnLimits
 from .usage import UsageGate
 
 __all__ = [
+    "Budget",
     "DailyQuota",
     "PriorityQueue",
     "Scheduler",

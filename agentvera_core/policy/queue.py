@@ -103,6 +103,14 @@ class PriorityQueue(Generic[Item, Lane]):
         for _, aside, _ in self._ranks:
             aside.reopen((_GATE, gate))
 
+    def change_lane(self, item: Item, lane: Lane) -> None:
+        """It keeps its place."""
+        for line, aside, _ in self._ranks:
+            if item in line:
+                line[item] = lane
+            elif item in aside.items:
+                aside.put(item, lane, (_LANE, lane))
+
     def remove(self, item: Item) -> bool:
         if item not in self._items:
             return False

@@ -1,17 +1,29 @@
-"""Slots, quota, usage, outages, folder turns and the queue, joined: who starts next?"""
+"""The queue and all its gates, joined into one answer: who starts next?"""
+
+from typing import NamedTuple
 
 from ..decisions import Reason, Wait
 from ..jobs import Source
 from ..ports import Clock
 from ..settings import SchedulerSettings
+from .budget import Budget
 from .outages import Lane, Outage, Outages
 from .queue import PriorityQueue
 from .quota import DailyQuota, Day
 from .slots import SlotPolicy
 from .turns import FolderTurns
-from .usage import Account, UsageGate
+from .usage import Account, UsageGate, one_model
 
 _PAUSED = Wait(Reason.PAUSED, "background starts are paused")
+
+
+class Place(NamedTuple):
+    cli: str
+    account: str
+    models: tuple[str, ...] = ()  # any of which would do
+
+
+Route = tuple[Place, ...]  # a job's own place, and then its fallback
 
 
 class Scheduler:
@@ -28,39 +40,49 @@ class Scheduler:
     def __init__(self, settings: SchedulerSettings, *, clock: Clock) -> None:
         self.slots = SlotPolicy()
         self.quota = DailyQuota(clock=clock)
+        self.budget = Budget(clock=clock)
         self.usage = UsageGate(clock=clock)
         self.outages = Outages(clock=clock)
         self.turns = FolderTurns()
-        self.queue: PriorityQueue[str, Lane] = PriorityQueue()
+        self.queue: PriorityQueue[str, Route] = PriorityQueue()
         self.paused = False
         self.version = 0  # goes up with each start and refund, which change the quota and the gate
         self.opens_at: float | None = None  # when `start_next`, having said no, may say yes
-        self._waiting: dict[str, tuple[Lane, bool, str | None]] = {}
+        self.started_at = Place("", "")  # where the job that `start_next` last gave is to run
+        self._clock = clock
+        self._waiting: dict[str, tuple[Route, bool, str | None]] = {}
         self._not_ready: set[str] = set()
         self._receipts: dict[str, float] = {}
+        self._plain_routes: dict[Lane, Route] = {}
         self.configure(settings)
 
     def configure(self, settings: SchedulerSettings) -> None:
         self.slots.configure(settings.max_running)
         self.quota.configure(settings.daily_limit, settings.timezone)
         self.usage.configure(settings.usage_threshold_percent, settings.weekly_threshold_percent)
+        self._long_block_seconds = settings.fallback_minutes * 60
 
     def restore(self, day: Day, accounts: dict[str, Account], outages: dict[Lane, Outage]) -> None:
         """Go on from what an earlier host saved. Call `configure` next."""
         self.quota.day, self.usage.accounts, self.outages.lanes = day, accounts, outages
 
-    def submit(
-        self,
-        job_id: str,
-        source: Source,
-        lane: Lane,
-        resumed: bool = False,
-        checkout: str | None = None,
+    def submit(self, job_id: str, source: Source, lane: Lane, resumed: bool = False) -> None:
+        """Queue a job for a CLI and an account. A resumed one goes ahead of its class and spends
+        no quota."""
+        if (route := self._plain_routes.get(lane)) is None:
+            route = self._plain_routes[lane] = (Place(*lane),)
+        self.queue.push(job_id, source, route, resumed)
+        self._waiting[job_id] = route, resumed, None
+
+    def submit_routed(
+        self, job_id: str, source: Source, route: Route, resumed: bool, checkout: str | None
     ) -> None:
-        """Queue a job. A resumed one goes ahead of its class and spends no quota. With a
-        `checkout`, it has the turn there from its start until `end_turn`."""
-        self.queue.push(job_id, source, lane, resumed)
-        self._waiting[job_id] = lane, resumed, checkout
+        """The same, for a job with a choice of places and models. With a `checkout`, it has the
+        turn there from its start until `end_turn`. One that waits already keeps its place."""
+        if (waiting := self._waiting.get(job_id)) and waiting[0] != route:
+            self.queue.change_lane(job_id, route)
+        self.queue.push(job_id, source, route, resumed)
+        self._waiting[job_id] = route, resumed, checkout
 
     def set_ready(self, job_id: str, is_ready: bool) -> None:
         """A queued job that is not ready, as when it comes after others, only keeps its place."""
@@ -84,16 +106,19 @@ class Scheduler:
         self.opens_at = None
         if self.paused or self.slots.check():
             return None
+        if self.budget.can_close and self.queue and (closed := self.budget.check()):
+            self.opens_at = closed.until
+            return None
         may_be_gated = self._not_ready or self.turns.holders
         job_id = self.queue.pop(self._is_open, self._closed_gate if may_be_gated else None)
         if job_id is None:
             return None
-        (_, account), resumed, checkout = self._waiting.pop(job_id)
+        _, resumed, checkout = self._waiting.pop(job_id)
         if checkout:
             self.turns.commit(checkout, job_id)
         self.version += 1
         self.slots.commit(job_id)
-        self.usage.commit(account)
+        self.usage.commit(self.started_at.account)
         if not resumed:
             self._receipts[job_id] = self.quota.commit()
         return job_id
@@ -108,12 +133,15 @@ class Scheduler:
         self.quota.refund(receipt)
         return True
 
-    def waits(self, lane: Lane, resumed: bool) -> tuple[Wait, ...]:
+    def waits(self, lane: Lane | Place, resumed: bool) -> tuple[Wait, ...]:
         """Each thing that holds every such job now."""
+        place = Place(*lane)
         holds = (
             _PAUSED if self.paused else None,
-            *self.usage.waits(lane[1]),
-            self.outages.check(lane),
+            *self.budget.waits(),
+            *self.usage.waits(place.account),
+            self._limit_on_models(place),
+            self.outages.check(place[:2]),
             None if resumed else self.quota.check(),
             self.slots.check(),
         )
@@ -125,14 +153,36 @@ class Scheduler:
         checkout = self._waiting[job_id][2]
         return (Reason.FOLDER, checkout) if self.turns.other_holder(checkout, job_id) else None
 
-    def _is_open(self, lane: Lane, resumed: bool) -> bool:
-        hold = (
-            self.usage.check(lane[1])
-            or (self.outages.lanes and self.outages.check(lane))
-            or (not resumed and self.quota.check())
-        )
-        if not hold:
-            return True
-        if self.opens_at is None or (hold.until or 0) < self.opens_at:
-            self.opens_at = hold.until
+    def _is_open(self, route: Route, resumed: bool) -> bool:
+        """The queue asks last about the job that it gives, so `started_at` is then that job's."""
+        for place in route:
+            if (block := self._block(place)) is None:
+                if resumed or (block := self.quota.check()) is None:
+                    self.started_at = place
+                    return True
+                self._note_end(block)
+                break
+            self._note_end(block)
+            ends_soon = (block.until or 0) - self._clock.now() <= self._long_block_seconds
+            if place is route[0] and ends_soon:
+                break
         return False
+
+    def _block(self, place: Place) -> Wait | None:
+        block = self.usage.check(place.account)
+        if block is None and self.outages.lanes:
+            block = self.outages.check(place[:2])
+        return block or (self._limit_on_models(place) if place.models else None)
+
+    def _limit_on_models(self, place: Place) -> Wait | None:
+        """The one that ends first, if every model that would do has one."""
+        limits = []
+        for model in place.models:
+            if (limit := self.usage.check(one_model(place.account, model))) is None:
+                return None
+            limits.append(limit)
+        return min(limits, key=lambda limit: limit.until or 0, default=None)
+
+    def _note_end(self, block: Wait) -> None:
+        if self.opens_at is None or (block.until or 0) < self.opens_at:
+            self.opens_at = block.until

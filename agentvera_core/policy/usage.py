@@ -1,6 +1,7 @@
 """Holding jobs while their account is close to its usage limit, or at it."""
 
 import math
+from collections.abc import Collection, Iterable
 
 import attrs
 
@@ -15,6 +16,7 @@ _THRESHOLD = Settings.describe()["scheduler"]["usage_threshold_percent"]
 _WEEKLY_THRESHOLD = Settings.describe()["scheduler"]["weekly_threshold_percent"]
 _UNDATED_LIMIT = Backoff(5 * 60, 60 * 60)
 _SCOUT_SECONDS = 30
+_MODEL_MARK = " on model "
 _FURTHEST_RESET_SECONDS = 366 * 86400
 
 
@@ -59,6 +61,7 @@ class UsageGate:
     ) -> None:
         self._clock = clock
         self.accounts: dict[str, Account] = {}
+        self._paying: Collection[str] = ()
         self.configure(threshold_percent, weekly_threshold_percent)
 
     def configure(
@@ -72,6 +75,12 @@ class UsageGate:
             ),
         }
         self._thresholds = {m: p for m, p in by_minutes.items() if not isinstance(p, str)}
+        for name in self.accounts:
+            self._judge(name)
+
+    def allow_overage(self, accounts: Iterable[str]) -> None:
+        """These accounts, and no others, go on at a price, so only a hard limit holds them."""
+        self._paying = frozenset(accounts)
         for name in self.accounts:
             self._judge(name)
 
@@ -119,8 +128,9 @@ class UsageGate:
             state.undated_limits = 0
 
     def clear(self, account: str) -> None:
-        """Forget the account's readings and limits."""
-        self.accounts.pop(account, None)
+        """Forget the account's readings and limits, and those of its models."""
+        for name in [n for n in self.accounts if n.partition(_MODEL_MARK)[0] == account]:
+            del self.accounts[name]
 
     def check(self, account: str) -> Wait | None:
         """The hold that ends last, if any."""
@@ -154,6 +164,7 @@ class UsageGate:
                 UsageRead(w.percent, w.until, w.minutes) for w in state.windows if now < w.until
             )
             for name, state in self.accounts.items()
+            if _MODEL_MARK not in name
         }
 
     def _refreshed(self, account: str) -> Account:
@@ -171,7 +182,7 @@ class UsageGate:
                 f"{account} has used {window.percent:g} % of its {_name(window.minutes)} window",
                 window.until,
             )
-            for window in state.windows
+            for window in (() if account in self._paying else state.windows)
             if window.percent >= 100 or window.percent > self._thresholds.get(window.minutes, 100)
         ]
         if state.limited_until:
@@ -185,6 +196,11 @@ class UsageGate:
             _check_number(
                 "resets_at", resets_at, -furthest, furthest, "Unix seconds, within a year"
             )
+
+
+def one_model(account: str, model: str) -> str:
+    """The name under which a gate keeps a limit on this model alone."""
+    return account + _MODEL_MARK + model
 
 
 def _nominal_length(minutes: float) -> float:

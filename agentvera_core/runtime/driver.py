@@ -13,6 +13,7 @@ from ..engine import Engine
 from ..errors import StoreLost
 from ..ports import Record
 from .alerts import Alerts
+from .awake import AwakeWhileBusy
 from .checks import CheckRun
 from .exceptions import calling_port, describe
 from .gateway import EngineGateway
@@ -49,6 +50,9 @@ class Driver:
         self._engine = EngineGateway(engine, masker, self._follow_up)
         self._saver = Saver(ports.store, engine.take_changes, masker, self)
         self._ticker = Ticker(ports.clock, engine.next_deadline)
+        self._awake = AwakeWhileBusy(
+            lambda: engine.has_work_due and engine.settings.scheduler.keep_awake
+        )
         self._alerts = Alerts(
             ports.notifiers,
             records,
@@ -84,6 +88,9 @@ class Driver:
         tasks.start_soon(self._saver.run)
         tasks.start_soon(self._ticker.run, partial(self._engine.call, Engine.tick))
         tasks.start_soon(self._alerts.run)
+        if keep_awake := getattr(ports.process, "keep_awake", None):
+            on_error = partial(stream.port_failed, "keeping the computer awake")
+            tasks.start_soon(self._awake.run, keep_awake, on_error)
         if ports.workspace:
             tasks.start_soon(self._keep_tidy)
 
@@ -139,6 +146,7 @@ class Driver:
             self._hand_on(self._effects.popleft())
         self._saver.note()
         self._ticker.reconsider()
+        self._awake.reconsider()
 
     def _hand_on(self, effect: Effect) -> None:
         match effect:

@@ -13,6 +13,7 @@ from ..events import WaitedForNothing
 from ..helpers import MAX_WAIT_SECONDS, HelperReply
 from ..jobs import Access, Job, Source
 from ..status import AgentStatus, State
+from .measurable import check_measurable
 from .services import Services
 from .stream import ANY_AGENT
 
@@ -57,7 +58,7 @@ class HelperToolsForParent:
         )
         if job.access is Access.READ_ONLY and job.writable:
             job = attrs.evolve(job, readable=job.readable + job.writable, writable=())
-        job, caveat = await self._narrowed_to_fit(job, own.access)
+        job, caveat = await self._narrowed_to_fit(job, own)
         began = anyio.current_time()
         helper_id = await self._when_room(
             lambda: self._engine.call(Engine.spawn, self._parent_id, job)
@@ -112,13 +113,20 @@ class HelperToolsForParent:
         await self._services.saver.save_change()
         return await self._reply("Its work is kept, and message_agent resumes it.", [id])
 
-    async def _narrowed_to_fit(self, job: Job, parent_access: Access) -> tuple[Job, str]:
+    async def _narrowed_to_fit(self, job: Job, parents: Job) -> tuple[Job, str]:
         """The job as its CLI can run it here, and what the parent must be told of that."""
-        if not job.access.within(parent_access):
+        if not job.access.within(parents.access):
             return job, ""  # the engine refuses it
         abilities = await self._services.check(job)
         if not abilities.local:
             raise Refused(f"{job.agent} runs on another computer, and helpers must be on this one.")
+        try:
+            check_measurable(parents, job.agent, abilities, self._engine.view.settings.budget)
+        except JobError:
+            raise Refused(
+                f"Your job has a budget, and {job.agent} does not report what it spends. "
+                "Choose another CLI."
+            ) from None
         if not self._services.would_deny_commands(job, abilities):
             return job, ""
         narrowed = attrs.evolve(job, access=Access.EDIT)

@@ -11,7 +11,7 @@ from contextlib import (
     contextmanager,
 )
 from functools import partial
-from typing import Concatenate, ParamSpec, Self
+from typing import Any, Concatenate, ParamSpec, Self
 
 import anyio
 import anyio.lowlevel
@@ -21,7 +21,7 @@ from ..clock import SystemClock
 from ..engine import Engine
 from ..errors import AgentveraError, StoreLost
 from ..events import FIVE_HOURS, Worktree
-from ..jobs import Job
+from ..jobs import Job, with_budget
 from ..policy import rate_difficulty
 from ..ports import AgentControls, AsyncClock, Notifier, ProcessPort, Record, Store, Workspace
 from ..settings import Settings
@@ -143,6 +143,11 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         status = await services.until(agent_id, lambda now: now.state is not State.STOPPING)
         await services.saver.save_change()
         return status
+
+    async def set_budget(self, agent_id: str, budget: Mapping[str, Any]) -> None:
+        """Change these limits of a job, as in ``{"usd": 10}``. If it was at one, it goes on."""
+        await self._submissions.check_can_run(with_budget(self.agent(agent_id).job, budget))
+        await self._change(Engine.set_budget, agent_id, budget)
 
     def attach(
         self, job: Job, controls: AgentControls | None = None

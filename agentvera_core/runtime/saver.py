@@ -125,6 +125,7 @@ class Saver:
                 with anyio.move_on_after(_RECHECK_SECONDS if is_rechecking else None) as wait:
                     await self._wakeup.wait()
                 if self._is_due or wait.cancelled_caught:
+                    self._unsaved.update(self._take_changes())  # active minutes grow unasked
                     await self._commit(store)
         except StoreLost as error:
             self.problem, lost = "", StoreLost(self._masker.mask(describe(error)))

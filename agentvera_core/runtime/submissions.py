@@ -8,8 +8,9 @@ import attrs
 
 from ..engine import Engine
 from ..errors import JobError
-from ..events import Checkout
-from ..jobs import Job, check_job
+from ..events import Abilities, Checkout
+from ..jobs import Job, Source, check_job, fallbacks_of
+from .measurable import check_measurable
 from .services import Services
 from .setup_command import check_commands
 
@@ -34,20 +35,38 @@ class Submissions:
         finally:
             self._being_saved.pop(job.key).set()
 
+    async def check_can_run(self, job: Job) -> Abilities:
+        """On its own CLI, whose abilities are returned, and on each of its fallback."""
+        own = await self._abilities_for(job)
+        settings = self._services().engine.view.settings
+        for other in () if job.source is Source.USER else fallbacks_of(job, settings):
+            try:
+                if (await self._abilities_for(other)).local != own.local:
+                    raise JobError("One runs on another machine, where the work would not be.")
+            except JobError as error:
+                raise JobError(f"It could not fall back on {other.account}. {error}") from error
+        return own
+
     async def _checked(self, job: Job) -> tuple[Job, Checkout | None]:
         services = self._services()
         check_job(job)
         check_commands(job, services.process)
+        abilities = await self.check_can_run(job)
+        if abilities.local:
+            job = with_absolute_paths(job)
+        return job, await services.worktrees.checkout_of(job, is_local=abilities.local)
+
+    async def _abilities_for(self, job: Job) -> Abilities:
+        services = self._services()
         abilities = await services.check(job)
+        check_measurable(job, job.agent, abilities, services.engine.view.settings.budget)
         if services.would_deny_commands(job, abilities):
             raise JobError(
                 f"{job.agent} cannot sandbox commands here, so with workspace access each one "
                 "would be denied. Give the Orchestrator an `approve` callback, or give the job "
                 "access='edit' (no commands) or access='full' (no limits)."
             )
-        if abilities.local:
-            job = with_absolute_paths(job)
-        return job, await services.worktrees.checkout_of(job, is_local=abilities.local)
+        return abilities
 
     async def _accept(self, job: Job, checkout: Checkout | None) -> str:
         services = self._services()

@@ -41,7 +41,7 @@ def test_broken_cli_backs_off_with_one_notice_and_loses_no_job():
     kill_launches(scenario, 50)
     assert len(started(scenario.history)) == 5  # two more had begun before the third died
     assert scenario[ids[-1]].waits[0].reason is Reason.BACK_OFF
-    scenario.start(agent="codex", supervisor={"enabled": False})
+    scenario.start(agent="codex", supervisor={"enabled": False}, budget={"minutes": 999})
     kill_launches(scenario, 4 * 3600)
     (alert,) = alerts(scenario.history)
     assert "not logged in" in alert.body

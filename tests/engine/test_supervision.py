@@ -192,7 +192,8 @@ def test_hung_agent_is_reported_when_its_interrupt_times_out(scenario):
     (alert,) = alerts(scenario.advance(seconds=1))
     assert "did not answer an interrupt" in alert.body
     assert scenario[agent].tier is Tier.NORMAL
-    assert scenario.advance(hours=5) == []
+    (only_news,) = scenario.advance(hours=5)
+    assert only_news.alert.title.endswith("has worked for 4 hours")
 
 
 def test_message_to_a_hung_agent_reaches_a_new_process(scenario):

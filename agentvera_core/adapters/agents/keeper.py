@@ -23,6 +23,7 @@ KILL_SECONDS = 5.0
 HURRY_SIGNAL = signal.SIGUSR1  # stop, and give no time to finish
 FAR_SUFFIX = "/far"  # of the mark on the far side of a prefix, which may be this machine
 _LOOK_SECONDS = 0.5
+_OOM_SCORE = "/proc/self/oom_score_adj"
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
 
 
@@ -179,10 +180,24 @@ def _become_subreaper() -> bool:
 def _spawn(command: list[str], environment: dict[str, str]) -> int:
     os.environ["PATH"] = environment.get("PATH", os.defpath)  # where the program is looked for
     ignored_by_python = signal.SIGPIPE, signal.SIGXFSZ
-    # In a session of its own, so that a script's `kill 0` does not reach the keeper.
-    return os.posix_spawnp(
-        command[0], command, environment, setsid=True, setsigdef=ignored_by_python
-    )
+    # When memory runs out, the kernel is to end the command, which inherits this, and not us.
+    own_score = _read(_OOM_SCORE)
+    _set_oom_score(b"1000")
+    try:
+        # In a session of its own, so that a script's `kill 0` does not reach the keeper.
+        return os.posix_spawnp(
+            command[0], command, environment, setsid=True, setsigdef=ignored_by_python
+        )
+    finally:
+        _set_oom_score(own_score)
+
+
+def _set_oom_score(score: bytes) -> None:
+    try:
+        with open(_OOM_SCORE, "wb") as file:
+            file.write(score)
+    except OSError:
+        return  # only Linux has one
 
 
 def _let_go_of_pipes_and_folder() -> None:

@@ -21,6 +21,7 @@ from ...jobs import Access, Job
 from ...ports import AgentProcess, CommandResult, Workspace
 from ...server import Grant, HelperServer
 from ...text import did_you_mean
+from ..awake import keep_awake
 from ..git import GitWorkspace
 from ..temporary import temporary_folder
 from . import refusals
@@ -198,6 +199,9 @@ class LocalAgents:
             code, output = await run_kept(words, start.folder, variables, mark, seconds)
             advice = sandbox.rules.explain(output) if code and around else ""
             return CommandResult(code, output + advice)
+
+    async def keep_awake(self) -> None:
+        await keep_awake()
 
     async def reap(self, run_id: str) -> None:
         await reap(run_id)

@@ -1,0 +1,223 @@
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from agentvera_core import JobError, Reason, Source, Spend, State
+from agentvera_core.effects import Check, Send, Start, Stop
+from agentvera_core.errors import Refused
+from agentvera_core.events import Abilities, Exited, Overage, Spent, TurnEnded, UsageRead
+from tests.support.scenario import Scenario, alerts, job, kinds, only, started
+
+UNWATCHED = {"enabled": False}
+ONE_SHOT = Abilities(message=False, interrupt=False, switch_model=False, resume=False)
+
+
+def reasons(status):
+    return [wait.reason for wait in status.waits]
+
+
+def test_spend_is_unknown_until_reported_and_includes_helpers_across_a_restart():
+    night = Scenario()
+    helper = night.spawn(agent := night.start())
+    assert night[agent].spent == night.engine.status().spent_today == Spend()
+    night.see(agent, Spent(tokens=1000))
+    assert (night[agent].spent.tokens, night[agent].spent.usd) == (1000, None)
+    night.see(helper, Spent(200, 0.5, is_estimate=True))
+    night.advance(minutes=3)
+    night.restart(off_hours=2)
+    assert night[agent].spent == night.engine.status().spent_today == Spend(1200, 0.5, 3, True)
+    assert night[helper].spent == Spend(200, 0.5, 3, True)
+    night.advance(hours=10)
+    assert night.engine.status().spent_today.tokens is None
+
+
+def test_only_time_in_a_turn_is_active_and_sleep_is_not():
+    night = Scenario(supervisor=UNWATCHED)
+    agent = night.start()
+    night.advance(minutes=5)
+    night.clock.jump(3600)
+    night.see(agent, TurnEnded("limit", resets_at=night.clock.now() + 600), Exited())
+    night.advance(minutes=10)
+    night.ready(agent)
+    night.advance(minutes=2)
+    assert night[agent].spent.minutes == 7
+
+
+@pytest.mark.parametrize("bad", [{"tokens": -1}, {"usd": float("nan")}, {"tokens": "5"}], ids=str)
+def test_a_bad_amount_is_refused(bad):
+    with pytest.raises(ValueError, match="0 or more"):
+        Spent(**bad)
+
+
+@pytest.mark.parametrize("limit", [{"usd": 1}, {"tokens": 1000}], ids=str)
+@pytest.mark.parametrize("is_setting", [False, True])
+def test_a_job_at_its_limit_is_parked_until_that_is_raised(limit, is_setting):
+    ((name, amount),) = limit.items()
+    night = Scenario(budget={f"job_{name}": amount} if is_setting else {})
+    agent = night.start(budget={} if is_setting else limit)
+    assert night.see(agent, *[Spent(100, 0.1)] * 9) == []
+    assert kinds(night.see(agent, Spent(100, 0.1))) == [Stop]
+    (alert,) = alerts(night.see(agent, Exited()))
+    assert "reached its budget" in alert.body
+    assert started(night.do("message", agent, "Go on") + night.restart(off_hours=30)) == []
+    assert (reasons(night[agent]), bool(night[agent].attention)) == ([Reason.BUDGET], True)
+
+    if is_setting:
+        effects = night.configure("budget", **{f"job_{name}": amount * 2})
+    else:
+        effects = night.do("set_budget", agent, {name: amount * 2})
+    assert (only(Start, effects)[0].resume, night[agent].attention) == (f"talk-{agent}", "")
+    assert started(night.restart()) == [agent]
+
+
+def test_active_minutes_park_a_job_on_the_dot_and_a_helpers_count():
+    night = Scenario(supervisor=UNWATCHED)
+    agent = night.start(budget={"minutes": 90})
+    helper = night.spawn(agent)
+    night.see(agent, TurnEnded())
+    assert night.advance(minutes=89, seconds=59) == []
+    assert {stop.agent_id for stop in night.advance(seconds=1)} == {agent, helper}
+    night.see(helper, Exited())
+    assert (night[helper].state, reasons(night[helper])) == (State.STOPPED, [Reason.BUDGET])
+    with pytest.raises(Refused, match="may spend no more"):
+        night.engine.message(helper, "Go on")
+
+
+def test_a_jobs_own_limit_wins_over_the_setting():
+    night = Scenario(budget={"job_usd": 1})
+    assert night.see(night.start(budget={"usd": "unlimited"}), Spent(usd=9)) == []
+
+
+def test_an_answer_that_comes_with_the_last_spend_is_heard_and_checked():
+    night = Scenario()
+    agent = night.start(budget={"usd": 1}, check="pytest")
+    assert kinds(night.see(agent, Spent(usd=2, ends_turn=True), TurnEnded(text="Done."))) == [Check]
+    assert only(Check, night.restart())
+
+
+def test_past_its_limit_a_job_gets_no_further_turn():
+    night = Scenario()
+    agent = night.start(budget={"usd": 1})
+    effects = night.see(agent, Spent(usd=2, ends_turn=True), TurnEnded(text="May I?"))
+    assert kinds(effects) == [Stop]
+
+
+def test_the_days_budget_parks_every_job_until_midnight_and_not_the_users_own():
+    night = Scenario(budget={"daily_usd": 10})
+    one, other, own = night.start(), night.start(), night.start(source=Source.USER)
+    assert night.see(own, Spent(usd=50)) + night.see(one, Spent(usd=9.99)) == []
+    effects = night.see(other, Spent(usd=0.01))
+    assert ([stop.agent_id for stop in only(Stop, effects)], len(alerts(effects))) == (
+        [one, other],
+        1,
+    )
+    assert alerts(night.see(one, Spent(usd=1), Exited()) + night.see(other, Exited())) == []
+    night.do("stop", own)
+    night.restart()
+    assert (reasons(night[one]), night[one].attention) == ([Reason.DAILY_BUDGET], "")
+    assert started(night.advance(hours=11, minutes=59)) == []
+    assert started(night.advance(minutes=1)) == [one, other]
+
+
+@pytest.mark.parametrize(("day", "hours"), [((3, 27), 8), ((6, 1), 9), ((10, 30), 10)])
+def test_jobs_work_only_in_the_hours_whatever_summer_time_does(day, hours):
+    evening = datetime(2027, *day, 21, tzinfo=ZoneInfo("Europe/Paris")).timestamp()
+    night = Scenario(
+        evening,
+        scheduler={"timezone": "Europe/Paris"},
+        supervisor=UNWATCHED,
+        budget={"hours": "22:00-07:00", "job_minutes": 9999},
+    )
+    agent = night.submit()
+    assert night[agent].waits[0].until == evening + 3600
+    assert started(night.advance(hours=1)) == [agent]
+    night.ready(agent)
+    assert night.advance(hours=hours, seconds=-1) == []
+    assert kinds(night.advance(seconds=1)) == [Stop]
+    night.see(agent, Exited())
+    assert (reasons(night[agent]), night[agent].attention) == ([Reason.HOURS], "")
+    assert only(Start, night.advance(hours=15))[0].resume == f"talk-{agent}"
+
+
+def test_a_computer_that_wakes_outside_the_hours_parks_its_jobs():
+    night = Scenario(budget={"hours": "11-13"})
+    night.start()
+    night.clock.jump(4 * 3600)
+    assert kinds(night.advance()) == [Stop]
+
+
+def test_a_plain_command_outlasts_the_hours_but_not_its_own_minutes():
+    night = Scenario(supervisor=UNWATCHED, budget={"hours": "11-13"})
+    night.edit(agent := night.start(can=ONE_SHOT, budget={"minutes": 120}))
+    assert night.advance(minutes=119) == []
+    assert kinds(night.advance(minutes=1)) == [Stop]
+    assert "budget of 120 minutes" in alerts(night.see(agent, Exited()))[0].body
+
+
+def test_with_no_budget_nothing_is_stopped_and_the_user_is_told_once():
+    night = Scenario(supervisor=UNWATCHED)
+    agent, _ = night.start(), night.start(budget={"usd": 5})
+    assert night.advance(hours=3, minutes=59) == []
+    (notify,) = night.advance(minutes=1)
+    assert (notify.agent_id, "4 hours" in notify.alert.title) == (agent, True)
+    night.do("alerts_sent", 1)
+    night.restart()
+    night.ready(agent)
+    assert [alert for alert in alerts(night.advance(hours=9)) if alert.agent_id == agent] == []
+
+
+def test_paid_overage_parks_the_job_unless_its_account_opted_in():
+    night = Scenario(accounts={"paying": {"paid_overage": True}})
+    reset = night.clock.now() + 3600
+    spent = UsageRead(100, reset), Overage(reset)
+    assert night.see(night.start(account="paying"), *spent) == []
+    night.start(account="paying")
+    agent = night.start()
+    assert kinds(night.see(agent, *spent)) == [Stop]
+    night.see(agent, Exited())
+    assert set(reasons(night[agent])) == {Reason.EXHAUSTED}
+    assert agent in started(night.advance(hours=1))
+
+
+def test_the_computer_is_wanted_awake_only_while_work_runs_or_is_due():
+    night = Scenario()
+    assert not night.engine.has_work_due
+    agent = night.start()
+    assert night.engine.has_work_due
+    night.see(agent, TurnEnded("limit", resets_at=night.clock.now() + 25 * 3600), Exited())
+    assert not night.engine.has_work_due
+    night.advance(hours=2)
+    assert night.engine.has_work_due
+    night.do("pause")
+    assert not night.engine.has_work_due
+
+
+@pytest.mark.parametrize(
+    ("budget", "cause"),
+    [
+        ({"usd": "5$"}, r"budget.usd must be .* Write 5, without quotes or \$"),
+        ({"usd": -1}, "budget.usd must be 0.001 to 1,000,000, or 'unlimited'; got -1"),
+        ({"tokens": 1.5}, "a whole number"),
+        ({"minutes": True}, "budget.minutes must be"),
+        ({"token": 5}, "Did you mean 'tokens'"),
+        ({"dollars": 5}, "Choose from: usd, tokens, minutes"),
+        (5, "takes a table such as"),
+    ],
+    ids=str,
+)
+def test_a_wrong_budget_is_refused_with_its_cause(budget, cause):
+    with pytest.raises(JobError, match=cause):
+        job(budget=budget)
+    night = Scenario()
+    with pytest.raises(JobError, match=cause):
+        night.engine.set_budget(night.start(), budget)
+
+
+def test_only_a_background_job_has_a_budget():
+    night = Scenario()
+    with pytest.raises(JobError, match="background jobs"):
+        night.submit(source=Source.USER, budget={"usd": 1})
+    with pytest.raises(JobError, match="Only a background job"):
+        night.engine.set_budget(night.spawn(night.start()), {"usd": 1})
+    assert only(Send, night.history) == []
