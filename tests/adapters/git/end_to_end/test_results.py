@@ -29,6 +29,18 @@ async def test_the_branch_has_the_agents_work_and_none_of_the_set_ups(host, repo
     assert (read(repo, "count"), traces(repo, root)) == ("1\n", (0, 0, 0))
 
 
+async def test_the_branch_holds_what_was_checked_and_nothing_of_the_checks(host, repo, root):
+    # Like a formatter, it mends the file itself and fails if it had to.
+    check = "echo 1 > report; echo 1 > .env; grep -q tidy a.py || { echo tidy > a.py; exit 1; }"
+    turns = "echo 1 > b.py", {"say": "Done."}, {"end_turn": True}, "cp a.py saw"
+    async with host.open():
+        result = await host.run(*turns, "echo tidy > a.py", worktree=True, check=check)
+        assert (result.checked, host.show(result, "saw")) == (True, "one")
+        assert result.worktree.changed_files == ("a.py", "b.py", "saw")
+        git(repo, "merge", result.worktree.branch)
+    assert (read(repo, "a.py"), traces(repo, root)) == ("tidy\n", (0, 0, 0))
+
+
 async def test_a_failed_set_up_starts_no_agent_and_leaves_nothing(host, repo, root):
     async with host.open() as fleet:
         setup = "touch half; echo No such package; exit 3"
