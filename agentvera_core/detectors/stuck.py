@@ -98,6 +98,10 @@ class StuckDetector:
         """
         return self._idle.deadline(self.settings)
 
+    @property
+    def commands_running(self) -> int:
+        return self._idle.commands_running
+
     def pause(self) -> None:
         """Stop the idle time: the agent is not expected to work. Pausing twice is harmless."""
         self._idle.pause(self._clock.awake())

@@ -215,6 +215,14 @@ class Agent:
         return self.result.needs_person or self.watch.attention
 
     @property
+    def is_in_calm_turn(self) -> bool:
+        """It has no fault or attention that a sign of work would end, and no command running."""
+        run, detector = self.run, self.watch.detector
+        if run is None or run.provider_faults or self.watch.attention:
+            return False
+        return detector is None or not detector.commands_running
+
+    @property
     def waits_on_others(self) -> bool:
         """In mid-turn: on an approval, its provider, the user inside, or a helper."""
         if self.entered or (self.run and (self.run.approvals.open or self.run.provider_faults)):

@@ -11,6 +11,7 @@ from .accounts import Accounts
 from .agent import Agent
 from .dependencies import Dependencies
 from .outbox import Outbox
+from .places import Places
 from .roster import Roster
 from .spending import Spending
 from .timers import Timers
@@ -39,7 +40,7 @@ class Fleet:
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
-        self.settings = settings
+        self.settings, self.places = settings, Places(settings)
         self.scheduler.configure(settings.scheduler)
         self.scheduler.budget.configure(settings.budget, settings.scheduler.timezone)
         self.scheduler.usage.allow_overage(filter(self.pays_for_overage, settings.accounts))
@@ -91,4 +92,4 @@ class Fleet:
     def next_timer(self) -> float | None:
         """In awake time."""
         times = self.timers.earliest(), self.accounts.next_reading_at, self.troubles.next_at
-        return min((at for at in times if at is not None), default=None)
+        return min([at for at in times if at is not None], default=None)

@@ -46,7 +46,6 @@ from ..tiers import AUTOMATIC, Rater, Tier
 from . import hand_in, prompts, setbacks, supervision
 from .agent import Agent, Retries, Run
 from .fleet import Fleet
-from .places import place_of, route_of
 from .refusals import is_at_ceiling
 from .roster import MAX_HELPERS_KEPT
 from .status import agent_status, waits_of
@@ -79,6 +78,7 @@ _SIGNS_OF_A_TURN = (
     *(events.ToolStarted, events.ToolCall, events.Said, events.WaitedForNothing),
     *(events.PermissionAsked, events.PermissionWithdrawn, events.Denied),
 )
+_STEPS_OF_A_TURN = frozenset({events.ToolStarted, events.ToolCall, events.Said})
 _EDIT = events.ToolKind.EDIT
 _MAX_OPEN_APPROVALS, _MAX_DENIALS = 100, 20
 _WORDS_ONLY = "answered the last redirect with words alone"
@@ -185,10 +185,15 @@ class Machine:
     def give(self, what: object, agent: Agent) -> None:
         """Hand an input to an agent, and follow up all whom that concerns."""
         kind = type(what)
+        is_routine = kind in _STEPS_OF_A_TURN and agent.is_in_calm_turn
         if handler := self._table[agent.state].get(what if kind is Deadline else kind):
             handler(agent, what)
-        self._to_follow_up.append(agent)
-        self._follow_up()
+        # Most inputs are such steps. They can only put the idle deadline off, which stays armed.
+        if is_routine and not (self._to_follow_up or agent.watch.attention):
+            self._fleet.touched[agent.id] = agent
+        else:
+            self._to_follow_up.append(agent)
+            self._follow_up()
 
     def give_all(self, what: object, agents: Iterable[Agent]) -> None:
         """The same for many at once: none is followed up before all have had it."""
@@ -226,7 +231,7 @@ class Machine:
 
     def _enforce_limits(self) -> None:
         """A check goes on, since it costs nothing, and so does a turn that is just ending."""
-        for agent in list(self._fleet.roster.live.values()):
+        for agent in self._fleet.spending.perhaps_past_a_limit():
             is_spending = agent.state in (STARTING, *READY) and not agent.result.is_accepted
             if is_spending and not agent.current_run.is_ending_turn:
                 self._park_if_past_limit(agent)
@@ -286,7 +291,7 @@ class Machine:
             self._end_folder_turn(agent)
         if not holds.waits:
             is_resumed, checkout = agent.admission.is_charged, agent.checkout_to_write
-            route = route_of(agent, fleet.settings)
+            route = fleet.places.route_of(agent)
             fleet.scheduler.submit_routed(agent.id, agent.job.source, route, is_resumed, checkout)
             is_held = agent.waits_for_earlier or agent.waits_for_budget
             fleet.scheduler.set_ready(agent.id, not is_held)
@@ -414,9 +419,8 @@ class Machine:
             body = f"It has opened {agent.admission.helpers_opened}, and is refused any more."
             self._outbox.alert(Alert(f"{agent.label} keeps opening helpers", body), agent)
 
-    def _configured(self, agent: Agent, _: object = None) -> None:
-        agent.watch.configure(self._fleet.settings.supervisor, agent.job, self._clock)
-        agent.watch.expect_tool_calls(agent.conversation.abilities.tool_calls)
+    def _configured(self, agent: Agent, _: object) -> None:
+        self._configure_watch(agent)
         self._judge_budget(agent)
 
     def _budget_changed(self, agent: Agent, change: updates.BudgetChanged) -> None:
@@ -548,7 +552,8 @@ class Machine:
         run.is_ending_turn = False
         if was_asked and turn.outcome in (Outcome.OK, Outcome.ERROR, Outcome.EMPTY):
             turn = attrs.evolve(turn, outcome=Outcome.INTERRUPTED)
-        turn = attrs.evolve(turn, outcome=setbacks.outcome_of(turn))
+        elif setbacks.tells_of_full_context(turn):
+            turn = attrs.evolve(turn, outcome=Outcome.CONTEXT_FULL)
         self._note_still_running(agent, turn.still_running)
         agent.model.confirm_switch()
         run.approvals.clear()
@@ -792,6 +797,10 @@ class Machine:
                 ended = (each for each in parent.helpers if each.state.ended and each is not agent)
                 self._forget(next(ended))
 
+    def _configure_watch(self, agent: Agent) -> None:
+        agent.watch.configure(self._fleet.settings.supervisor, agent.job, self._clock)
+        agent.watch.expect_tool_calls(agent.conversation.abilities.tool_calls)
+
     def _note_work(self, agent: Agent) -> Run:
         """The model has answered, so its launch, its provider and its mail are all well."""
         run = agent.current_run
@@ -1004,11 +1013,11 @@ class Machine:
 
     def _move_to(self, agent: Agent, place: Place) -> None:
         """If it is to start on its fallback: a conversation cannot follow it there."""
-        settings = self._fleet.settings
-        if place == place_of(agent.job, settings):
+        places = self._fleet.places
+        if place == places.of(agent.job):
             return
-        others = fallbacks_of(agent.job, settings)
-        agent.job = next(job for job in others if place_of(job, settings) == place)
+        others = fallbacks_of(agent.job, self._fleet.settings)
+        agent.job = next(job for job in others if places.of(job) == place)
         if agent.conversation.has_work:
             self._end_conversation(agent)
             self._drop_ended_conversation(agent)
@@ -1035,7 +1044,7 @@ class Machine:
     # The moves
 
     def _enqueue(self, agent: Agent) -> None:
-        self._judge_budget(agent)  # the settings may have changed while it could not hear
+        self._judge_budget(agent)  # the settings may have changed while it was stopping or ended
         self._last_ticket += 1
         agent.admission.ticket = self._last_ticket
         agent.holds.release_if_over(self._clock.awake())  # it may have run out while stopping
@@ -1059,7 +1068,7 @@ class Machine:
     def _open_run(self, agent: Agent, run: Run) -> None:
         agent.conversation.runs += 1
         agent.run, agent.run_id = run, f"{self._run_prefix}{agent.id}-{agent.conversation.runs}"
-        self._configured(agent)
+        self._configure_watch(agent)
         agent.watch.restart_attention_time(self._clock.awake())
 
     def _prompt(self, agent: Agent) -> None:

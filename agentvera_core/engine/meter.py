@@ -20,8 +20,8 @@ class Meter:
     def total(self, awake: float) -> Spend:
         if self._began is None:
             return self.saved
-        since, minutes = self._began
-        return attrs.evolve(self.saved, minutes=minutes + (awake - since) / 60)
+        (since, minutes), saved = self._began, self.saved
+        return Spend(saved.tokens, saved.usd, minutes + (awake - since) / 60, saved.is_estimate)
 
     def add(self, spend: Spend) -> None:
         self.saved += spend

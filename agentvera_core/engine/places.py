@@ -9,16 +9,24 @@ from .agent import Agent
 DEFAULT_MODEL = "default"  # stands for the CLI's own choice, in a limit on one model
 
 
-def route_of(agent: Agent, settings: Settings) -> Route:
-    """Its own place first. A check that is due needs no model, so that is no reason to move."""
-    others = () if agent.claim.is_check_due else fallbacks_of(agent.job, settings)
-    return tuple(place_of(job, settings) for job in (agent.job, *others))
+class Places:
+    """Under one set of settings."""
 
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._models: dict[tuple[str, str], tuple[str, ...]] = {}  # by CLI, and tier or automatic
 
-def place_of(job: Job, settings: Settings) -> Place:
-    wanted = job.model or settings.scheduler.model
-    if wanted not in MODEL_WORDS:
-        return Place(job.agent, job.account, (wanted,))
-    tiers = Tier if wanted == AUTOMATIC else [Tier(wanted)]
-    models = tuple(settings.model_for(job.agent, tier) or DEFAULT_MODEL for tier in tiers)
-    return Place(job.agent, job.account, models)
+    def route_of(self, agent: Agent) -> Route:
+        """Its own place first. A check that is due needs no model, so it is no reason to move."""
+        others = () if agent.claim.is_check_due else fallbacks_of(agent.job, self._settings)
+        return self.of(agent.job), *map(self.of, others)
+
+    def of(self, job: Job) -> Place:
+        cli, wanted = job.agent, job.model or self._settings.scheduler.model
+        if wanted not in MODEL_WORDS:
+            return Place(cli, job.account, (wanted,))
+        if (cli, wanted) not in self._models:
+            tiers = Tier if wanted == AUTOMATIC else [Tier(wanted)]
+            names = (self._settings.model_for(cli, tier) or DEFAULT_MODEL for tier in tiers)
+            self._models[cli, wanted] = tuple(names)
+        return Place(cli, job.account, self._models[cli, wanted])

@@ -47,9 +47,8 @@ class Fail:
 Plan = Retry | Park | HandOver | Fail | None
 
 
-def outcome_of(turn: TurnEnded) -> Outcome:
-    is_full = turn.outcome is Outcome.ERROR and _FULL_CONTEXT.search(turn.error)
-    return Outcome.CONTEXT_FULL if is_full else turn.outcome
+def tells_of_full_context(turn: TurnEnded) -> bool:
+    return turn.outcome is Outcome.ERROR and _FULL_CONTEXT.search(turn.error) is not None
 
 
 def after_failed_turn(agent: Agent, outcome: Outcome) -> Plan:

@@ -39,7 +39,9 @@ class Spending:
     def note_move(self, agent: Agent) -> None:
         """A job is active while it or any of its helpers is."""
         for each in self._family(agent):
-            is_active = any(one.state in _ACTIVE for one in (each, *each.helpers))
+            is_active = each.state in _ACTIVE
+            if each.helpers and not is_active:
+                is_active = any(helper.state in _ACTIVE for helper in each.helpers)
             if is_active != each.meter.is_active:
                 self._count_minutes(each, is_active)
                 self.judge(each)
@@ -58,7 +60,10 @@ class Spending:
         if not agent.is_background_job:
             return
         meter, awake = agent.meter, self._clock.awake()
-        spent, limits = meter.total(awake), self._budget.limits_of_job(agent.job.budget)
+        limits = self._budget.limits_of_job(agent.job.budget)
+        if not (limits or meter.is_active or meter.over_budget or meter.due_at):
+            return
+        spent = meter.total(awake)
         over = self._budget.check_job(spent, limits) if limits else None
         if not (limits or meter.is_told_as_long) and round(spent.minutes, 9) >= _LONG_MINUTES:
             meter.note_told_as_long()
@@ -68,6 +73,13 @@ class Spending:
         is_due = minutes and meter.is_active and not over
         due_at = awake + ((minutes or 0) - spent.minutes) * 60 if is_due else None
         meter.plan(over.detail if over else "", due_at)
+
+    def perhaps_past_a_limit(self) -> list[Agent]:
+        """Of the agents that have a run."""
+        live = self._roster.live.values()
+        if self._budget.can_close:
+            return list(live)
+        return [agent for agent in live if agent.meter.over_budget or agent.parent_id]
 
     def limit_on(self, agent: Agent) -> Wait | None:
         """What forbids this job or helper another model request."""

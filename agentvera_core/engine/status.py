@@ -8,13 +8,12 @@ from ..status import AgentStatus, FleetStatus, State
 from ..text import excerpt
 from .agent import Agent
 from .fleet import Fleet
-from .places import place_of
 
 
 def waits_of(fleet: Fleet, agent: Agent) -> tuple[Wait, ...]:
     if agent.state is State.QUEUED and agent.is_background_job:
         shared = fleet.scheduler.waits(
-            place_of(agent.job, fleet.settings), agent.admission.is_charged
+            fleet.places.of(agent.job), agent.admission.is_charged
         )
         return (*agent.holds.waits, *_own_gates(fleet, agent), *shared)
     return agent.holds.waits

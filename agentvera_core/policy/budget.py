@@ -47,7 +47,7 @@ class Budget:
         self._calendar.configure(timezone)
         self._settings, self._hours = settings, read_hours(settings.hours)
         self._daily = _limited({"usd": settings.daily_usd, "tokens": settings.daily_tokens})
-        self._for_jobs = {name: getattr(settings, f"job_{name}") for name in LIMITS}
+        self._for_jobs = _limited({name: getattr(settings, f"job_{name}") for name in LIMITS})
         self._span = (0.0, 0.0, 0.0)  # when it was worked out, when it opens and when it closes
         self.can_close = bool(self._daily or self._hours)
 
@@ -84,9 +84,9 @@ class Budget:
         """The Unix time at which the working hours next end."""
         return self._next_span(self._clock.now())[1] if self._hours else None
 
-    def limits_of_job(self, own: Mapping[str, Any]) -> dict[str, float]:
+    def limits_of_job(self, own: Mapping[str, Any]) -> Mapping[str, float]:
         """Those that apply to a job with this `Job.budget`, which wins over the settings."""
-        return _limited({**self._for_jobs, **own})
+        return _limited({**self._for_jobs, **own}) if own else self._for_jobs
 
     def check_job(self, spent: Spend, own: Mapping[str, Any] | None = None) -> Wait | None:
         """Whether a job that has spent this much, with its helpers, must stop."""
