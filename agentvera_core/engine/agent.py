@@ -6,13 +6,14 @@ with a file of their own are written by their own methods.
 
 import attrs
 
-from ..events import Abilities, Checkout, Worktree
+from ..events import Checkout, Worktree
 from ..jobs import Access, Job, Source
 from ..policy.outages import Lane
 from ..settings import Settings
 from ..status import State
 from .approvals import Approvals
 from .claim import Claim
+from .conversation import Conversation
 from .earlier import EarlierJobs
 from .holds import Holds
 from .mailbox import Mailbox
@@ -47,18 +48,6 @@ class Admission:
     is_charged: bool = False  # to the daily quota
     helpers_opened: int = 0  # over its life, resumes included
     has_met_ceiling: bool = False  # on those helpers
-
-
-@attrs.define
-class Conversation:
-    id: str | None = None
-    abilities: Abilities = Abilities()  # of the CLI that holds it
-    has_work: bool = False  # so the task must never be run again from the top
-    runs: int = 0
-    instructions: tuple[str, ...] = ()  # the latest messages, which a hand-over repeats
-    last_words: tuple[str, ...] = ()  # of its last run, for the same
-    hand_over: str = ""  # what a new conversation is told of the last
-    is_over: bool = False  # a new one begins once this run is gone
 
 
 @attrs.define

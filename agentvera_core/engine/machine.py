@@ -6,7 +6,7 @@
        └─────── stopping ◄── any of the above
                    └─► done, failed, stopped or interrupted ─► (a message) queued
 
-An input reaches an agent in two steps.
+That is the usual way; `MOVES` has every move. An input reaches an agent in two steps.
 
 1. `_handlers` says, for each input and state, which method takes it. A pair that is not listed is
    ignored: events may be late or repeated, so each is judged by the state that it finds.
@@ -14,13 +14,23 @@ An input reaches an agent in two steps.
    up, an idle one gets its next turn or is judged, a stopping one ends or queues again. Then the
    agent's next deadline is worked out afresh (timers.py), and its record is compared (saving.py).
 
-So a handler only notes what happened, and makes at most the one move that this forces. Two more
-rules keep the machine small. All text for an agent goes through its mailbox, which is emptied only
-when a turn begins. Every run ends through `stopping`, which lasts until the process is gone, and
-for an agent that is ending, until its helpers have ended and its worktree is released.
+So a handler notes what happened, and makes only the moves that this forces. Two more rules keep
+the machine small. All text for an agent waits in its mailbox until a turn begins. Every run ends
+through `stopping`, which lasts until the process is gone, and for an agent that is ending, until
+its helpers have ended and its worktree is released (which never loses work).
 
 The modules that this one asks return values and never move an agent: hand_in.py gives a `Verdict`,
 setbacks.py a `Plan`, supervision.py an `Action`. refusals.py has turned bad requests away before.
+
+Words (docs/states.md has more):
+
+- A *background job* queues behind the scheduler's gates. It and a helper are *unattended*: no
+  person prompts them. The user's own agent is neither.
+- An agent is *resumable* if a new process could take it up with nothing done twice: its CLI
+  resumes conversations, or it has done no work yet, or a hand-over is written.
+- `_end_run` ends only its process. It then queues again if resumable, and is `interrupted` if not.
+- `_park` does that, and says which hold, if any, it is to wait behind.
+- `_end_as` ends the agent itself, and cancels its helpers.
 """
 
 import contextlib
@@ -45,6 +55,7 @@ from ..text import clip, excerpt
 from ..tiers import AUTOMATIC, Rater, Tier
 from . import hand_in, prompts, setbacks, supervision
 from .agent import Agent, Retries, Run
+from .conversation import ITEMS_KEPT
 from .fleet import Fleet
 from .refusals import is_at_ceiling
 from .roster import MAX_HELPERS_KEPT
@@ -114,7 +125,7 @@ class Machine:
             (updates.Closed,                  RUNNING,          self._suspend),
             (updates.Opened,                  RUNNING,          self._suspend),
             (updates.Opened,                  (QUEUED,),        self._reopened_while_queued),
-            (updates.Opened,                  (STOPPING,),      self._ask_again),
+            (updates.Opened,                  (STOPPING,),      self._ask_host),
             # From its launch and its exit
             (events.Delayed,                  (STARTING,),      self._delayed),
             (events.SettingUp,                (STARTING,),      self._setting_up),
@@ -154,7 +165,7 @@ class Machine:
             (Deadline.BACK_OFF_OVER,          (IDLE,),          self._back_off_over_between_turns),
             (Deadline.LAUNCH_TOO_SLOW,        (STARTING,),      self._launch_too_slow),
             (Deadline.INTERRUPT_IGNORED,      (INTERRUPTING,),  self._interrupt_ignored),
-            (Deadline.STOP_UNANSWERED,        (STOPPING,),      self._ask_again),
+            (Deadline.STOP_UNANSWERED,        (STOPPING,),      self._ask_host),
             (Deadline.CHECK_UNANSWERED,       (CHECKING,),      self._check_unanswered),
             (Deadline.BACKGROUND_TOO_LONG,    (IDLE,),          self._background_too_long),
             (Deadline.ACTIVE_TOO_LONG,        ANY,              self._judge_budget),
@@ -238,7 +249,7 @@ class Machine:
         self._follow_up()
 
     def _start_jobs(self) -> None:
-        """A stuck job is parked if any still waits."""
+        """If jobs still wait after that, those that have long been stuck give up their slots."""
         fleet = self._fleet
         while (agent_id := fleet.scheduler.start_next()) is not None:
             agent = fleet.roster[agent_id]
@@ -311,27 +322,27 @@ class Machine:
             if has_mail or (is_left_alone and not agent.entered):
                 self._prompt(agent)
         elif is_left_alone:
-            self._stop(agent, State.FAILED, agent.result.error or "Its only turn was cut short.")
+            self._end_as(agent, State.FAILED, agent.result.error or "Its only turn was cut short.")
 
     def _while_stopping(self, agent: Agent) -> None:
         """Once its process is gone it queues again; or, once all else is wound up, it ends."""
         if agent.run or agent.folder.is_releasing:
             return
-        self._drop_ended_conversation(agent)
+        agent.conversation.renew_if_over()
         if agent.ending is None and (agent.is_resumable or agent.claim.is_check_due):
             self._enqueue(agent)
         elif agent.ending is None:
             why = "It had begun work, and its CLI cannot resume a conversation."
-            self._stop(agent, State.INTERRUPTED, f"{agent.result.error} {why}".lstrip())
+            self._end_as(agent, State.INTERRUPTED, f"{agent.result.error} {why}".lstrip())
         else:
             self._fleet.spawn_limits.release(agent.id)
             if not all(helper.state.ended for helper in agent.helpers):
                 return  # they may be working in its worktree
             if agent.folder.must_release:
                 agent.folder.is_releasing = True
-                self._ask_again(agent)
+                self._ask_host(agent)
             else:
-                self._end(agent, agent.ending)
+                self._wind_up(agent, agent.ending)
 
     def _pass_on_to_later_jobs(self, agent: Agent) -> None:
         for later in self._fleet.dependencies.pass_on(agent):
@@ -355,8 +366,9 @@ class Machine:
 
     def _submitted(self, agent: Agent, submitted: updates.Submitted) -> None:
         if submitted.attached:  # it runs already, and is between turns
-            agent.is_attached = agent.conversation.has_work = True
-            agent.conversation.abilities = submitted.attached
+            agent.is_attached = True
+            agent.conversation.note_start(None, submitted.attached)
+            agent.conversation.note_work()
             self._open_run(agent, Run())
             self._move(agent, STARTING)
             self._move(agent, IDLE)
@@ -375,7 +387,7 @@ class Machine:
         is_urgent = message.interrupt or bool(agent.watch.attention)
         self._post(agent, message)
         if is_urgent and agent.state is CHECKING:
-            self._stop(agent, None)
+            self._end_run(agent)
         elif is_urgent:
             self._interrupt(agent)
 
@@ -391,7 +403,7 @@ class Machine:
         self._enqueue(agent)
 
     def _cancel(self, agent: Agent, _: object = None) -> None:
-        self._stop(agent, State.DONE if agent.result.is_accepted else State.STOPPED)
+        self._end_as(agent, State.DONE if agent.result.is_accepted else State.STOPPED)
 
     def _forget(self, agent: Agent, _: object = None) -> None:
         self._to_follow_up.extend(self._fleet.forget(agent))
@@ -441,18 +453,18 @@ class Machine:
         """The host closes, or has crashed: end the run so that the next host can take it up."""
         if agent.state is not STARTING and not agent.conversation.abilities.resume:
             # Its prompt may have gone out, and what came of it may not have been saved.
-            agent.conversation.has_work = True
+            agent.conversation.note_work()
         is_idle = agent.state is IDLE
         if agent.result.is_accepted:
-            self._stop(agent, State.DONE)
+            self._end_as(agent, State.DONE)
         elif agent.parent_id:
             self._cut_off(agent)
         elif agent.is_attached or (is_idle and not agent.is_background_job):
-            self._stop(agent, State.STOPPED)
+            self._end_as(agent, State.STOPPED)
         elif is_idle and agent.watch.attention and not agent.holds.waits:
             self._park(agent, _FOR_A_PERSON)
         else:
-            self._stop(agent, None)
+            self._end_run(agent)
 
     def _reopened_while_queued(self, agent: Agent, _: object) -> None:
         self._judge_budget(agent)
@@ -479,8 +491,8 @@ class Machine:
         """However late it comes, only this event names the conversation and the abilities."""
         if not agent.has_process or agent.is_attached:
             return
-        agent.conversation.id = event.conversation or agent.conversation.id or agent.run_id
-        agent.conversation.abilities = event.abilities
+        conversation_id = event.conversation or agent.conversation.id or agent.run_id
+        agent.conversation.note_start(conversation_id, event.abilities)
         agent.watch.expect_tool_calls(event.abilities.tool_calls)
         self._has_told_of_delay = False
         if agent.state is STARTING:
@@ -499,16 +511,15 @@ class Machine:
             return
         if run.still_running and agent.is_resumable and agent.is_unattended:
             agent.mailbox.post(prompts.background_ended_text("It was stopped with your process."))
-        is_finished = agent.claim.is_made or not agent.is_unattended
-        is_finished |= agent.state in (STARTING, WORKING) and not agent.watch.owes_action
-        is_finished &= event.launched and not (event.code or event.error)
-        # A run may do its work in silence. One that spoke before has missed what it was last sent.
-        if is_finished and not run.has_worked:
+        is_clean = event.launched and not (event.code or event.error)
+        ends_its_turn = agent.state in (STARTING, WORKING) and not agent.watch.owes_action
+        is_finished = is_clean and (agent.claim.is_made or ends_its_turn or not agent.is_unattended)
+        if is_finished and not run.has_worked:  # it did its work in silence
             self._note_work(agent)
         self._move(agent, STOPPING)
-        self._close_run(agent, launched=event.launched)
+        self._note_exit(agent, launched=event.launched)
         if event.fatal:
-            self._stop(agent, State.FAILED, event.error)
+            self._end_as(agent, State.FAILED, event.error)
         elif event.needs_person and agent.is_background_job:
             agent.result.error = event.error
             self._leave_to_person(agent, excerpt(event.error))
@@ -520,10 +531,10 @@ class Machine:
 
     def _exited_as_asked(self, agent: Agent, event: events.Exited) -> None:
         if run := agent.run:
-            self._close_run(agent, launched=event.launched and not run.was_empty)
+            self._note_exit(agent, launched=event.launched and not run.was_empty)
             is_left_alone = not (agent.ending or agent.mailbox.waiting or self._fleet.is_closed)
             if event.fatal:
-                self._stop(agent, State.FAILED, event.error)
+                self._end_as(agent, State.FAILED, event.error)
             elif run.makes_way_for_check and is_left_alone:
                 self._begin_check(agent)
 
@@ -549,6 +560,7 @@ class Machine:
     def _turn_ended(self, agent: Agent, turn: events.TurnEnded) -> None:
         """It becomes idle. A good turn is a claim, which `_while_idle` takes to the judge."""
         run, was_asked = agent.current_run, agent.state is INTERRUPTING
+        may_be_late_answer = agent.watch.attention or agent.mailbox.waiting  # to an interrupt
         run.is_ending_turn = False
         if was_asked and turn.outcome in (Outcome.OK, Outcome.ERROR, Outcome.EMPTY):
             turn = attrs.evolve(turn, outcome=Outcome.INTERRUPTED)
@@ -575,9 +587,9 @@ class Machine:
                 agent.claim.make(turn.text)
         elif turn.outcome is Outcome.EMPTY and agent.is_background_job and not run.has_worked:
             run.was_empty = True  # its CLI is as good as dead, so this is a launch that failed
-            self._stop(agent, None)
+            self._end_run(agent)
             self._crashed(agent, turn.error or _EMPTY_TURN, has_worked=False)
-        elif turn.outcome is Outcome.INTERRUPTED and (was_asked or agent.watch.attention):
+        elif turn.outcome is Outcome.INTERRUPTED and (was_asked or may_be_late_answer):
             agent.mailbox.confirm()
         else:
             self._turn_failed(agent, turn)
@@ -586,7 +598,7 @@ class Machine:
     def _turn_failed(self, agent: Agent, turn: events.TurnEnded) -> None:
         """It backs off after an error or a provider's fault, is parked at a usage limit, gets a
         new conversation for a full context, and fails on a fatal error or the tenth in a row.
-        The user's own only shows the error."""
+        The user's own agent is not retried: its status shows the error."""
         agent.result.error = turn.error or f"Its turn ended with: {turn.outcome}."
         if turn.outcome is Outcome.LIMIT:
             of_model = bool(turn.limited_model)
@@ -599,7 +611,8 @@ class Machine:
         if agent.is_unattended:
             agent.mailbox.put_back()
             self._recover(agent, setbacks.after_failed_turn(agent, turn.outcome))
-        agent.mailbox.confirm()
+        else:
+            agent.mailbox.confirm()  # the user sees the error, and decides what to send next
 
     def _turn_ended_again(self, agent: Agent, turn: events.TurnEnded) -> None:
         if turn.outcome is Outcome.LIMIT:  # any other is a repeat
@@ -621,12 +634,12 @@ class Machine:
 
     def _worked_while_stopping(self, agent: Agent, _: object) -> None:
         if agent.run:
-            agent.conversation.has_work = True
+            agent.conversation.note_work()
 
     def _said(self, agent: Agent, event: events.Said) -> None:
         run = self._note_work(agent)
         run.latest_output = event.text
-        run.latest_words = (*run.latest_words, event.text)[-prompts.HAND_OVER_ITEMS :]
+        run.latest_words = (*run.latest_words, event.text)[-ITEMS_KEPT:]
         self._supervise(agent, event)
 
     def _files_changed(self, agent: Agent, event: events.FilesChanged) -> None:
@@ -706,7 +719,7 @@ class Machine:
         if has_exited:
             self._move(agent, STOPPING)
         else:
-            self._stop(agent, None)
+            self._end_run(agent)
 
     # Inputs from the passing of time
 
@@ -724,19 +737,21 @@ class Machine:
             agent.mailbox.post(prompts.CONTINUE)
 
     def _launch_too_slow(self, agent: Agent, _: object) -> None:
-        self._stop(agent, None)
+        self._end_run(agent)
         self._crashed(agent, "It never became ready.", has_worked=False)
 
     def _interrupt_ignored(self, agent: Agent, _: object) -> None:
+        """After 30 seconds, by default. If the supervisor asked, the user is alerted. A message
+        has cleared what the supervisor wanted, and goes by a new process, or else waits."""
         self._move(agent, WORKING)
-        if agent.watch.owes_action or agent.watch.attention:  # the supervisor had asked
+        if agent.watch.owes_action or agent.watch.attention:
             agent.model.call_off_switch()
             supervision.give_up(self._fleet, agent, "it did not answer an interrupt")
         elif agent.mailbox.waiting and agent.is_resumable:
-            self._stop(agent, None)  # a new process will take the message
+            self._end_run(agent)
 
     def _check_unanswered(self, agent: Agent, _: object) -> None:
-        self._stop(agent, None)
+        self._end_run(agent)
         self._take_check_result(agent, events.Checked("", False, "The check did not end in time."))
 
     def _background_too_long(self, agent: Agent, _: object) -> None:
@@ -773,8 +788,7 @@ class Machine:
     # What several inputs lead to
 
     def _post(self, agent: Agent, message: updates.Messaged) -> None:
-        conversation, kept = agent.conversation, clip(message.text, prompts.HAND_OVER_CHARS)
-        conversation.instructions = (*conversation.instructions, kept)[-prompts.HAND_OVER_ITEMS :]
+        agent.conversation.note_message(message.text)
         agent.mailbox.post(message.text)
         agent.claim.note_message()
         agent.result.needs_person = ""
@@ -808,7 +822,8 @@ class Machine:
             self._accounts.agent_works(agent)
         elif not (run.provider_faults or agent.mailbox.unconfirmed):
             return run
-        run.has_worked = agent.conversation.has_work = True
+        run.has_worked = True
+        agent.conversation.note_work()
         run.provider_faults = agent.retries.failed_launches = 0
         agent.mailbox.confirm()
         agent.result.error = ""
@@ -910,7 +925,7 @@ class Machine:
             self._follow_verdict(agent, verdict)
 
     def _accept(self, agent: Agent) -> None:
-        """A job or a helper then ends as done, unless the user is inside. Their own stays open."""
+        """A job or a helper ends as done, once the user is not inside. The user's agent stays."""
         if not agent.result.is_accepted:
             agent.watch.clear_attention()
             agent.result.is_accepted, agent.result.error = True, ""
@@ -921,20 +936,20 @@ class Machine:
         )
         is_entered = agent.entered or any(helper.entered for helper in agent.helpers)
         if not agent.has_process or (stops and not is_entered):
-            self._stop(agent, State.DONE)
+            self._end_as(agent, State.DONE)
 
     def _crashed(self, agent: Agent, error: str, *, has_worked: bool) -> None:
+        """A job backs off and is resumed. Ten errors in a row fail it, or three dead launches."""
         agent.result.error = error
         agent.holds.release_all()
         if not agent.is_background_job:
-            self._stop(agent, State.FAILED)
+            self._end_as(agent, State.FAILED)
         elif has_worked:
             agent.retries.errors += 1
             self._recover(agent, setbacks.after_error(agent))
         else:
             agent.retries.failed_launches += 1
-            if not agent.conversation.has_work:
-                agent.conversation.id = None  # it may be one that the CLI never stored
+            agent.conversation.drop_if_unused()
             is_outage = self._accounts.launch_failed(agent)
             self._recover(agent, setbacks.after_failed_launch(agent, is_cli_at_fault=is_outage))
 
@@ -946,20 +961,23 @@ class Machine:
                 self._end_conversation(agent)
                 self._park(agent, None)
             case setbacks.Fail(why, ending):
-                self._stop(agent, ending, why)
-            case setbacks.Park() if agent.is_background_job:
+                self._end_as(agent, ending, why)
+            case setbacks.Park() if agent.is_background_job:  # the scheduler knows until when
+                can_move = fallbacks_of(agent.job, self._fleet.settings)
+                if can_move and agent.conversation.abilities.message and not agent.is_resumable:
+                    self._end_conversation(agent)
                 self._park(agent, None)
             case setbacks.Park():  # a helper cannot queue, so its parent is told why it stopped
                 if limit := self._accounts.limit_on(agent):
                     agent.holds.add(limit)
-                self._stop(agent, State.STOPPED)
+                self._end_as(agent, State.STOPPED)
 
     def _park(self, agent: Agent, hold: Wait | None) -> None:
         """End its run and keep its conversation. It queues again, behind this hold alone."""
         agent.holds.release_all()
         if hold:
             agent.holds.add(hold)
-        self._stop(agent, None)
+        self._end_run(agent)
 
     def _park_if_past_limit(self, agent: Agent) -> bool:
         """A helper cannot queue, so it is stopped. A plain command could never go on, so only
@@ -971,9 +989,9 @@ class Machine:
             return False
         if agent.parent_id:
             agent.holds.add(limit)
-            self._stop(agent, State.STOPPED)
+            self._end_as(agent, State.STOPPED)
         elif not can_go_on:
-            self._stop(agent, State.INTERRUPTED, f"It cannot be resumed, and {limit.detail}.")
+            self._end_as(agent, State.INTERRUPTED, f"It cannot be resumed, and {limit.detail}.")
         else:
             if not agent.is_resumable:
                 self._end_conversation(agent)
@@ -996,20 +1014,13 @@ class Machine:
                 self._end_conversation(agent)
             self._park(agent, _FOR_A_PERSON)
         else:
-            self._stop(agent, State.FAILED, f"It is not done: {why}")
+            self._end_as(agent, State.FAILED, f"It is not done: {why}")
 
     def _end_conversation(self, agent: Agent) -> None:
         """Its next run begins a new one, with a hand-over."""
-        conversation = agent.conversation
-        if conversation.has_work or not conversation.hand_over:
-            conversation.hand_over = prompts.hand_over_text(agent)
-        conversation.is_over = True
-        agent.watch.note_action()
-
-    def _drop_ended_conversation(self, agent: Agent) -> None:
-        conversation = agent.conversation
-        if conversation.is_over:
-            conversation.id, conversation.has_work, conversation.is_over = None, False, False
+        words, mailbox = agent.run.latest_words if agent.run else (), agent.mailbox
+        agent.conversation.end(agent.result.text, words, mailbox.unconfirmed + mailbox.waiting)
+        agent.watch.note_action()  # the new one owes no answer to a redirect
 
     def _move_to(self, agent: Agent, place: Place) -> None:
         """If it is to start on its fallback: a conversation cannot follow it there."""
@@ -1020,12 +1031,13 @@ class Machine:
         agent.job = next(job for job in others if places.of(job) == place)
         if agent.conversation.has_work:
             self._end_conversation(agent)
-            self._drop_ended_conversation(agent)
-        agent.conversation.id, agent.conversation.abilities = None, events.Abilities()
+            agent.conversation.renew_if_over()
+        agent.conversation.note_start(None, events.Abilities())
         agent.retries = Retries()
         self._outbox.tell(updates.Moved(place.cli, place.account), agent)
 
     def _take_folder_turn(self, agent: Agent) -> None:
+        """Until it ends, no other job may write in its checkout."""
         if checkout := agent.checkout_to_write:
             turns = self._fleet.scheduler.turns
             if turns.holders.get(checkout) != agent.id:  # its worktree is new, or has moved
@@ -1039,7 +1051,7 @@ class Machine:
 
     def _cut_off(self, helper: Agent) -> None:
         why = "The host restarted while it worked. A message resumes it."
-        self._stop(helper, State.INTERRUPTED, why)
+        self._end_as(helper, State.INTERRUPTED, why)
 
     # The moves
 
@@ -1066,8 +1078,8 @@ class Machine:
         self._outbox.emit(prompts.start_effect(self._fleet, agent, self._take_prompt(agent)), agent)
 
     def _open_run(self, agent: Agent, run: Run) -> None:
-        agent.conversation.runs += 1
-        agent.run, agent.run_id = run, f"{self._run_prefix}{agent.id}-{agent.conversation.runs}"
+        number = agent.conversation.count_run()
+        agent.run, agent.run_id = run, f"{self._run_prefix}{agent.id}-{number}"
         self._configure_watch(agent)
         agent.watch.restart_attention_time(self._clock.awake())
 
@@ -1103,27 +1115,28 @@ class Machine:
             self._move(agent, INTERRUPTING)
             self._outbox.emit(effects.Interrupt(agent.id), agent)
 
-    def _stop(self, agent: Agent, ending: State | None, error: str = "") -> None:
-        """End it as `ending`, and cancel its helpers. With None, end only its run."""
-        if agent.state.ended or agent.ending:
-            return
-        agent.ending = ending
-        agent.result.error = error or agent.result.error
+    def _end_as(self, agent: Agent, ending: State, error: str = "") -> None:
+        if not (agent.state.ended or agent.ending):
+            agent.ending, agent.result.error = ending, error or agent.result.error
+            self._end_run(agent)
+            for helper in agent.helpers:
+                self._cancel(helper)
+
+    def _end_run(self, agent: Agent) -> None:
         if agent.state is STOPPING:
             self._to_follow_up.append(agent)
         else:
             self._fleet.scheduler.withdraw(agent.id)
             self._move(agent, STOPPING)
             if agent.is_attached:
-                self._close_run(agent, launched=True)
+                self._note_exit(agent, launched=True)
             elif agent.run:
                 agent.run.approvals.clear()
-                self._ask_again(agent)
-        for helper in agent.helpers if ending else ():
-            self._cancel(helper)
+                self._ask_host(agent)
 
-    def _ask_again(self, agent: Agent, _: object = None) -> None:
-        """Ask the host for what keeps the agent stopping. It is asked until it answers."""
+    def _ask_host(self, agent: Agent, _: object = None) -> None:
+        """Ask the host for what keeps the agent stopping. It is asked each minute until it
+        answers, and after a crash the next host is, which ends what was left of the run."""
         agent.time_limit_from = self._clock.awake()
         if agent.run_id:
             self._outbox.emit(effects.Stop(agent.id, agent.run_id), agent)
@@ -1132,11 +1145,11 @@ class Machine:
             commit = agent.ending is State.DONE and not agent.claim.checked
             self._outbox.emit(effects.Release(agent.id, agent.folder.worktree, commit), agent)
 
-    def _close_run(self, agent: Agent, *, launched: bool) -> None:
+    def _note_exit(self, agent: Agent, *, launched: bool) -> None:
         """The process is gone: free its slot, and refund a start that made none."""
         if output := agent.current_run.latest_output:
             agent.result.last_output = excerpt(output)
-        agent.conversation.last_words = prompts.last_words(agent)
+        agent.conversation.note_words(agent.current_run.latest_words)
         agent.mailbox.put_back()
         agent.watch.end_run()
         agent.run = agent.run_id = None
@@ -1145,9 +1158,10 @@ class Machine:
         if self._fleet.scheduler.finish(agent.id, launched):
             agent.admission.is_charged = False
 
-    def _end(self, agent: Agent, ending: State) -> None:
+    def _wind_up(self, agent: Agent, ending: State) -> None:
         fleet = self._fleet
-        agent.ending, agent.result.needs_person, agent.conversation.last_words = None, "", ()
+        agent.ending, agent.result.needs_person = None, ""
+        agent.conversation.forget_words()
         if ending is not State.DONE:
             agent.claim.withdraw()
         agent.watch.end()

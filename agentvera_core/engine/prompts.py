@@ -2,17 +2,13 @@
 
 from ..effects import Check, Start
 from ..jobs import Job
-from ..text import clip, tail
+from ..text import tail
 from .agent import Agent
 from .claim import Reminder
 from .fleet import Fleet
 
 CONTINUE = "Your last turn was cut short. Check what is already done, then carry on with the task."
 _RESTATED = "Here is your task again, in case it was lost. Do not redo what is already done."
-_TAKE_OVER = (
-    "You are taking over this task from an earlier conversation that could not go on. Its work is "
-    "in your folder: look at what is there, and do not redo it."
-)
 REMINDERS = {
     Reminder.NOBODY_IS_THERE: (
         "Nobody is there to answer questions or to grant requests, and you have changed no file. "
@@ -27,7 +23,6 @@ REMINDERS = {
     ),
 }
 _OUTPUT_CHARS = 8000
-HAND_OVER_ITEMS, HAND_OVER_CHARS = 5, 4000  # how many messages and answers, and of each
 
 
 def next_prompt(agent: Agent, mail: tuple[str, ...]) -> str:
@@ -50,25 +45,6 @@ def failed_check_text(job: Job, output: str) -> str:
 def background_ended_text(output: str) -> str:
     news = tail(output, _OUTPUT_CHARS)
     return f"What you left running has ended. {news}\n\nFinish the task, and report the result."
-
-
-def last_words(agent: Agent) -> tuple[str, ...]:
-    latest = (clip(text, HAND_OVER_CHARS) for text in (agent.run.latest_words if agent.run else ()))
-    return (*agent.conversation.last_words, *latest)[-HAND_OVER_ITEMS:]
-
-
-def hand_over_text(agent: Agent) -> str:
-    """What a new conversation needs besides the task. The runtime adds the changed files."""
-    unsent = (*agent.mailbox.unconfirmed, *agent.mailbox.waiting)
-    unsent = tuple(clip(text, HAND_OVER_CHARS) for text in unsent)
-    instructions = [text for text in agent.conversation.instructions if text not in unsent]
-    words = clip(agent.result.text, HAND_OVER_CHARS), *last_words(agent)
-    answers = [text for text in dict.fromkeys(words) if text.strip()]
-    parts = [_TAKE_OVER]
-    for heading, texts in ("It was also told", instructions), ("It last said", answers):
-        if texts:
-            parts += [f"{heading}:", *texts]
-    return "\n\n".join(parts)
 
 
 def start_effect(fleet: Fleet, agent: Agent, prompt: str) -> Start:
