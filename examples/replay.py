@@ -5,15 +5,17 @@ python examples/replay.py night.jsonl --settings other.toml
 """
 
 import argparse
+import io
 import json
 import sys
 import tomllib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from morning_after.comparison import Summary, compare, decisions, left_open
+from morning_after.comparison import Summary, compare, left_open
+from morning_after.differences import decisions, differences
 from morning_after.histories import read_histories
 from morning_after.player import play
 from morning_after.wording import Calendar
@@ -28,8 +30,11 @@ This assumes that:
   A loop that was cut short is only as long as was seen, so an alarm that goes might come later.
 - Jobs arrive, usage is read and the host restarts at the recorded times. More agents at once do
   not raise the readings.
+- A check takes as long and ends as it did. One that was not recorded goes as that job's others
+  did, and passes if it had none.
 - An agent obeys at once where the recording has no answer.
 - A helper that is refused, then or now, does no work."""
+MAX_DIFFERENCES = 10
 
 
 def overlaid(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -63,24 +68,32 @@ def as_assignments(changes: Mapping[str, Any], prefix: str = "") -> Iterator[str
             yield f"{prefix}{key} = {json.dumps(value)}"
 
 
-def report(history: Sequence[Update], changes: Mapping[str, Any]) -> Iterator[str]:
-    calendar = Calendar(history)
-    yield f"The run from {calendar.date(history[0].at):%d %b %Y %H:%M %Z}"
-    real, again = decisions(history), decisions(play(history))
+def faithfulness(history: Sequence[Update], show: Callable[[float], str]) -> Iterator[str]:
+    replayed = play(history)
+    real, again = decisions(history), decisions(replayed)
     same = next((n for n, made in enumerate(real) if again[n : n + 1] != [made]), len(real))
     if same == len(real):
         yield f"Under its own settings, the replay makes all {same:,} recorded decisions again."
     else:
         yield f"Take care: under its own settings, only the first {same:,} of {len(real):,} match."
+    if found := differences(history, replayed):
+        yield f"This version of the library decides otherwise, {len(found):,} in all:"
+    for each in found[:MAX_DIFFERENCES]:
+        yield f"  {show(each.at)} {each.agent_id or 'the fleet'}: {each.words}"
+
+
+def report(history: Sequence[Update], changes: Mapping[str, Any]) -> Iterator[str]:
+    calendar, night = Calendar(history), left_open(history)
+    show = partial(calendar.time, seconds=night[-1].at - night[0].at < 3600)
+    yield f"The run from {calendar.date(history[0].at):%d %b %Y %H:%M %Z}"
+    yield from faithfulness(history, show)
     if not changes:
         return
 
     def change(settings: Settings) -> Settings:
         return Settings.from_mapping(overlaid(settings.to_mapping(), changes))
 
-    night = left_open(history)
     old, new = Summary.of(play(night)), Summary.of(play(night, change))
-    show = partial(calendar.time, seconds=night[-1].at - night[0].at < 3600)
     yield f"\nWith {', '.join(as_assignments(changes))}:"
     yield from (f"  {sentence}" for sentence in compare(old, new, show))
     yield ASSUMPTIONS
@@ -98,15 +111,17 @@ def main() -> None:
     )
     args = parser.parse_args()
     try:
-        changes = tomllib.loads(args.settings.read_text("utf-8")) if args.settings else {}
+        changes = tomllib.loads(args.settings.read_text("utf-8-sig")) if args.settings else {}
         for one in args.set:
             changes = overlaid(changes, one)
         Settings.from_mapping(changes)
         runs = read_histories(args.recording)
-    except tomllib.TOMLDecodeError as error:
+    except (tomllib.TOMLDecodeError, UnicodeError) as error:
         sys.exit(f"{args.settings} is not TOML: {error}")
     except (AgentveraError, OSError) as error:
         sys.exit(str(error))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the locale
     print("\n\n".join("\n".join(report(history, changes)) for history in runs))
 
 

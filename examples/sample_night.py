@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from agentvera_core import Engine, Job, Settings, State, effects, events
 from agentvera_core.recording import Recorder
@@ -22,23 +23,32 @@ EVENING = datetime(2027, 1, 12, 22, tzinfo=UTC).timestamp()
 HOUR = 3600
 
 # Minutes after 22:00, source, CLI, prompt, and the script: w30 works for 30 minutes, l and c repeat
-# a command 5 times, s45 stalls for up to 45 minutes, h opens two helpers, p asks permission.
+# a command 5 times, s45 stalls for up to 45 minutes, h opens two helpers, p asks permission,
+# x hands in work that fails its check.
 JOBS = [
     (0, "merge_queue", "claude", "Rebase and merge the billing branch", "w20 c w18"),
     (0, "automation", "claude", "Find the race condition in the job runner", "w25 h w35"),
     (0, "automation", "codex", "Upgrade the ORM and fix what breaks", "w45 c w60"),
     (2, "automation", "claude", "Make the checkout test pass again", "w12 l l w45"),
     (2, "automation", "codex", "Fix typos in the changelog", "w14"),
-    (5, "parallel_team", "claude", "Add CSV export to the reports page", "w105"),
+    (5, "parallel_team", "claude", "Add CSV export to the reports page", "w70 x w30"),
     (5, "parallel_team", "codex", "Add retries to the webhook sender", "w20 p w55"),
     (5, "parallel_team", "codex", "Port the image tests to the new runner", "w15 l l l w30"),
     (5, "parallel_team", "claude", "Redesign the session store architecture", "w30 h w50"),
     (5, "parallel_team", "claude", "Add paging to the audit log", "w20 s45 w40"),
     (5, "parallel_team", "codex", "Add a dark theme to the settings page", "w90"),
-    (130, "merge_queue", "claude", "Merge the search branch", "w32"),
+    (130, "merge_queue", "claude", "Merge the search branch", "w14 x w6 x w8"),
     (200, "automation", "claude", "Bump the version and update the README", "w16"),
-    (240, "automation", "codex", "Add tests for the invoice parser", "w65"),
+    (200, "automation", "codex", "Add tests for the invoice parser", "w65"),
 ]
+CHECKED: dict[str, Any] = {"check": "make test"}
+FIELDS = {  # by a word of the prompt
+    **dict.fromkeys(("billing", "race", "ORM", "CSV", "retries", "Merge"), CHECKED),
+    "Redesign": {"key": "store", **CHECKED},
+    "paging": {"after": "store"},
+}
+SHARE_A_CHECKOUT = ("Bump the version and update the README", "Add tests for the invoice parser")
+CHECK_SECONDS = 7 * 60
 HELPERS = {"Read the logs and list the suspects": "w18", "Add a failing test for it": "w31"}
 REPEATS = {
     "l": events.ToolCall("shell", "Bash", "pytest -x", "1 failed", failed=True),
@@ -54,14 +64,15 @@ class Night:
         self.agenda: list[tuple[float, int, Callable[[], object]]] = []
         self.scripts: dict[str, Iterator[float]] = {}
         self.turns: defaultdict[str, int] = defaultdict(int)
+        self.is_wrong: set[str] = set()
         self.usage: defaultdict[tuple[str, float], float] = defaultdict(float)
 
     def run(self) -> None:
         for minute, source, cli, prompt, script in JOBS:
-            self.later(
-                minute * 60, partial(self.add, Job(prompt, source=source, agent=cli), script)
-            )
-        self.later(7 * HOUR, self.engine.close)
+            fields = next((FIELDS[word] for word in prompt.split() if word in FIELDS), {})
+            job = Job(prompt, source=source, agent=cli, **fields)
+            self.later(minute * 60, partial(self.add, job, script))
+        self.later(8 * HOUR, self.engine.close)
         while self.agenda:
             deadline = self.engine.next_deadline() or math.inf
             self.clock.advance(max(0, min(deadline, self.agenda[0][0]) - self.clock.now()))
@@ -76,7 +87,10 @@ class Night:
         heapq.heappush(self.agenda, (self.clock.now() + seconds, next(self.count), action))
 
     def add(self, job: Job, script: str, parent: str | None = None) -> None:
-        agent = self.engine.spawn(parent, job) if parent else self.engine.submit(job)
+        checkout = events.Checkout("/shop") if job.prompt in SHARE_A_CHECKOUT else None
+        agent = (
+            self.engine.spawn(parent, job) if parent else self.engine.submit(job, checkout=checkout)
+        )
         self.scripts[agent] = self.perform(agent, job, script)
 
     def obey(self, effect: effects.Effect) -> None:
@@ -86,6 +100,10 @@ class Night:
             self.reply(effect.agent_id, events.TurnEnded("interrupted"))
         elif isinstance(effect, effects.Stop):
             self.reply(effect.agent_id, events.Exited())
+        elif isinstance(effect, effects.Check):
+            fails = effect.agent_id in self.is_wrong
+            result = events.Checked(effect.check_id, not fails, "2 failed, 310 passed" * fails)
+            self.later(CHECK_SECONDS, partial(self.engine.observe, effect.agent_id, result))
         if isinstance(effect, effects.Start | effects.Send):
             self.later(5, partial(self.step, effect.agent_id, self.turns[effect.agent_id]))
 
@@ -113,6 +131,12 @@ class Night:
                     see(REPEATS[kind])
             elif kind == "s":
                 yield minutes * 60
+            elif kind == "x":
+                self.is_wrong.add(agent)
+                self.turns[agent] += 1
+                see(events.TurnEnded(text="All tests pass."))
+                yield 0
+                self.is_wrong.remove(agent)
             elif kind == "p":
                 see(events.PermissionAsked("1", "shell", "Bash", "pip install tenacity"))
                 while self.engine.agent(agent).approvals:

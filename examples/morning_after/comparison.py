@@ -7,29 +7,11 @@ import attrs
 
 from agentvera_core import Action, Source, State, Step
 from agentvera_core import updates as u
-from agentvera_core.effects import Effect, Start
+from agentvera_core.effects import Check, Start
 from agentvera_core.updates import Update
 
+from .verdict import Verdict
 from .wording import STEPS, duration
-
-_HOSTS_OWN = u.DeliveryFailed | u.PortFailed | u.Missed
-
-
-def decisions(run: Iterable[Update]) -> list[tuple[str | None, object]]:
-    """Every effect and notice of the engine, in order, without the times inside them.
-
-    A real clock moves on by microseconds during a call, and a replay's does not.
-    """
-    found: list[tuple[str | None, object]] = []
-    for update in run:
-        what = update.what
-        if isinstance(what, Step):
-            what = attrs.evolve(what, at=0)
-        elif isinstance(what, u.StateChanged):
-            what = attrs.evolve(what, waits=tuple(attrs.evolve(w, until=None) for w in what.waits))
-        if isinstance(what, Effect | u.Notice) and not isinstance(what, _HOSTS_OWN):
-            found.append((update.agent_id, what))
-    return found
 
 
 def left_open(history: Sequence[Update]) -> Sequence[Update]:
@@ -50,6 +32,7 @@ class Summary:
     models: dict[str, str] = attrs.Factory(dict)  # at the first start
     states: dict[str, State] = attrs.Factory(dict)
     alarms: dict[tuple[str, Action, int], Step] = attrs.Factory(dict)
+    verdicts: dict[str, Verdict] = attrs.Factory(dict)
     last_end: float | None = None
 
     @classmethod
@@ -57,11 +40,14 @@ class Summary:
         self, seen = cls(), Counter[tuple[str, Action]]()
         for update in run:
             what, agent = update.what, update.agent_id or ""
-            if isinstance(what, u.Submitted | Start):
+            self.verdicts.setdefault(agent, Verdict()).note(what)
+            if isinstance(what, u.Submitted | Start | Check):
                 self.names[agent] = f'{agent} "{what.job.name}"'
                 if not update.parent_id and what.job.source is not Source.USER:
                     self.arrived.setdefault(agent, update.at)
-            if isinstance(what, Start):
+            if isinstance(what, Check):  # after a restart, it may be all that the job runs
+                self.started.setdefault(agent, update.at)
+            elif isinstance(what, Start):
                 self.started.setdefault(agent, update.at)
                 self.models.setdefault(agent, what.model or what.tier or "the default model")
             elif isinstance(what, u.StateChanged):
@@ -110,8 +96,8 @@ def compare(old: Summary, new: Summary, show: Callable[[float], str]) -> Iterato
         if agent not in new.states:
             yield f"{name} never runs: it is refused, a duplicate, or its parent never gets there."
             continue
-        if (state := new.states[agent]) is not (was := old.states[agent]):
-            yield f"{name} is {state} at the end, not {was}."
+        if (state := str(new.verdicts[agent])) != (was := str(old.verdicts[agent])):
+            yield f"{name} ends as {state!r}, not {was!r}."
         if len({run.models[agent] for run in (old, new) if agent in run.models}) > 1:
             yield f"{name} starts on {new.models[agent]}, not {old.models[agent]}."
 

@@ -1,12 +1,15 @@
 """Splitting a recording into the stretches that hang together."""
 
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
+from agentvera_core import Engine
 from agentvera_core.errors import RecordingError
 from agentvera_core.recording import read_recording
 from agentvera_core.updates import Opened, Update
 
-from .rerun import Rerun
+from .rerun import Rerun, SetClock
 
 
 def read_histories(path: Path) -> list[list[Update]]:
@@ -20,13 +23,26 @@ def read_histories(path: Path) -> list[list[Update]]:
     histories: list[list[Update]] = []
     rerun = Rerun(updates)
     for update in updates:
-        if isinstance(update.what, Opened):
-            left, found = rerun.records, update.what.records
-            if not (left and _alike(left, {key: found.get(key) for key in left})):
-                histories.append([])
+        if isinstance(update.what, Opened) and not _goes_on(rerun.records, update.what, update.at):
+            histories.append([])
         histories[-1].append(update)
         rerun.repeat(update)
     return histories
+
+
+def _goes_on(left: Mapping[str, Any], opened: Opened, at: float) -> bool:
+    found = opened.records
+    if not (left and found):
+        return False
+    if found.get("fleet", {}).get("format") != 1:
+        return _alike(dict(left), {key: found.get(key) for key in left})
+
+    # The first release saved other fields, so compare what an engine makes of each.
+    def gist(records: Mapping[str, Any]) -> object:
+        fleet = Engine(opened.settings, clock=SetClock(at), records=records).status()
+        return fleet.started_today, [(agent.id, agent.state, agent.text) for agent in fleet.walk()]
+
+    return gist(left) == gist(found)
 
 
 def _alike(one: object, other: object) -> bool:

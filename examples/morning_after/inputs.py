@@ -12,8 +12,8 @@ import attrs
 
 from agentvera_core import State
 from agentvera_core import updates as u
-from agentvera_core.effects import Start
-from agentvera_core.events import Event, UsageRead
+from agentvera_core.effects import Check, Start
+from agentvera_core.events import Checked, Event, UsageRead
 from agentvera_core.updates import Update
 
 
@@ -43,6 +43,11 @@ class Entry:
     order: int = -1
     update: Update | None = None
     work_time: WorkTime = WorkTime()  # of its agent, when it came
+    answers: Check | None = None  # if it is the result of a check
+
+    @property
+    def seconds_in_state(self) -> float:
+        return self.time - self.work_time.since
 
 
 @attrs.define
@@ -59,16 +64,20 @@ class Inputs:
 
 
 def split_inputs(history: Sequence[Update]) -> Inputs:
-    """Of the recorded decisions, only the states are used: to know what each input answered."""
+    """Of the recorded decisions, only states and checks are used: to know what inputs answered."""
     inputs, time, shift = Inputs(), 0.0, 0.0
     accounts: dict[str | None, str] = {}
+    checks: dict[str | None, Check] = {}  # that are running
     for order, update in enumerate(history):
         what, agent = update.what, update.agent_id
         if isinstance(what, u.Opened):
             shift = time - update.awake
         if isinstance(what, Start | u.Submitted):
             accounts[agent] = what.job.account
-        if isinstance(what, u.StateChanged) and agent:
+        if isinstance(what, Check):
+            checks[agent] = what
+        elif isinstance(what, u.StateChanged) and agent:
+            checks.pop(agent, None)
             inputs.note_silence(agent, time)
             inputs.work_times[agent] = inputs.work_times[agent].moved(what.state, time)
         elif isinstance(what, u.Request | Event):
@@ -79,7 +88,10 @@ def split_inputs(history: Sequence[Update]) -> Inputs:
                     update, what=u.UsageReported(accounts[agent], what), agent_id=None
                 )
             elif owner := _owner(update):
-                inputs.agents[owner].append(Entry(time, order, update, inputs.work_times[owner]))
+                check = checks.get(agent)
+                is_answer = check and isinstance(what, Checked) and what.check_id == check.check_id
+                work_time, answers = inputs.work_times[owner], check if is_answer else None
+                inputs.agents[owner].append(Entry(time, order, update, work_time, answers))
             else:
                 inputs.fleet[order] = update
     for agent in inputs.work_times:

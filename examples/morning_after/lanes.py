@@ -17,13 +17,15 @@ from agentvera_core.effects import Start, SwitchModel
 from agentvera_core.updates import Update
 
 from .rerun import Rerun
+from .verdict import Verdict
 
 Series = list[tuple[float, float]]  # each value holds until the next
 
 
 @attrs.frozen
 class Look:
-    """How a stretch of a lane is drawn: a tier, "unrated", "idle" or a reason to wait."""
+    """How a stretch of a lane is drawn: a tier, "unrated", "checking", "idle", "background" or a
+    reason to wait."""
 
     kind: str
     details: tuple[str, ...] = attrs.field(default=(), eq=False)  # as they last were
@@ -42,15 +44,20 @@ class Lane:
     id: str
     job: Job
     parent_id: str | None
-    state: State = State.QUEUED
+    verdict: Verdict = attrs.Factory(Verdict)
     model: tuple[Tier | None, str | None] = (None, None)
     model_before_switch: tuple[Tier | None, str | None] = (None, None)
     waits: tuple[Wait, ...] = ()
-    attention: str = ""
+    still_running: tuple[str, ...] = ()
     last_words: str = ""
     spans: list[Span] = attrs.Factory(list)
     steps: list[Step] = attrs.Factory(list)
+    failed_checks: list[tuple[float, str]] = attrs.Factory(list)  # when, and the output
     _is_drawing: bool = False
+
+    @property
+    def state(self) -> State:
+        return self.verdict.state
 
     @property
     def is_background_job(self) -> bool:
@@ -80,8 +87,12 @@ class Lane:
         if self.waits:
             reasons = tuple(wait.reason for wait in self.waits)
             return Look(reasons[0], tuple(wait.detail for wait in self.waits), reasons)
-        if self.attention:
-            return Look("attention", (self.attention,))
+        if self.verdict.attention:
+            return Look("attention", (self.verdict.attention,))
+        if self.state is State.CHECKING:
+            return Look("checking", (self.job.check or "the host's own check",))
+        if self.state is State.IDLE and self.still_running:
+            return Look("background", self.still_running)
         if self.state in (State.QUEUED, State.IDLE):
             return Look("idle")
         tier, model = self.model
@@ -148,16 +159,23 @@ class Chart:
         fleet = self._rerun.engine.status()
         for agent in fleet.walk():
             lane = self.lanes.setdefault(agent.id, Lane(agent.id, agent.job, agent.parent_id))
-            lane.model, lane.attention = (agent.tier, agent.model), agent.attention
+            lane.model = agent.tier, agent.model
+            lane.verdict = Verdict(agent.state, agent.checked, agent.attention)
             self._note(lane, u.StateChanged(agent.state, agent.waits))
         for account, readings in fleet.usage.items():
             for reading in readings:
                 self._read(account, reading)
 
     def _note(self, lane: Lane, what: u.Happening) -> None:
+        if (
+            isinstance(what, events.Checked)
+            and what.passed is False
+            and lane.verdict.is_answer(what)
+        ):
+            lane.failed_checks.append((self.end, what.output))
+        lane.verdict.note(what)
         match what:
             case u.StateChanged(state, waits):
-                lane.state = state
                 self._hold(lane, waits)
                 queue = self._queues[lane.job.agent, lane.job.account]
                 queue[lane.id] = lane
@@ -168,16 +186,17 @@ class Chart:
                     del self._open[lane.id]
                 jobs = (each for each in self._open.values() if each.is_background_job)
                 self.running.append((self.end, sum(j.state is not State.QUEUED for j in jobs)))
+                if state is State.STARTING or state.ended:  # a folder's turn, or an earlier job
+                    self._ask_why(everyone=True)
             case Start() | SwitchModel():
                 lane.model_before_switch, lane.model = lane.model, (what.tier, what.model)
             case events.SwitchFailed():
                 lane.model = lane.model_before_switch
-            case u.AttentionChanged(why):
-                lane.attention = why
             case Step():
                 lane.steps.append(what)
             case events.TurnEnded():
                 lane.last_words = what.error or what.text or lane.last_words
+                lane.still_running = what.still_running
             case events.Exited():
                 lane.last_words = what.error or lane.last_words
         lane.draw(self.end)

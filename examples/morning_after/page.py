@@ -14,7 +14,7 @@ from .lanes import Chart, Lane, Series
 from .wording import STEPS, Calendar, duration
 
 _WORK = {"simple": "simple", "normal": "normal", "hard": "hard", "unrated": "no tier"}
-_WAITS = {
+WAITS = {
     "slots": "a slot",
     "usage": "usage",
     "exhausted": "a hard limit",
@@ -26,7 +26,10 @@ _WAITS = {
     "folder": "its folder",
     "earlier_jobs": "earlier jobs",
     "idle": "helpers or a prompt",
+    "background": "its own commands",
 }
+_BUSY = {*_WORK, "checking"}
+_REFUSED = "\N{MULTIPLICATION SIGN}"
 _AXIS_SECONDS = (1, 5, 15, 60, 300, 900, 1800, 3600, 7200, 21600, 86400)
 _MAX_AXIS_LABELS = 12
 _TRACK_CHARS = 130  # how many characters of a label fit along the whole axis
@@ -83,13 +86,17 @@ class _Section:
     def _figures(self) -> Iterator[Html]:
         jobs = [lane for lane in self.lanes if not lane.parent_id]
         spans = (span for job in jobs for span in job.spans)
-        waited = sum(s.end - s.start for s in spans if s.look.kind not in (*_WORK, "idle"))
+        waited = sum(
+            s.end - s.start for s in spans if s.look.kind not in (*_BUSY, "idle", "background")
+        )
+        done = [job for job in jobs if job.state is State.DONE]
         figures = {
-            "jobs done": f"{sum(job.state is State.DONE for job in jobs)} of {len(jobs)}",
+            "jobs done": f"{len(done)} of {len(jobs)}",
+            "of them checked": sum(bool(job.verdict.checked) for job in done),
             "helpers": len(self.lanes) - len(jobs),
             "spent waiting": duration(waited),
             "ladder steps": sum(not step.obstacle for lane in self.lanes for step in lane.steps),
-            "left for you": sum(bool(lane.attention) for lane in self.lanes),
+            "left for you": sum(bool(lane.verdict.attention) for lane in self.lanes),
         }
         for name, figure in figures.items():
             yield tag("div", "", tag("dt", "", name), tag("dd", "", str(figure)))
@@ -121,28 +128,36 @@ class _Section:
             tip = self._tip(step.at, head, f"It {step.finding.all_evidence}.", verdict)
             kind = f"step {step.action}" + (" skipped" if step.obstacle else "")
             marks.append(tag("div", kind, _rung(step.action), tip, style=self._place(step.at)))
+        for at, output in lane.failed_checks:
+            tip = self._tip(at, f"{self._time(at)} check failed", excerpt(output, 400))
+            marks.append(tag("div", "step refused", _REFUSED, tip, style=self._place(at)))
         track = tag("div", "track", *self._bars(lane), *marks)
-        state = "needs you" if lane.attention else str(lane.state)
-        words = self._tip(math.inf, state, lane.attention or excerpt(lane.last_words, 400))
-        end = tag("div", "end " + ("needs" if lane.attention else state), state, words)
+        verdict, attention = str(lane.verdict), lane.verdict.attention
+        words = self._tip(math.inf, verdict, attention or excerpt(lane.last_words, 400))
+        end = tag("div", "end " + verdict.replace(",", ""), verdict, words)
         return tag("div", "row helper" if lane.parent_id else "row", name, track, end)
 
     def _bars(self, lane: Lane) -> Iterator[Html]:
         for kind, group in groupby(lane.spans, lambda span: span.look.kind):
-            spans, works = list(group), kind in _WORK
-            head = f"Working, {_WORK[kind]}" if works else f"Waiting for: {_WAITS[kind]}"
+            spans, works = list(group), kind in _BUSY
+            if kind == "checking":
+                head, label = "Being checked", "check"
+            elif works:
+                head, label = f"Working, {_WORK[kind]}", "".join(spans[0].look.details)
+            else:
+                head, label = f"Waiting for: {WAITS[kind]}", WAITS[kind]
             for span in spans:
                 when = f"{self._time(span.start)} to {self._time(span.end)}"
                 lines = (*map(excerpt, span.look.details), when, duration(span.end - span.start))
                 tip, place = self._tip(span.start, head, *lines), self._place(span.start, span.end)
                 yield tag("div", f"{'work' if works else 'wait'} {kind}", tip, style=place)
-            label = "".join(spans[0].look.details) if works else _WAITS[kind]
             yield self._label(label, kind, spans[0].start, spans[-1].end, lane)
 
     def _label(self, text: str, kind: str, start: float, end: float, lane: Lane) -> Html:
         """In the first stretch of a bar that no step's mark crowds, if there is one."""
         char = self.length / _TRACK_CHARS
-        marks = (step.at for step in lane.steps if start - char < step.at < end)
+        times = [*(step.at for step in lane.steps), *(at for at, _ in lane.failed_checks)]
+        marks = sorted(at for at in times if start - char < at < end)
         edges = [start - char, *marks, end + char]
         for left, right in pairwise(edges):
             if right - left > (len(text) + 4) * char:
@@ -176,7 +191,9 @@ class _Section:
         used = {span.look.kind for lane in self.lanes for span in lane.spans}
         groups = {
             "Working on tier": [(f"work {k}", "", name) for k, name in _WORK.items() if k in used],
-            "Waiting for": [(f"wait {k}", "", name) for k, name in _WAITS.items() if k in used],
+            "Check": [("work checking", "", "running"), ("step refused", _REFUSED, "failed")]
+            * ("checking" in used),
+            "Waiting for": [(f"wait {k}", "", name) for k, name in WAITS.items() if k in used],
             "Ladder": [(f"step {action}", _rung(action), name) for action, name in STEPS.items()],
         }
         rows = []

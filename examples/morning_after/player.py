@@ -43,6 +43,8 @@ class _Player:
         )
         done = [w.worked(0) for w in self._inputs.work_times.values() if w.state is State.DONE]
         self._typical_work = median(done) if done else _UNKNOWN_WORK_SECONDS
+        entries = (entry for agent in self._inputs.agents.values() for entry in agent)
+        self._typical_check = median([e.seconds_in_state for e in entries if e.answers] or [0])
         self._clock = self._host.clock
         self._mark = self._inputs.times[0]  # the latest recorded reading of the clock
         self._time = self._last_act = 0.0
@@ -89,6 +91,9 @@ class _Player:
         is_first = self._mark.order == 0 and isinstance(what, u.Opened)
         if isinstance(what, u.Opened) and not is_first:
             what = attrs.evolve(what, records=self._host.records)
+        if isinstance(what, u.Submitted) and what.job.after:
+            after = tuple(map(self._earlier_job, what.job.after))
+            what = attrs.evolve(what, job=attrs.evolve(what.job, after=after))
         name, parent = update.agent_id or "", update.parent_id
         added = self._host.give(what, self._ids.get(name, ""), parent and self._ids.get(parent))
         if added and added not in self._agents:
@@ -97,11 +102,17 @@ class _Player:
             for restored in self._host.engine.status().walk():
                 self._add_agent(restored.id, restored.id)
 
+    def _earlier_job(self, name: str) -> str:
+        """A key stays, and a recorded id becomes this replay's."""
+        return name if self._host.engine.find(name) else self._ids.get(name, name)
+
     def _add_agent(self, name: str, agent_id: str) -> None:
         state = self._inputs.work_times[name].state
         work = 0 if state and state.ended else self._typical_work
         self._ids[name] = agent_id
-        self._agents[agent_id] = ReplayedAgent(name, self._inputs.agents[name], work)
+        self._agents[agent_id] = ReplayedAgent(
+            name, self._inputs.agents[name], work, self._typical_check
+        )
         self._schedule(agent_id)
 
     def _follow(self, news: Sequence[Update]) -> None:

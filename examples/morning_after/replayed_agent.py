@@ -1,14 +1,17 @@
 """Repeating one agent's inputs, for an engine that may treat it differently this time."""
 
 import math
+import sys
 from collections import deque
+from itertools import takewhile
 
 import attrs
 
 from agentvera_core import State
 from agentvera_core import updates as u
-from agentvera_core.effects import Effect, Interrupt, Release, Start, Stop
+from agentvera_core.effects import Check, Effect, Interrupt, Release, Start, Stop
 from agentvera_core.events import (
+    Checked,
     Event,
     Exited,
     FilesChanged,
@@ -21,20 +24,24 @@ from agentvera_core.updates import Update
 
 from .inputs import Entry, WorkTime
 
-_AWAITING_REPLY = (State.STARTING, State.INTERRUPTING, State.STOPPING)
+_AWAITING_REPLY = (State.STARTING, State.INTERRUPTING, State.CHECKING, State.STOPPING)
 _GUESSED_EDIT_SECONDS = 60
 
 
 @attrs.define
 class ReplayedAgent:
-    """`work` is how long the agent works in all, should its recording end before it does."""
+    """`work` is how long the agent works in all, should its recording end before it does.
+    `check_seconds` is how long its checks take, should none of them be recorded."""
 
     name: str
     entries: deque[Entry]
     work: float
+    check_seconds: float
     work_time: WorkTime = WorkTime()
     _reply: Event | None = None  # to the latest effect, should none be recorded
     _edited_at: float = 0.0
+    _check: Check | None = None  # the latest
+    _last_result: Entry | None = None
 
     def told(self, effect: Effect) -> None:
         match effect:
@@ -42,6 +49,8 @@ class ReplayedAgent:
                 self._reply = Started()
             case Interrupt():
                 self._reply = TurnEnded(Outcome.INTERRUPTED)
+            case Check():
+                self._check = effect
             case Stop():
                 self._reply = Exited()
             case Release():
@@ -49,7 +58,7 @@ class ReplayedAgent:
 
     def due(self, time: float) -> tuple[float, float] | None:
         """When it next acts, and its order among all that happens then. None while it waits."""
-        if self._must_make_up_reply():
+        if self._must_make_up_reply() or self._lacks_check_result():
             return time, math.inf
         if not self.entries:
             if self.work_time.state is not State.WORKING:
@@ -67,11 +76,16 @@ class ReplayedAgent:
         if self._must_make_up_reply():
             reply, self._reply = self._reply, None
             return None if reply is None else Update(now, time, reply, self.name)
+        if self._lacks_check_result():
+            self.entries.appendleft(self._guess_check_result())
+            return None
         if not self.entries:
             self._edited_at = time
             is_done = time >= self.work_time.rest + self.work
             return Update(now, time, TurnEnded() if is_done else FilesChanged(), self.name)
         entry = self.entries.popleft()
+        if entry.update and isinstance(entry.update.what, Checked):
+            return attrs.evolve(entry.update, what=self._check_result(entry, entry.update.what))
         return None if self._no_longer_applies(entry, now) else entry.update
 
     def _is_in_step(self, entry: Entry) -> bool:
@@ -84,7 +98,8 @@ class ReplayedAgent:
         return entry.update is None or self.work_time.state is State.STARTING
 
     def _must_make_up_reply(self) -> bool:
-        if self._reply is None or self.work_time.state not in _AWAITING_REPLY:
+        state = self.work_time.state
+        if self._reply is None or state not in _AWAITING_REPLY or state is State.CHECKING:
             return False
         return not self.entries or not (
             self._is_in_step(head := self.entries[0]) or self._is_past(head)
@@ -105,8 +120,44 @@ class ReplayedAgent:
         if then.state not in _AWAITING_REPLY and (is_request or then.state is not now.state):
             return entry.time  # a person comes to a resting agent when they really came
         if then.state is now.state:
+            if self._check and self._is_too_slow(entry):
+                return now.since + self._check.seconds
             return entry.time + _lag(now.since, then.since)
+        if entry.answers and now.state and not now.state.ended:
+            return None  # its check is cut short or put off this time, and will come
         return None if then.state is State.STARTING else 0.0
+
+    def _lacks_check_result(self) -> bool:
+        """It is being checked, and in the recording it worked on first, or came no further."""
+        if self.work_time.state is not State.CHECKING:
+            return False
+        if self.entries and self._is_in_step(self.entries[0]):
+            return False
+        at_work = (State.STARTING, State.WORKING)
+        resting = takewhile(lambda entry: entry.work_time.state not in at_work, self.entries)
+        return not any(entry.answers for entry in resting)
+
+    def _guess_check_result(self) -> Entry:
+        """As its last check went, or else its first. Only with none recorded does it pass."""
+        passes = Update(0, 0, Checked("", True), self.name)
+        guess = Entry(self.check_seconds, 0, passes, WorkTime(State.CHECKING), self._check)
+        known = self._last_result or next((each for each in self.entries if each.answers), guess)
+        return attrs.evolve(known, order=sys.maxsize)
+
+    def _is_too_slow(self, entry: Entry) -> bool:
+        """For a time limit that is lower this time."""
+        if not (entry.answers and self._check):
+            return False
+        return self._check.seconds < min(entry.seconds_in_state, entry.answers.seconds)
+
+    def _check_result(self, entry: Entry, recorded: Checked) -> Checked:
+        """For the check that is running now, whose id may be another. A late one stays late."""
+        if not (entry.answers and self._check and self._is_in_step(entry)):
+            return attrs.evolve(recorded, check_id="")
+        self._last_result = entry
+        if self._is_too_slow(entry):
+            return Checked(self._check.check_id, False, "The check took too long, and was stopped.")
+        return attrs.evolve(recorded, check_id=self._check.check_id)
 
     def _no_longer_applies(self, entry: Entry, now: float) -> bool:
         """An end that nobody asked for this time, or a limit that is already over."""

@@ -60,6 +60,7 @@ class Rerun:
                 run_prefix=what.run_prefix,
                 listener=self._listener,
                 paused=what.paused,
+                host_checks=what.host_checks,
             )
         added = None
         # What this engine refuses, such as a helper past a lower limit, does not happen.

@@ -6,13 +6,18 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import attrs
+
 from agentvera_core import AgentveraError, Engine, Settings, State
 from agentvera_core import events as e
-from agentvera_core.effects import Notify
+from agentvera_core.effects import Check, Notify
 from agentvera_core.recording import Recorder
 from agentvera_core.testing import ManualClock
+from examples.morning_after.comparison import left_open
+from examples.morning_after.differences import decisions
 from examples.morning_after.histories import read_histories
-from tests.support.scenario import NOON_UTC, Scenario, job
+from examples.morning_after.player import play
+from tests.support.scenario import NOON_UTC, Scenario, job, only
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -53,6 +58,16 @@ class Night(Scenario):
             for agent_id in agent_ids:
                 self.edit(agent_id)
 
+    def check(self, agent_id, minutes, passed):
+        """Hand in, unless it is being checked already, and answer the check."""
+        if self[agent_id].state is not State.CHECKING:
+            self.see(agent_id, e.TurnEnded(text="All tests pass."))
+        self.advance(minutes=minutes)
+        check = only(Check, self.history)[-1]
+        self.see(agent_id, e.Checked(check.check_id, passed, "" if passed else "1 failed"))
+        if self[agent_id].state is State.STOPPING:
+            self.see(agent_id, e.Exited())
+
     def recorded(self):
         self._recorder.close()
         return read_histories(self.path)
@@ -62,10 +77,33 @@ def at(minutes):
     return NOON_UTC + minutes * 60
 
 
+def what_if(history, section, **values):
+    def change(settings):
+        return attrs.evolve(settings, **{section: getattr(settings, section).overridden(values)})
+
+    return play(left_open(history), change)
+
+
+def times(updates, kind):
+    """In minutes from noon, by agent."""
+    return [
+        (update.agent_id, round((update.at - at(0)) / 60))
+        for update in updates
+        if isinstance(update.what, kind)
+    ]
+
+
+def assert_replays_exactly(history):
+    real = decisions(history)
+    assert real
+    assert decisions(play(history))[: len(real)] == real
+
+
 def random_night(path, seed, length=400):
     """Every kind of input, in no sensible order, with restarts, suspends and late ticks."""
     dice = random.Random(seed)
-    night = Night(path, helpers={"lifetime": 2}, scheduler={"daily_limit": 6})
+    options = {"host_checks": seed % 3 == 2}
+    night = Night(path, options=options, helpers={"lifetime": 2}, scheduler={"daily_limit": 6})
     for _ in range(length):
         with suppress(AgentveraError):
             _random_input(night, dice)
@@ -83,10 +121,15 @@ def _random_input(night, dice):
     live = [agent for agent in agents if agent.state is not State.QUEUED and not agent.state.ended]
     if not agents or dice.random() < 0.05:
         source = dice.choice(["merge_queue", "automation", "parallel_team", "user"])
-        engine.submit(job(source=source, agent=dice.choice("xy"), key=dice.choice([None, "k"])))
+        fields = {"key": dice.choice([None, "k"]), "check": dice.choice([None, "make test"])}
+        if agents and dice.random() < 0.2:
+            fields["after"] = dice.choice([dice.choice(agents).id, "k"])
+        checkout = dice.choice([None, None, e.Checkout("/r")])
+        engine.submit(job(source=source, agent=dice.choice("xy"), **fields), checkout=checkout)
     elif live and dice.random() < 0.8:
         agent = dice.choice(live)
-        for event in _random_events(agent.state, dice, soon):
+        checks = [check for check in only(Check, night.history) if check.agent_id == agent.id]
+        for event in _random_events(agent.state, dice, soon, checks[-2:]):
             engine.observe(agent.id, event)
     else:
         one, slots = dice.choice(agents).id, {"max_running": dice.randint(1, 4), "timezone": "UTC"}
@@ -115,19 +158,26 @@ def _random_input(night, dice):
         )()
 
 
-def _random_events(state, dice, soon):
+def _random_events(state, dice, soon, checks):
     tree = e.Worktree("/w", "/w", "oto/w", "abc", "/r")
     expected = {
         State.STARTING: [e.Started()],
         State.INTERRUPTING: [e.TurnEnded("interrupted")],
         State.STOPPING: [e.Exited(), e.WorktreeReleased(tree)],
     }
+    if checks and dice.random() < (0.7 if state is State.CHECKING else 0.05):
+        passed = dice.choice([True, False, False, None])
+        return [e.Checked(dice.choice([*checks, checks[-1]]).check_id, passed, "1 failed")]
     if state in expected and dice.random() < 0.8:
         return expected[state]
     return dice.choice(
         [
             *[[e.ToolCall("shell", "Bash", "make", "failed", True)] * 5] * 4,
             *[[e.FilesChanged(str(dice.random()))], [e.FilesChanged()], [e.TurnEnded()]] * 2,
+            *[[e.TurnEnded(still_running=["npm test"])], [e.BackgroundEnded("ok")]] * 2,
+            [e.TurnEnded(text=dice.choice(["BLOCKED: no key", "Shall I?"]))],
+            [e.TurnEnded("context_full")],
+            [e.TurnStarted()],
             [e.ToolStarted()],
             [e.PermissionAsked("r")],
             [e.Retrying("529")],

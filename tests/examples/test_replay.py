@@ -2,21 +2,29 @@ import sys
 from typing import get_args
 
 import anyio
-import attrs
 import pytest
 
 from agentvera_core import Job, Orchestrator, Rating, Settings, State, Step, Tier
 from agentvera_core import events as e
 from agentvera_core import updates as u
 from agentvera_core.adapters import LocalAgents, SqliteStore
-from agentvera_core.effects import Answer, Interrupt, Notify, Send, Start, SwitchModel
+from agentvera_core.effects import Answer, Check, Interrupt, Notify, Send, Start, SwitchModel
 from agentvera_core.recording import Recorder
 from agentvera_core.testing import SCRIPTED, FakeNotifier, script
 from examples import sample_night
-from examples.morning_after.comparison import Summary, decisions, left_open
+from examples.morning_after.comparison import Summary
+from examples.morning_after.differences import decisions, differences
 from examples.morning_after.histories import read_histories
 from examples.morning_after.player import play
-from tests.examples.nights import Night, at, random_night, run
+from tests.examples.nights import (
+    Night,
+    assert_replays_exactly,
+    at,
+    random_night,
+    run,
+    times,
+    what_if,
+)
 from tests.support.git import make_repo
 
 
@@ -31,28 +39,6 @@ def sample(tmp_path_factory):
     return path
 
 
-def what_if(history, section, **values):
-    def change(settings):
-        return attrs.evolve(settings, **{section: getattr(settings, section).overridden(values)})
-
-    return play(left_open(history), change)
-
-
-def times(updates, kind):
-    """In minutes from noon, by agent."""
-    return [
-        (update.agent_id, round((update.at - at(0)) / 60))
-        for update in updates
-        if isinstance(update.what, kind)
-    ]
-
-
-def assert_replays_exactly(history):
-    real = decisions(history)
-    assert real
-    assert decisions(play(history))[: len(real)] == real
-
-
 # Under its own settings
 
 
@@ -60,10 +46,11 @@ def test_random_nights_with_every_kind_of_input_replay_exactly(tmp_path):
     seen = set()
     for seed in range(12):
         for history in random_night(tmp_path / str(seed), seed):
-            real = decisions(history)
-            assert decisions(play(history))[: len(real)] == real, f"seed {seed}"
+            real, replayed = decisions(history), play(history)
+            assert decisions(replayed)[: len(real)] == real, f"seed {seed}"
+            assert differences(history, replayed) == []
             seen |= {type(update.what) for update in history}
-    assert seen >= set(get_args(u.Request))
+    assert seen >= {*get_args(u.Request), Check, e.Checked, e.BackgroundEnded}
 
 
 def test_sample_night_replays_update_for_update(sample):
@@ -117,6 +104,9 @@ async def test_real_orchestrator_with_real_processes_replays_exactly(tmp_path, p
     with Recorder(path) as recorder:
         async with host(recorder) as fleet:
             jobs = [job(stall, supervisor={"idle_minutes": 0.01}), *map(job, scripts)]
+            mends = [{"say": "It passes."}, {"end_turn": True}, {"write": "ok"}, {"say": "Now."}]
+            jobs += [job(mends, access="full", worktree=True, check="test -f ok", key="first")]
+            jobs += [job([{"say": "Next."}], after="first")]
             for agent_id in [await fleet.submit(each) for each in jobs]:
                 await fleet.wait(agent_id)
             with fleet.updates() as updates:
@@ -130,6 +120,8 @@ async def test_real_orchestrator_with_real_processes_replays_exactly(tmp_path, p
     [history] = read_histories(path)
     seen = {type(update.what) for update in history}
     assert seen >= {Interrupt, SwitchModel, Answer, u.Ticked, u.Collected, e.WorktreeReleased}
+    results = [each.what.passed for each in history if isinstance(each.what, e.Checked)]
+    assert results == [False, True]
     assert decisions(play(history)) == decisions(history)
 
 
@@ -283,14 +275,16 @@ def test_report_compares_in_sentences_and_says_what_it_assumes(sample, tmp_path)
     report = run("replay.py", sample, "--settings", toml, "--set", "scheduler.max_running=6")
     assert "recorded decisions again." in report
     assert "With supervisor.repeat_count = 8, scheduler.max_running = 6:" in report
-    assert "The queue drains at 02:00, not 02:52." in report
+    assert "The queue drains at 02:23, not 04:09." in report
     assert "2 alarms are gone:" in report
     assert "This assumes that:" in report
 
 
 def test_report_warns_when_the_engine_no_longer_decides_as_recorded(sample, path):
     path.write_text(sample.read_text().replace('"repeat_count": 5', '"repeat_count": 4'))
-    assert "Take care: under its own settings, only the first" in run("replay.py", path)
+    report = run("replay.py", path)
+    assert "Take care: under its own settings, only the first" in report
+    assert "22:28 a1: now also redirected" in report
 
 
 @pytest.mark.parametrize(

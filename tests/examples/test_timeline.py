@@ -3,10 +3,14 @@ from html.parser import HTMLParser
 
 import pytest
 
+from agentvera_core import Reason, State
 from agentvera_core import events as e
+from agentvera_core.effects import Check
 from examples.morning_after.lanes import Chart
-from examples.morning_after.page import page
-from tests.examples.nights import Night, at, random_night, run
+from examples.morning_after.page import WAITS, page
+from examples.morning_after.rerun import Rerun
+from tests.examples.nights import EXAMPLES, Night, at, random_night, run
+from tests.support.scenario import only
 
 MARKUP = '"><img src=x onerror=alert(1)></style><script>'
 OWN_TAGS = {
@@ -82,6 +86,33 @@ def test_ladder_shows_as_steps_a_new_tier_and_a_wait_for_a_person(path):
     assert [step.action for step in lane.steps] == ["redirect", "switch_model", "notify"]
 
 
+def test_checks_and_the_waits_for_other_jobs(path):
+    night, here = Night(path), e.Checkout("/repo")
+    first = night.start(check="make test", checkout=here)
+    second = night.submit(checkout=here)
+    third = night.submit(after=second)
+    for passed in (False, True):
+        night.work([first], 2)
+        night.check(first, minutes=3, passed=passed)
+    night.ready(second)
+    night.see(second, e.TurnEnded(still_running=["npm test"]))
+    night.advance(minutes=4)
+    night.see(second, e.BackgroundEnded())
+    night.finish(second)
+    lanes = chart(night).lanes
+    checked = [(0, 2, "normal"), (2, 5, "checking"), (5, 7, "normal"), (7, 10, "checking")]
+    assert bars(lanes[first]) == checked
+    assert lanes[first].failed_checks == [(at(5), "1 failed")]
+    assert bars(lanes[second]) == [(0, 10, "folder"), (10, 14, "background")]
+    assert bars(lanes[third])[0] == (0, 14, "earlier_jobs")
+    assert [str(lanes[a].verdict) for a in (first, second)] == ["done, checked", "done, unchecked"]
+
+
+def test_every_reason_to_wait_has_a_name_and_a_colour():
+    style = (EXAMPLES / "morning_after/page.css").read_text()
+    assert all(reason in WAITS and f".{reason}" in style for reason in Reason)
+
+
 def test_helpers_come_under_their_parent(path):
     night = Night(path)
     first, second = night.start(), night.start()
@@ -105,18 +136,21 @@ def test_nothing_is_drawn_while_the_host_is_down(path):
 
 def test_text_from_users_and_agents_stays_text_and_secrets_are_masked(path):
     night = Night(path)
-    agent = night.start(prompt=f"{MARKUP} token=hunter2", agent=MARKUP, model=MARKUP)
+    agent = night.start(prompt=f"{MARKUP} token=hunter2", agent=MARKUP, model=MARKUP, check=MARKUP)
     night.see(agent, e.UsageRead(50))
     night.advance(minutes=1)
     night.shell(agent, MARKUP, times=5)
     night.turn_stops(agent)
     night.edit(agent)
     night.finish(agent, f"{MARKUP} password: hunter2")
+    night.advance(minutes=1)
+    check = only(Check, night.history)[-1]
+    night.see(agent, e.Checked(check.check_id, False, f"{MARKUP} password: hunter2"))
     html = page(night.recorded(), MARKUP, MARKUP)
     parsed = Page(html)
     assert parsed.tags <= OWN_TAGS
     assert not [value for _, value in parsed.attributes if "alert" in value]
-    assert sum(MARKUP in text for text in parsed.texts) >= 9
+    assert sum(MARKUP in text for text in parsed.texts) >= 11
     assert "hunter2" not in html
 
 
@@ -130,6 +164,16 @@ def test_bars_of_a_random_night_never_overlap(path, seed):
             assert edges == sorted(edges)
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_verdicts_of_a_random_night_are_the_engines(path, seed):
+    for history in random_night(path, seed):
+        rerun, lanes = Rerun(history), Chart(history).lanes
+        for update in history:
+            rerun.repeat(update)
+        for agent in rerun.engine.status().walk():
+            assert agent.state is not State.DONE or str(lanes[agent.id].verdict) == agent.verdict
+
+
 def test_sample_night_becomes_one_private_page_that_fetches_nothing(path):
     run("sample_night.py", path)
     run("timeline.py", path, out := path.with_suffix(".html"))
@@ -138,6 +182,7 @@ def test_sample_night_becomes_one_private_page_that_fetches_nothing(path):
     assert not {name for name, _ in parsed.attributes} & {"src", "href"}
     assert "url(" not in html
     assert {"13 of 14", "needs you", "oto", "5-hour usage of codex"} <= set(parsed.texts)
+    assert {"done, checked", "done, unchecked", "its folder", "earlier jobs"} <= set(parsed.texts)
     assert stat.S_IMODE(out.stat().st_mode) == 0o600
 
 
