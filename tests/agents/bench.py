@@ -2,16 +2,19 @@
 
 import json
 import os
-from contextlib import asynccontextmanager, suppress
+import tempfile
+from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
+from unittest import mock
 
 import anyio
 import psutil
 
 from agentvera_core import Job, Orchestrator, Rating, Settings, Source, Tier
 from agentvera_core.adapters import LocalAgents
+from agentvera_core.events import Exited
 from tests.support.git import make_repo, write
-from tests.support.scripted_model import script
+from tests.support.scripted_model import ScriptedModel, script
 
 PROGRAMS = Path(__file__).parents[2] / ".tools/agents/node_modules/.bin"
 NATIVE = ["claude", "codex"]
@@ -124,8 +127,19 @@ class Bench:
             codex.write(f'[mcp_servers.mine]\ncommand = "{command}"\nargs = {json.dumps(args)}\n')
             codex.write("required = true\n")
 
+    def add_settings(self, name, settings):
+        path = self.home / name
+        before = json.loads(path.read_text()) if path.exists() else {}
+        write(self.home, {name: json.dumps(before | settings)})
+
     def agents(self, *clis):
+        if os.environ.get("HOME") == str(self.home):
+            return LocalAgents(*clis)
         return LocalAgents(*clis, environment=self.environment)
+
+    def as_the_hosts_environment(self):
+        """Within this block agents get their variables as by default, through the allow-list."""
+        return mock.patch.dict(os.environ, self.environment, clear=True)
 
     @asynccontextmanager
     async def fleet(self, *clis, settings=(), **options):
@@ -133,9 +147,8 @@ class Bench:
             Settings.from_mapping({"models": {"opencode": OPENCODE_MODELS}, **dict(settings)}),
             process=self.agents(*clis),
             notifier=self,
-            listener=self.updates.append,
             rater=lambda prompt: Rating(Tier.NORMAL),
-            **options,
+            **{"listener": self.updates.append} | options,
         ) as fleet:
             with anyio.fail_after(PATIENCE):
                 yield fleet
@@ -151,12 +164,25 @@ class Bench:
         async with self.fleet(**options) as fleet:
             return await fleet.wait(await fleet.submit(job))
 
+    async def finish(self, fleet, agent):
+        """Like `fleet.wait`, but a crash fails the test at once, with its cause."""
+        await until(lambda: fleet.agent(agent).state.ended or self._crashes())
+        assert not self._crashes()
+        return await fleet.wait(agent)
+
+    def _crashes(self):
+        return [exited.error for exited in self.seen(Exited) if exited.error]
+
     def seen(self, kind):
         return [update.what for update in self.updates if isinstance(update.what, kind)]
 
     def results(self):
         """What the model was last told of its tool calls."""
         return [text for role, text in self.model.turns[-1].history if role == "result"]
+
+    def told(self):
+        """All that the model was sent."""
+        return json.dumps([request.body for request in self.model.requests])
 
     def processes(self, command=None):
         """Those that this bench started, which are the ones that have its home."""
@@ -170,3 +196,14 @@ class Bench:
 
     def configuration_now(self):
         return {name: (self.home / name).read_text() for name in self.configuration}
+
+
+@contextmanager
+def new_bench():
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as root, ScriptedModel() as model:
+        bench = Bench(Path(root).resolve(), model)
+        try:
+            yield bench
+        finally:
+            print(*(f"{u.agent_id} {u.what}"[:600] for u in bench.updates), sep="\n")  # on failure
+        assert not bench.processes()

@@ -9,7 +9,7 @@ import anyio
 import pytest
 
 from agentvera_core import State
-from agentvera_core.events import Exited, PermissionAsked
+from agentvera_core.events import Exited, PermissionAsked, ToolCall
 from tests.agents.bench import EVERY_CLI, NATIVE, allow, until
 from tests.support.git import git, write
 
@@ -87,10 +87,6 @@ async def test_a_tool_of_the_users_own_server_is_asked_about(bench, cli):
     assert "You have no helpers" in bench.results()[1]
 
 
-@pytest.mark.skipif(
-    Path(__file__).resolve().is_relative_to(Path("/tmp").resolve()),
-    reason="Codex may write anywhere in /tmp, so in a checkout there it can change the library too",
-)
 async def test_a_sandboxed_command_cannot_put_a_program_on_other_agents_path(bench):
     async with bench.fleet() as fleet, bench.agents() as other:
         planted = anyio.Path(other.server.environment({}, None)["PATH"].split(":")[0], "planted")
@@ -103,17 +99,19 @@ async def test_a_sandboxed_command_cannot_put_a_program_on_other_agents_path(ben
 
 
 @pytest.mark.parametrize("cli", NATIVE)
-async def test_the_host_can_allow_more(bench, cli):
-    job = bench.job(cli, {"write": str(bench.home / "note"), "text": "x\n"})
-    result = await bench.run(job, approve=allow)
+async def test_the_host_can_allow_more_but_only_inside_the_sandbox(bench, cli):
+    steps = [{"write": str(folder / "note"), "text": "x\n"} for folder in (bench.repo, bench.home)]
+    result = await bench.run(bench.job(cli, *steps, access="edit"), approve=allow)
 
-    assert (bench.home / "note").read_text() == "x\n"
+    assert not (bench.home / "note").exists()
+    assert [call.failed for call in bench.seen(ToolCall)] == [False, True]
     assert len(bench.seen(PermissionAsked)) == 1
     assert not result.denials
 
 
-@pytest.mark.parametrize("cli", NATIVE)
-@pytest.mark.parametrize("network", [False, True])
+@pytest.mark.parametrize(
+    ("cli", "network"), [*((cli, False) for cli in NATIVE), *((cli, True) for cli in EVERY_CLI)]
+)
 async def test_commands_have_the_network_only_if_the_job_asks(bench, cli, network):
     fetch = f"curl --noproxy '' --max-time 10 {bench.model.url}/page"
     await bench.run(bench.job(cli, {"shell": fetch}, network=network))

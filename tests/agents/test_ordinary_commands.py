@@ -24,5 +24,6 @@ async def test_such_a_write_does_not_get_past_the_users_ask_rule(bench):
     settings = {"permissions": {"ask": ["Bash(touch *)"]}}
     write(bench.home, {".claude/settings.json": json.dumps(settings)})
     steps = {"shell": "echo 'x = 1' > app.py; touch asked"}, {"shell": "touch asked 'x = 1' > f"}
+    steps += ({"shell": "export A=1; echo $A; touch asked"},)
     result = await bench.run(bench.job("claude", *steps, {"say": "Done."}))
-    assert (len(result.denials), (bench.repo / "asked").exists()) == (2, False)
+    assert (len(result.denials), (bench.repo / "asked").exists()) == (3, False)

@@ -30,12 +30,21 @@ class Gemini(_MadeToAsk):
         *("web_fetch", "google_web_search", "mcp_*"),
     )
 
+    _HARMLESS = (
+        *("read_file", "read_many_files", "list_directory", "glob", "grep_search"),
+        *("write_todos", "update_topic", "get_internal_docs"),
+        *("list_background_processes", "read_background_output"),
+    )
+
     def command(self) -> list[str]:
         plan = self.plan
         # In a folder that it does not trust, it silently drops MCP servers.
         flags = ["--skip-trust", "--approval-mode=default"]
         if plan.model:
             flags.append(f"--model={plan.model}")
+        # Its file tools reach no other folder. It splits these at commas.
+        granted = () if plan.unrestricted else (*plan.readable, *plan.writable)
+        flags += [f"--include-directories={path}" for path in granted if "," not in path]
         if plan.confinement and not plan.trust_project:
             # No policy makes it ask about a server that the user has marked as trusted.
             settings = parse_settings("".join(plan.user_settings("settings.json").values()))
@@ -55,6 +64,9 @@ class Gemini(_MadeToAsk):
         if not self.plan.own_subagents:
             decisions["invoke_agent"] = "deny"
         rules = [{"toolName": t, "decision": d, "priority": 998} for t, d in decisions.items()]
+        if not self.plan.unrestricted:  # these outrank its defaults, and none of the user's rules
+            rules.append({"toolName": "*", "decision": "ask_user", "priority": 1})
+            rules.append({"toolName": list(self._HARMLESS), "decision": "allow", "priority": 2})
         # This file takes the place of the user's policies.
         for text in self.plan.user_settings("policies/*.toml").values():
             with suppress(tomllib.TOMLDecodeError):
@@ -91,6 +103,8 @@ class OpenCode(_MadeToAsk):
                 found = plan.confinement.instructions if plan.confinement else None
                 paths = [f"{plan.folder}/AGENTS.md"] if found is None else map(str, found)
                 config.setdefault("instructions", []).extend(paths)
+                # These would run the repository's programs, and not through its shell.
+                config |= {"formatter": False, "lsp": False}
         except (ValueError, AttributeError, TypeError) as error:
             raise AgentError(f"OPENCODE_CONFIG_CONTENT must be a JSON object: {error}") from None
         if plan.confinement and plan.confinement.shell:

@@ -15,6 +15,12 @@ def _under(folder: str, names: str) -> tuple[str, ...]:
 _CLAUDE_HOME = "${CLAUDE_CONFIG_DIR:-~/.claude}"
 _CLAUDE = Footprint(
     variables=("ANTHROPIC_*", "CLAUDE_*", "DISABLE_*", "MAX_*_TOKENS", "MCP_*", "BASH_*_MS"),
+    paid_keys="ANTHROPIC_API_KEY",
+    subscription=(
+        "${CLAUDE_CODE_OAUTH_TOKEN}",
+        f"{_CLAUDE_HOME}/.credentials.json#claudeAiOauth",
+        "${CLAUDE_CONFIG_DIR:-~}/.claude.json#oauthAccount",  # macOS has the login in its keychain
+    ),
     state=f"{_CLAUDE_HOME}/",
     public=_under(_CLAUDE_HOME, "skills plugins shell-snapshots/"),
     settings=_under(_CLAUDE_HOME, "settings.json CLAUDE.md rules hooks skills commands agents"),
@@ -36,10 +42,11 @@ _GEMINI = Footprint(
     public=f"{_GEMINI_HOME}/skills",
     settings=(
         *_under(_GEMINI_HOME, "settings.json policies/*.toml GEMINI.md hooks skills"),
-        "${GOOGLE_APPLICATION_CREDENTIALS}",
+        *("${GOOGLE_APPLICATION_CREDENTIALS}", "${GEMINI_CLI_HOME:-~}/.env"),
     ),
-    masked=".gemini",
+    masked=(".gemini", ".env"),  # the second could set LD_PRELOAD or NODE_OPTIONS
     uses_shell=True,
+    hook_mark="GEMINI_PROJECT_DIR",
 )
 _OPENCODE = Footprint(
     variables=("OPENCODE_*", *PROVIDER_VARIABLES),

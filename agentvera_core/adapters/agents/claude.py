@@ -1,6 +1,5 @@
 """Claude Code, over stream-json."""
 
-import re
 import uuid
 from collections.abc import Callable
 from pathlib import Path
@@ -44,7 +43,7 @@ class Claude(Dialect):
         self._session = plan.resume or str(uuid.uuid4())
         self._prompted = False
         self._options = ClaudeOptions(plan)
-        self._sandbox: Any = None  # its settings, once merged with the user's
+        self._effective: Any = None  # its settings, once merged with the user's
 
     def command(self) -> list[str]:
         plan = self.plan
@@ -86,8 +85,7 @@ class Claude(Dialect):
             self._control("get_settings", self._settings_read)
 
     def _settings_read(self, reply: Reply) -> None:
-        if self.plan.confines_commands:
-            self._sandbox = at(reply.result, "effective", "sandbox")
+        self._effective = at(reply.result, "effective")
         self.started(self._session)
 
     def _control(self, subtype: str, then: Callable[[Reply], None] | None, **fields: str) -> None:
@@ -190,24 +188,10 @@ class Claude(Dialect):
             pattern = text_at(arguments, "pattern") if name == "Glob" else ""
             allowed = self.plan.may_read([*paths, str(Path(*paths, pattern))])
         elif call.kind is ToolKind.SHELL:
-            # It also asks about a command that it merely cannot parse, and with no reason about
-            # some that write in its folder. Its safety checks and the user's own "ask" rules have
-            # other reasons, and those go to the host.
-            reason, path = at(request, "decision_reason_type"), text_at(request, "blocked_path")
-            is_plain_write = not reason and bool(path) and self.plan.may_edit([path])
-            allowed = (reason == "other" or is_plain_write) and self._confined(call.input)
+            reason = text_at(request, "decision_reason_type")
+            allowed = self._options.allows_command(call.input, reason, self._effective)
         elif name in _ONLINE:
             allowed = self.plan.online
         else:
             allowed = name.startswith(_HELPER_PREFIX)
         return self.permit(key, call, allowed, settle)
-
-    def _confined(self, command: str) -> bool:
-        """Whether this command is sure to run inside the sandbox."""
-        exempt = map(text_at, list_at(self._sandbox, "excludedCommands"))
-        letters = re.sub(r"[\"'\\]", "", command)
-        return (
-            at(self._sandbox, "enabled") is True
-            and at(self._sandbox, "allowUnsandboxedCommands") is False
-            and not any(re.split("[ :*]", pattern)[0] in letters for pattern in exempt)
-        )

@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 from pathlib import Path
+from typing import Any
 
 from ...server import INSTRUCTIONS, SERVER_NAME, TOKEN_VARIABLE
 from ...text import clip
-from .fields import Json, list_at, parse_settings, table_at
+from .fields import Json, at, list_at, parse_settings, table_at, text_at
 from .plan import Plan
 from .sandbox import file_settings
 
@@ -25,6 +27,10 @@ _KNOWN_TOOLS = (
     *("TodoWrite", "TaskCreate", "TaskGet", "TaskList", "TaskUpdate"),
     *("AskUserQuestion", "EnterPlanMode", "ExitPlanMode"),
 )
+# Why it asks about a command that it cannot parse, or that writes a file. Its safety checks and
+# the user's "ask" rules have other reasons.
+_MERE_DOUBTS = ("", "other", "subcommandResults")
+_ASK_RULE = re.compile(r"Bash(?:$|\((.*?)[ :]*[*)])")
 _DENY_LISTS = ("denyRead", "denyWrite")
 _MAX_INSTRUCTION_CHARS = 30_000  # they travel in one argument
 
@@ -80,6 +86,25 @@ class ClaudeOptions:
 
     def stand_ins(self) -> dict[Path, str]:
         return dict.fromkeys(self._plan.user_settings("settings.json"), "user.json")
+
+    def allows_command(self, command: str, reason: str, effective: Any) -> bool:
+        """Whether to grant its request. `effective` has the settings that it says are in force."""
+        sandbox = at(effective, "sandbox")
+        excluded = map(text_at, list_at(sandbox, "excludedCommands"))
+        # The reason for one part of a command can hide that for another.
+        rules = (
+            _ASK_RULE.match(text_at(rule)) for rule in list_at(effective, "permissions", "ask")
+        )
+        exceptions = [re.split("[ :*]", pattern)[0] for pattern in excluded]
+        exceptions += [rule[1] or "" for rule in rules if rule]
+        letters = " ".join(re.sub(r"[\"'\\]", "", command).split())
+        return (
+            self._plan.confines_commands
+            and reason in _MERE_DOUBTS
+            and at(sandbox, "enabled") is True
+            and at(sandbox, "allowUnsandboxedCommands") is False
+            and not any(words in letters for words in exceptions)
+        )
 
     def _users_settings(self) -> Json:
         settings = parse_settings("".join(self._plan.user_settings("settings.json").values()))

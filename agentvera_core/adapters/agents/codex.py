@@ -54,6 +54,9 @@ class Codex(RpcDialect):
     def command(self) -> list[str]:
         return [*super().command(), "app-server", *codex_options.flags(self.plan)]
 
+    def variables(self) -> dict[str, str]:
+        return codex_options.variables(self.plan)
+
     def open(self) -> None:
         client = {"name": "agentvera", "version": "1"}
         params = {"clientInfo": client, "capabilities": {"experimentalApi": True}}

@@ -34,6 +34,11 @@ def flags(plan: Plan) -> list[str]:
     return ["-c", f"projects={as_toml({str(folder): trust for folder in sorted(folders)})}"]
 
 
+def variables(plan: Plan) -> dict[str, str]:
+    """It runs `git status` outside its sandbox. Its commands get git's filters back."""
+    return dict(plan.confinement.without_filters) if plan.confinement else {}
+
+
 def thread_options(plan: Plan, users: Any) -> Json:
     """`users` is the user's configuration, whose values ours would otherwise replace."""
     excluded = list_at(users, "shell_environment_policy", "exclude")

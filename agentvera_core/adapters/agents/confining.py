@@ -84,7 +84,8 @@ def confined(
         inner_rules=around.inner_rules(),
         in_bubblewrap=sandbox.bubblewrap is not None,
         shell=str(around.shell) if has_shell else "",
-        command_variables=sandbox.temporary_variables(),
+        command_variables=sandbox.variables | sandbox.temporary_variables(),
+        without_filters=sandbox.without_filters,
         instructions=around.read_instructions(),
     )
     dialect = protocol(attrs.evolve(plan, scratch=str(around.own), confinement=confinement))

@@ -31,6 +31,8 @@ _COMMON = """
     JAVA_HOME JAVA_OPTS MAVEN_HOME MAVEN_OPTS GRADLE_* SDKMAN_* ANDROID_HOME DOTNET_*
     GEM_HOME GEM_PATH RBENV_* BUNDLE_PATH PERL5LIB
 """
+# As $NAME, ${NAME}, {env:NAME} or env_key = "NAME".
+_REFERENCE = re.compile(r"""(?:\$\{?|\{env:|["'](?=\w+["'](?!\s*:)))([A-Za-z]\w+)""")
 # A host that a git hook started has these, and its agents would commit to the hook's repository.
 _GIT_PLACES = (
     *("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX"),
@@ -84,25 +86,29 @@ class Environments:
         return present({**self.host, **self.changes(cli, account)})
 
     def of(self, cli: AgentCli, account: str, worktree: Worktree | None = None) -> Environment:
+        changes = self.changes(cli, account)
         if cli.prefix:  # the rest is the far side's own
-            return Environment(present(self.changes(cli, account)))
+            return Environment(present(changes))
         offered, footprint = self.offered(cli, account), footprint_of(cli)
         settings = footprint.read_settings(offered)
-        secret = set(filter(names_a_secret, offered))
         wanted = _matching(offered, self.passed)
-        its_own = _matching(offered, footprint.variables) | set(self.changes(cli, account))
+        secret = set(filter(names_a_secret, offered))
+        its_own = _matching(offered, footprint.variables) | (changes.keys() & offered.keys())
         # Its settings may name more, such as the key of a provider or of an MCP server.
-        named = {name for name in offered for text in settings.values() if _has_word(text, name)}
-        anyones = _matching(secret, (p for each in self.clis for p in footprint_of(each).variables))
+        named = _named_in(settings) & offered.keys()
         given = set(offered)
         if self.base is None:
-            given &= wanted | its_own | (_matching(offered, _COMMON.split()) - secret)
-        hidden = (given & secret & (its_own | named | anyones)) | (named - given)
-        for_cli = {name: offered[name] for name in given | named}
+            given = wanted | its_own | (_matching(offered, _COMMON.split()) - secret)
+        keys = _matching(secret, (p for each in self.clis for p in footprint_of(each).variables))
+        hidden = (secret & (its_own | named | keys)) | (named - given)
+        given = (given | named) - {footprint.hook_mark}
+        if footprint.has_subscription(offered):
+            given -= set(footprint.paid_keys) - wanted - changes.keys()
+        for_cli = {name: offered[name] for name in given}
         if worktree:
             for_cli = _without_environments_in(Path(worktree.repository).parent, for_cli)
             for_cli |= _redirecting_editable_installs(worktree, for_cli.get("PYTHONPATH"))
-        return Environment(for_cli, frozenset(hidden - wanted), settings)
+        return Environment(for_cli, frozenset((hidden & given) - wanted), settings)
 
     def logins(self) -> set[Path]:
         """The folders of every CLI, under every account."""
@@ -155,5 +161,6 @@ def _matching(variables: Iterable[str], patterns: Iterable[str]) -> set[str]:
     return {name for pattern in set(patterns) for name in fnmatch.filter(variables, pattern)}
 
 
-def _has_word(text: str, word: str) -> bool:
-    return word in text and bool(re.search(rf"\b{re.escape(word)}\b", text))
+def _named_in(settings: Mapping[Path, str]) -> set[str]:
+    texts = (text for path, text in settings.items() if path.suffix != ".md")
+    return {name for text in texts for name in _REFERENCE.findall(text)}

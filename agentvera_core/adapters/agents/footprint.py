@@ -37,6 +37,8 @@ class Footprint:
     ``/`` is a folder to make if it is missing.
 
     - `variables`: those of the host's that it reads, as patterns.
+    - `paid_keys`: those of them that would outrank a subscription, and so are dropped beside one.
+    - `subscription`: its signs, each a ``${NAME}`` that is set or ``PATH#WORD`` for a file's text.
     - `state`: where it writes its login and conversations, out of its commands' sight.
     - `public`: parts of those that its commands may read, such as skills.
     - `settings`: the user's own files, which it may read and never write.
@@ -44,9 +46,12 @@ class Footprint:
     - `masked`: names in a repository that make it run code, whatever its options say.
     - `instructions`: names in a repository that it must be handed when it distrusts the folder.
     - `uses_shell`: it runs every command with ``$SHELL``, or with the ``bash`` on its PATH.
+    - `hook_mark`: a variable that it sets for the user's hooks, if that shell runs those too.
     """
 
     variables: tuple[str, ...] = attrs.field(default=(), converter=names)
+    paid_keys: tuple[str, ...] = attrs.field(default=(), converter=names)
+    subscription: tuple[str, ...] = attrs.field(default=(), converter=names)
     state: tuple[str, ...] = attrs.field(default=(), converter=names)
     public: tuple[str, ...] = attrs.field(default=(), converter=names)
     settings: tuple[str, ...] = attrs.field(default=(), converter=names)
@@ -54,6 +59,7 @@ class Footprint:
     masked: tuple[str, ...] = attrs.field(default=(), converter=names)
     instructions: tuple[str, ...] = attrs.field(default=(), converter=names)
     uses_shell: bool = False
+    hook_mark: str = ""
 
     @classmethod
     def usual_for(cls, name: str, *variables: str) -> Self:
@@ -78,11 +84,24 @@ class Footprint:
 
     def read_settings(self, variables: Mapping[str, str]) -> dict[Path, str]:
         """The text of each of the user's files."""
-        texts = {}
-        for path in existing((*self.settings, *self.rewritten), variables):
-            with suppress(OSError):
-                texts[path] = path.read_text(encoding="utf-8", errors="replace")
-        return texts
+        return read_texts(existing((*self.settings, *self.rewritten), variables))
+
+    def has_subscription(self, variables: Mapping[str, str]) -> bool:
+        for template, _, word in (sign.partition("#") for sign in self.subscription):
+            texts = read_texts(existing([template], variables)).values() if word else ()
+            if any(word in text for text in texts) or (not word and expand(template, variables)):
+                return True
+        return False
+
+
+def read_texts(paths: Iterable[Path]) -> dict[Path, str]:
+    """Of those that are files and can be read."""
+    texts = {}
+    for path in paths:
+        with suppress(OSError):
+            if path.is_file():
+                texts[path] = path.read_text(encoding="utf-8-sig", errors="replace")
+    return texts
 
 
 def expand(template: str, variables: Mapping[str, str]) -> str:

@@ -30,6 +30,7 @@ class Confinement:
     in_bubblewrap: bool = False
     shell: str = ""  # the one that confines commands
     command_variables: Mapping[str, str] = attrs.field(factory=dict)
+    without_filters: Mapping[str, str] = attrs.field(factory=dict)  # variables for git
     instructions: Mapping[Path, str] = attrs.field(factory=dict)  # the repository's
 
 

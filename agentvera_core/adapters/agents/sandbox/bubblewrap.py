@@ -5,7 +5,7 @@ import platform
 import shlex
 import struct
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import attrs
@@ -20,8 +20,9 @@ _SHELL = """\
 #!/bin/sh
 # With no option it is a script's interpreter, perhaps of the CLI's own launcher.
 case $1 in [!-]*) exec {shell} "$@" ;; esac
-unset {hidden}
 export PATH={path} SHELL={shell}
+if [ -n "{hook_mark}" ]; then exec {shell} "$@"; fi
+unset {hidden}
 exec {sandbox} {shell} "$@"
 """
 
@@ -42,32 +43,38 @@ class Bubblewrap:
         """The words to put before a command."""
         return _cut_off(self._outer(rules), scratch, network=network)
 
-    def around_cli(self, rules: PathRules, masked: Sequence[Path]) -> list[str]:
+    def around_cli(self, rules: PathRules, masked: Mapping[Path, Mode]) -> list[str]:
         """A CLI keeps the network, for its provider. What is `masked` is kept for `shell`."""
-        aside = [("--ro-bind", str(path), f"{_UNMASKED}/{n}") for n, path in enumerate(masked)]
-        return [*self._outer(rules), *(word for words in aside for word in words), "--"]
+        words = self._outer(rules)
+        for number, (path, mode) in enumerate(masked.items()):
+            option = "--bind" if mode is Mode.WRITE else "--ro-bind"
+            words += [option, str(path), f"{_UNMASKED}/{number}"]
+        return [*words, "--"]
 
     def shell(
         self,
         rules: PathRules,
-        masked: Sequence[Path],
+        masked: Iterable[Path],
         scratch: Path,
         *,
         real_shell: str,
         path: str,
         hidden: Iterable[str],
+        hook_mark: str,
         network: bool,
     ) -> str:
         """A script that stands in for a CLI's shell, and narrows its sandbox by `rules`.
 
         It unsets the `hidden` variables itself, since bubblewrap's own process would keep them.
+        What starts with the variable `hook_mark` is the user's hook, and is not narrowed.
         """
         words = [*self._inner(), *_mounts(rules)]
         for number, place in enumerate(masked):  # or git would take them for changed
-            words += ["--ro-bind", f"{_UNMASKED}/{number}", str(place)]
+            words += ["--bind", f"{_UNMASKED}/{number}", str(place)]
         return _SHELL.format(
             shell=shlex.quote(real_shell),
             path=shlex.quote(path),
+            hook_mark=f"${hook_mark}" if hook_mark.isidentifier() else "",
             hidden=" ".join(["AGENTVERA_SHELL", *filter(str.isidentifier, sorted(hidden))]),
             sandbox=shlex.join(_cut_off(words, scratch, network=network)),
         )

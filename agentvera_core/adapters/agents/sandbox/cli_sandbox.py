@@ -4,10 +4,9 @@ import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 
-from ..footprint import Footprint, existing, expand
+from ..footprint import Footprint, existing, expand, read_texts
 from .probe import find_program
 from .repository import Repository
 from .rules import Mode, PathRules, resolve
@@ -40,9 +39,11 @@ class CliSandbox:
         self._rules = sandbox.rules.copy()
         self._add_state()
         self._add_settings(command[1:])
-        masked = [] if sandbox.job.trust_project else masked_paths(footprint, sandbox.folder)
-        real = (resolve(path)[0] for path in masked)
-        self._masked = [path for path in real if sandbox.rules.mode(path) >= Mode.READ]
+        real = (resolve(path)[0] for path in masked_paths(footprint, sandbox.folder))
+        found = {path: mode for path in real if (mode := sandbox.rules.mode(path)) >= Mode.READ}
+        self._masked = {} if sandbox.job.trust_project else found
+        for folder in filter(Path.is_dir, found) if sandbox.job.trust_project else ():
+            self._allow_additions(folder, follow_links=False)
 
     def _add_state(self) -> None:
         footprint, variables = self._footprint, self._variables
@@ -53,9 +54,7 @@ class CliSandbox:
         rules, footprint, variables = self._rules, self._footprint, self._variables
         for path in existing(footprint.rewritten, variables):
             if path.is_dir():
-                self._sandbox.make_private(rules, path)
-                for entry in path.iterdir():
-                    rules.widen(entry, Mode.READ)
+                self._allow_additions(path, follow_links=True)
             elif rules.mode(link := resolve(path.parent)[0] / path.name) <= Mode.PRIVATE:
                 rules.links[link] = str(shutil.copy(path, self.own))
         for path in existing(footprint.settings, variables):
@@ -65,6 +64,15 @@ class CliSandbox:
         for word in {*arguments, *_paths_in_commands(settings, variables)}:
             for path in needed_by_program(Path(word)) if word.startswith("/") else ():
                 rules.widen(path, Mode.READ)
+
+    def _allow_additions(self, folder: Path, *, follow_links: bool) -> None:
+        """The CLI can read what is there. What it adds is thrown away."""
+        self._sandbox.make_private(self._rules, folder)
+        for entry in folder.iterdir():
+            if follow_links or not entry.is_symlink():
+                self._rules.widen(entry, Mode.READ)
+            else:
+                self._rules.links[entry] = str(entry.readlink())
 
     def command(self, stand_ins: Mapping[Path, Path]) -> list[str]:
         """The words to put before the CLI. `stand_ins` are files to show in others' places."""
@@ -106,6 +114,7 @@ class CliSandbox:
             real_shell=find_program("bash", path) or "/bin/sh",
             path=path,
             hidden=(*sandbox.environment.hidden, *also_hidden),
+            hook_mark=self._footprint.hook_mark,
             network=sandbox.job.network,
         )
         self.shell.parent.mkdir()
@@ -113,12 +122,9 @@ class CliSandbox:
 
     def read_instructions(self) -> dict[Path, str]:
         """The repository's files for this CLI, from its top down to the job's folder."""
-        texts = {}
-        for path in _in_repository(self._footprint.instructions, self._sandbox.folder):
-            with suppress(OSError):
-                if path.is_file() and self._sandbox.rules.allows(path, Mode.READ, Mode.WRITE):
-                    texts[path] = path.read_text(encoding="utf-8", errors="replace")
-        return texts
+        found = _in_repository(self._footprint.instructions, self._sandbox.folder)
+        rules = self._sandbox.rules  # one may be a link to what the job must not read
+        return read_texts(path for path in found if rules.allows(path, Mode.READ, Mode.WRITE))
 
     def _taken_back(self) -> PathRules:
         """The rules that turn the CLI's view into its commands'."""

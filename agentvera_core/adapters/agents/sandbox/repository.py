@@ -93,10 +93,11 @@ class Repository:
 
 @attrs.frozen
 class UserSettings:
-    """Of git, outside any repository."""
+    """Of git."""
 
-    files: tuple[Path, ...]
+    files: tuple[Path, ...]  # those outside the repository
     ignored: str  # the user's own patterns
+    filters: frozenset[str]
 
     @classmethod
     async def read(cls, folder: Path, variables: Mapping[str, str]) -> Self:
@@ -106,13 +107,22 @@ class UserSettings:
             "core.excludesfile": f"{CONFIG_HOME}/git/ignore",
             "core.attributesfile": f"{CONFIG_HOME}/git/attributes",
         }
+        filters = set()
         for scope, origin, setting in zip(fields, fields, fields, strict=False):
+            key, _, value = setting.partition("\n")
+            if key.startswith("filter."):
+                filters.add(key.rpartition(".")[0])
             if scope == "global":
-                key, _, value = setting.partition("\n")
                 named[origin] = origin.removeprefix("file:")
                 named |= {key: value} if key in _FILE_SETTINGS else {}
         paths = {key: Path(expand(value, variables)) for key, value in named.items()}
-        return cls(tuple(filter(Path.is_absolute, paths.values())), _text(paths[_FILE_SETTINGS[0]]))
+        files = tuple(filter(Path.is_absolute, paths.values()))
+        return cls(files, _text(paths["core.excludesfile"]), frozenset(filters))
+
+    def switching_off_filters(self) -> dict[str, str]:
+        """A filter may be a script in the repository."""
+        off = {"clean": "", "process": "", "required": "false"}
+        return {f"{name}.{key}": off[key] for name in sorted(self.filters) for key in off}
 
 
 def git_variables(settings: Mapping[str, str], variables: Mapping[str, str]) -> dict[str, str]:

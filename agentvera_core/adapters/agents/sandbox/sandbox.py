@@ -45,6 +45,7 @@ class Sandbox:
     ) -> None:
         self.rules = PathRules()
         self.variables: dict[str, str] = {}  # to add to the environment
+        self.without_filters: dict[str, str] = {}  # to add to those, for a CLI's own use of git
         self.folder = resolve(Path(start.folder).absolute())[0]
         self.temporary = scratch / "tmp"
         self.job, self.environment = start.job, environment
@@ -82,6 +83,9 @@ class Sandbox:
             if access is Access.WORKSPACE:
                 await repository.pack_history(self.scratch)
         self.variables = git_variables(options, variables)
+        if not self.job.network:  # or each use of npm would show as a denied request
+            self.variables["npm_config_update_notifier"] = "false"
+        self.without_filters = git_variables(git.switching_off_filters(), self.variables)
 
     def _add_rules(
         self,
