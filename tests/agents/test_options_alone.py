@@ -1,11 +1,14 @@
-"""As on macOS: with no sandbox of the library's, the CLIs' own options hold what they can."""
+"""As on macOS or another machine: the CLIs' own options hold what they can."""
 
+import attrs
 import pytest
 
 from agentvera_core import JobError, State
+from agentvera_core.adapters.agents import CATALOGUE
 from agentvera_core.adapters.agents.sandbox import SandboxProbe
+from agentvera_core.effects import Start
 from tests.agents import surroundings
-from tests.agents.bench import NATIVE
+from tests.agents.bench import NATIVE, until
 from tests.agents.surroundings import PRIVATE_FILES, ran, read
 from tests.support.git import commit, git, write
 
@@ -72,3 +75,20 @@ async def test_a_cli_with_no_sandbox_reads_but_is_refused_what_it_cannot_hold(be
 
     assert "PASSED" in bench.results()[0]
     assert "PRIVATE-TEXT" not in bench.told()
+
+
+@pytest.mark.parametrize(
+    ("cli", "cause"),
+    [("claude", "additionalDirectories"), ("gemini", "/.gemini says"), ("opencode", "/.opencode")],
+)
+async def test_a_remote_cli_that_its_settings_would_widen_is_not_started(bench, cli, cause):
+    surroundings.add_project_settings(bench)
+    surroundings.add_generous_settings(bench, bench.root)
+    (folder := bench.repo / "inner").mkdir()
+    job = bench.job(cli)
+    start = Start(agent_id="a", run_id="r", job=job, prompt=job.prompt, folder=str(folder))
+    far_away = attrs.evolve(CATALOGUE[cli], prefix="sh -c")
+    async with bench.agents(far_away) as agents, agents.launch(start, None) as process:
+        assert cause in (await anext(process.events())).error
+    assert ran(bench) == set()
+    await until(lambda: not bench.processes())  # the far side ends by itself

@@ -45,7 +45,7 @@ class Gemini(_MadeToAsk):
         # Its file tools reach no other folder. It splits these at commas.
         granted = () if plan.unrestricted else (*plan.readable, *plan.writable)
         flags += [f"--include-directories={path}" for path in granted if "," not in path]
-        if plan.confinement and not plan.trust_project:
+        if not plan.loads_project:
             # No policy makes it ask about a server that the user has marked as trusted.
             settings = parse_settings("".join(plan.user_settings("settings.json").values()))
             servers = table_at(settings, "mcpServers")

@@ -86,7 +86,10 @@ class Claude(Dialect):
 
     def _settings_read(self, reply: Reply) -> None:
         self._effective = at(reply.result, "effective")
-        self.started(self._session)
+        if refusal := self._options.refusal(self._effective):
+            self.give_up(refusal)
+        else:
+            self.started(self._session)
 
     def _control(self, subtype: str, then: Callable[[Reply], None] | None, **fields: str) -> None:
         request = {"subtype": subtype, **fields}

@@ -10,7 +10,7 @@ from ...server import INSTRUCTIONS, SERVER_NAME, TOKEN_VARIABLE
 from ...text import clip
 from .fields import Json, at, list_at, parse_settings, table_at, text_at
 from .plan import Plan
-from .sandbox import file_settings
+from .sandbox import Mode, file_settings
 
 EDIT_TOOLS = ("Edit", "Write", "NotebookEdit")
 # Left out: what schedules work, reaches another session or opens an agent, and whatever is new.
@@ -87,6 +87,25 @@ class ClaudeOptions:
     def stand_ins(self) -> dict[Path, str]:
         return dict.fromkeys(self._plan.user_settings("settings.json"), "user.json")
 
+    def refusal(self, effective: Any) -> str:
+        """On another machine the user's settings cannot be narrowed, and so must not be wide."""
+        plan = self._plan
+        if not (plan.cli.prefix and plan.confines_commands):
+            return ""
+        allowed = map(text_at, list_at(effective, "permissions", "allow"))
+        paths = [("permissions", "additionalDirectories"), ("sandbox", "filesystem", "allowWrite")]
+        paths += [] if plan.network else [("sandbox", "network", "allowedDomains")]
+        if any(rule.startswith("Bash") for rule in allowed):
+            paths.append(("sandbox", "excludedCommands"))
+        ours = [plan.folder, *plan.writable]
+        for path in paths:
+            if any(entry not in ours for entry in list_at(effective, *path)):
+                return (
+                    f"cannot be held to {plan.access} access, since its settings on that machine "
+                    f'have {".".join(path)}. Remove that, or give the job access="full".'
+                )
+        return ""
+
     def allows_command(self, command: str, reason: str, effective: Any) -> bool:
         """Whether to grant its request. `effective` has the settings that it says are in force."""
         sandbox = at(effective, "sandbox")
@@ -124,10 +143,17 @@ class ClaudeOptions:
         asked += [] if plan.confines_commands else ["Bash", "Monitor"]
         ours = {
             "crossSessionInbound": "refuse",
-            "permissions": {"ask": asked},
+            "permissions": {"ask": asked, "deny": self._denied_reads()},
             "sandbox": self._sandbox(),
         }
         return _merged(self._users_settings(), ours) if self._hands_over else ours
+
+    def _denied_reads(self) -> list[str]:
+        """It never asks about a read in its folder, where the library's own files may lie."""
+        if not self._hands_over or not (confinement := self._plan.confinement):
+            return []
+        folder, hidden = os.path.realpath(self._plan.folder), confinement.rules.having(Mode.HIDDEN)
+        return [f"Read(/{path})" for path in hidden if path.is_relative_to(folder)]
 
     def _sandbox(self) -> Json:
         plan, confinement = self._plan, self._plan.confinement

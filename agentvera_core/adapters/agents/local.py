@@ -229,7 +229,8 @@ class LocalAgents:
         cli, mark, protocol = plan.cli, new_mark(run_id), _DIALECTS[plan.cli.protocol]
         if cli.prefix:
             scratch = f"/tmp/agentvera-run-{secrets.token_hex(8)}"
-            dialect = protocol(attrs.evolve(plan, scratch=scratch))
+            far = cli if plan.loads_project else refusals.refusing_project_settings(cli)
+            dialect = protocol(attrs.evolve(plan, cli=far, scratch=scratch))
             changes = self._environments.changes(cli, account) | dialect.variables()
             command, script = through_prefix(dialect, changes, mark)
             dialect.output.append(script)

@@ -1,8 +1,11 @@
 """Jobs whose access cannot be held on this machine, refused with the ways out."""
 
 import os
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
+
+import attrs
 
 from ...errors import JobError
 from ...jobs import Access, Job
@@ -13,6 +16,19 @@ from .sandbox import find_program, granted_paths, masked_paths
 
 _COMMAND_FIELDS = ("setup", "check")
 _GET_BUBBLEWRAP = "On Linux, install bubblewrap and allow it user namespaces."
+_FAR_CHECK = """\
+folder=$PWD top=$(git rev-parse --show-toplevel 2>/dev/null || pwd)
+while [ "$folder" != "$HOME" ]; do
+    for name in {names}; do
+        [ -e "$folder/$name" ] || continue
+        echo "It would run what $folder/$name says. Give the job trust_project=True." >&2
+        exit 1
+    done
+    [ "$folder" -ef "$top" ] || [ -z "$folder" ] && break
+    folder=${{folder%/*}}
+done
+exec "$@"
+"""
 
 
 def check_job(
@@ -63,6 +79,14 @@ def _check_cli(job: Job, cli: AgentCli, dialect: type[Dialect], *, has_bubblewra
             f"{cli.name} would run what {found[0]} says, and no sandbox here can hide it. "
             f"Give the job trust_project=True, or choose another CLI. {_GET_BUBBLEWRAP}"
         )
+
+
+def refusing_project_settings(cli: AgentCli) -> AgentCli:
+    """For another machine, where only a shell can look: it exits if the folder has any."""
+    if not (masked := footprint_of(cli).masked):
+        return cli
+    script = _FAR_CHECK.format(names=shlex.join(masked))
+    return attrs.evolve(cli, command=("sh", "-c", script, "sh", *cli.command))
 
 
 def cannot_confine(what: str) -> str:

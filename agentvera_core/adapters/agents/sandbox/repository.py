@@ -77,6 +77,16 @@ class Repository:
             if path.suffix != ".lock":
                 rules.narrow(path, Mode.READ)
 
+    def name_other_refs(self, rules: PathRules) -> None:
+        """For a sandbox that opens the whole repository to a worktree, but for what is named."""
+        refs = self.shared / "refs"
+        own = [path for path in rules.having(Mode.WRITE) if path.is_relative_to(refs)]
+        above = {folder for path in own for folder in path.parents if folder.is_relative_to(refs)}
+        others = sorted({entry for folder in above for entry in folder.iterdir()} - {*above, *own})
+        for path in (self.shared / "packed-refs", *others[:_MAX_GUARDED_BRANCHES]):
+            if path.suffix != ".lock" and not path.is_symlink():
+                rules.set(path, Mode.READ)
+
     async def pack_history(self, scratch: Path) -> None:
         """New objects are written beside the loose ones, which could so be deleted. Packs cannot.
 

@@ -107,6 +107,8 @@ class Sandbox:
             if access is Access.WORKSPACE:
                 worktree = self._start.worktree
                 repository.allow_commits(rules, worktree.branch if worktree else None)
+                if not self.bubblewrap:
+                    repository.name_other_refs(rules)
         for path in dict.fromkeys(self._toolchains()):
             rules.widen(path, Mode.READ)
         if self.bubblewrap:

@@ -21,7 +21,7 @@ def file_settings(rules: PathRules) -> dict[str, list[str]]:
     guarded = [
         path
         for path in rules.having(Mode.READ, Mode.HIDDEN)
-        if any(map(path.is_relative_to, writable))
+        if (any(map(path.is_relative_to, writable)) or ".git" in path.parts)
         and not any(inner.is_relative_to(path) for inner in writable)
     ]
     lists = {

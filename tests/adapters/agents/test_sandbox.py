@@ -1,0 +1,190 @@
+"""The library's sandbox, around a plain command and around set-up commands."""
+
+import os
+import socket
+import subprocess
+
+import attrs
+import pytest
+
+from agentvera_core import Job, JobError
+from agentvera_core.adapters import AgentCli, Footprint, LocalAgents
+from agentvera_core.adapters.agents.sandbox import SandboxProbe
+from agentvera_core.errors import AgentError
+from agentvera_core.events import TurnEnded
+from tests.adapters.agents.support import launched, start_of
+from tests.support.git import git, make_repo, write
+
+pytestmark = pytest.mark.anyio
+
+SHELL = AgentCli("shell", "sh", protocol="command")
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture
+def home(tmp_path):
+    files = (".ssh/key", "notes/todo", "data/input", ".codex/auth.json", ".cargo/credentials.toml")
+    write(tmp_path / "home", dict.fromkeys(files, "PRIVATE\n") | {".cargo/env": "TOOLCHAIN\n"})
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def folder(home):
+    return make_repo(home / "a project's [code]", {"app.txt": "old\n", ".mcp.json": "{}\n"})
+
+
+def agents_in(home, *clis, path=os.environ["PATH"], **options):
+    return LocalAgents(SHELL, *clis, environment={"PATH": path, "HOME": str(home)}, **options)
+
+
+@pytest.fixture
+async def agents(home):
+    if not await SandboxProbe().bubblewrap(os.environ["PATH"]):
+        pytest.skip("needs bubblewrap")
+    async with agents_in(home) as agents:
+        yield agents
+
+
+def confined(folder, agent="shell", **fields):
+    start = start_of(folder, agent, access="workspace")
+    return attrs.evolve(start, job=attrs.evolve(start.job, **{"network": True, **fields}))
+
+
+async def output_of(agents, folder, command, *, online=False, **fields):
+    return (await agents.run_command(confined(folder, **fields), command, network=online)).output
+
+
+@pytest.mark.parametrize(("access", "written"), [("read-only", False), ("workspace", True)])
+async def test_a_program_that_never_asks_is_held_to_its_level(
+    agents, home, folder, access, written
+):
+    async with launched(agents, confined(folder, access=access)) as talk:
+        turn = await talk.turn("touch new ~/new; cat ~/*/* ~/.ssh/key ~/.cargo/* app.txt; true")
+
+    assert isinstance(turn, TurnEnded)
+    assert ("PRIVATE" in turn.text, "TOOLCHAIN" in turn.text) == (False, True)
+    assert ((folder / "new").exists(), (home / "new").exists()) == (written, False)
+
+
+@pytest.mark.parametrize(
+    ("fields", "way_out"),
+    [({"access": "edit"}, 'access="workspace"'), ({"network": False}, "network=True")],
+)
+async def test_what_the_sandbox_cannot_hold_is_refused(agents, folder, fields, way_out):
+    with pytest.raises(JobError, match=way_out):
+        await agents.check(confined(folder, **fields).job)
+
+
+async def test_a_cli_keeps_the_state_that_its_footprint_names(agents, home, folder):
+    mine = AgentCli("mine", "sh", protocol="command", footprint=Footprint(state="~/state/mine/"))
+    async with agents_in(home, mine) as agents, launched(agents, confined(folder, "mine")) as talk:
+        await talk.turn("echo renewed > ~/state/mine/login")
+        assert "renewed" not in await output_of(agents, folder, "cat ~/state/mine/login")
+    assert (home / "state/mine/login").read_text() == "renewed\n"
+
+
+async def test_a_message_names_the_field_that_grants_a_path(agents, home, folder):
+    read, write_to = "cat ~/data/input", "echo x > ~/data/output"
+    hidden = await output_of(agents, folder, read)
+    assert hidden.endswith(f"hides {home}/data/input. The job's `readable` grants it.")
+    assert await output_of(agents, folder, read, readable="~/data") == "PRIVATE\n"
+    kept = await output_of(agents, folder, write_to, readable="~/data")
+    assert kept.endswith(f"keeps {home}/data/output read-only. The job's `writable` grants it.")
+    assert await output_of(agents, folder, write_to, writable="../data") == ""
+    assert (home / "data/output").exists()
+    assert "sandbox" not in await output_of(agents, folder, "cat ~/no-such-file")
+
+
+async def test_a_grant_of_what_does_not_exist_is_refused(agents, folder):
+    with pytest.raises(JobError, match=r"writable names '.*/dtaa', which does not exist"):
+        await agents.check(confined(folder, writable="~/dtaa").job)
+
+
+async def test_logins_stay_hidden_when_the_folder_is_the_home(agents, home):
+    output = await output_of(agents, home, "cat .ssh/key .codex/auth.json; wc -l notes/todo")
+    assert ("PRIVATE" in output, "1 notes/todo" in output) == (False, True)
+
+
+async def test_the_librarys_own_files_are_out_of_reach_even_where_granted(agents, home, folder):
+    own = [folder / "night.db", home / "data/night.jsonl"]
+    for path in own:
+        path.write_text("PRIVATE\n")
+    agents.protect([str(path) for path in own])
+    attempts = (
+        "cat night.db ~/data/night.*; rm -f night.db ~/data/night.*; git add -A; git status -s"
+    )
+    output = await output_of(agents, folder, attempts, writable="~/data")
+
+    assert ("PRIVATE" in output, "A  night.db" in output) == (False, False)
+    assert [path.read_text() for path in own] == ["PRIVATE\n"] * 2
+
+
+@pytest.mark.parametrize("online", [False, True])
+async def test_a_command_has_the_network_and_sockets_only_if_asked(agents, folder, online):
+    connect = "import socket, sys; socket.socket(socket.AF_{}).connect({!r}); print('reached')"
+    with (
+        socket.create_server(("127.0.0.1", 0)) as port,
+        socket.socket(socket.AF_UNIX) as file,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.chdir(folder)  # a socket's path must be short
+        file.bind("socket")
+        file.listen()
+        for family, address in (("INET", port.getsockname()), ("UNIX", "socket")):
+            command = f'"$AGENTVERA_PYTHON" -c "{connect.format(family, address)}" 2>/dev/null'
+            assert ("reached" in await output_of(agents, folder, command, online=online)) is online
+
+
+async def test_in_the_users_checkout_it_commits_on_that_branch_alone(agents, home, folder):
+    write(home, {".gitconfig": "[commit]\ngpgSign = true\n[core]\nexcludesFile = ~/ignored\n"})
+    write(home, {"ignored": "*.log\n"})
+    git(folder, "branch", "other")
+    base = git(folder, "rev-parse", "main")
+    work = "echo new | tee app.txt a.log; git add -A; git commit -m New; git branch -f other; "
+    await output_of(agents, folder, work + "echo x >> app.txt; git stash; git tag mine")
+
+    assert git(folder, "show", "--format=%s", "--name-only", "main").split() == ["New", "app.txt"]
+    assert git(folder, "rev-parse", "other") == base
+    assert git(folder, "stash", "list") == git(folder, "tag") == ""
+    subprocess.run(["git", "fsck", "--no-dangling"], cwd=folder, check=True)  # noqa: ASYNC221
+
+
+async def test_project_settings_are_kept_and_new_ones_are_set_aside(agents, folder):
+    await output_of(agents, folder, "echo x > .mcp.json; mkdir .codex; echo x > .codex/config.toml")
+
+    assert (folder / ".mcp.json").read_text() == "{}\n"
+    assert not (folder / ".codex").exists()
+    assert (folder / ".codex.held/config.toml").read_text() == "x\n"
+
+
+async def test_a_link_that_an_earlier_job_left_opens_nothing(agents, home, folder):
+    (folder / ".claude").symlink_to(home / "notes")
+    (folder / ".venv/bin").mkdir(parents=True)
+    (folder / ".venv/bin/python").symlink_to(home / "data/input")
+    async with agents_in(home, path=f"{folder}/.venv/bin:{os.environ['PATH']}") as agents:
+        assert "PRIVATE" not in await output_of(agents, folder, "cat .claude/* .venv/bin/python")
+
+
+async def test_what_it_writes_in_a_cache_is_its_own(agents, home, folder):
+    write(home, {".cache/pip/wheel": "good\n"})
+    command = "mkdir -p ~/.cache/pip && echo bad > ~/.cache/pip/wheel && cat ~/.cache/pip/wheel"
+    assert await output_of(agents, folder, command) == "bad\n"
+    assert (home / ".cache/pip/wheel").read_text() == "good\n"
+
+
+async def test_with_no_sandbox_a_setup_needs_trust(tmp_path, home, folder):
+    write(tmp_path, {"bin/claude": ""})
+    (tmp_path / "bin/claude").chmod(0o755)
+    job = Job("Go", source="user", agent="claude", cwd=folder, access="edit", setup="echo ran")
+    async with agents_in(home, path=str(tmp_path / "bin")) as agents:
+        with pytest.raises(JobError, match=r"the job's setup.*bubblewrap.*srt.*trust_project=True"):
+            await agents.check(job)
+        with pytest.raises(AgentError, match="trust_project=True"):
+            await output_of(agents, folder, "echo ran", agent="claude")
+        await agents.check(attrs.evolve(job, trust_project=True))
+        trusted = await output_of(agents, folder, "echo ran", agent="claude", trust_project=True)
+    assert trusted == "ran\n"
