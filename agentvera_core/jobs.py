@@ -263,36 +263,38 @@ def check_job(job: object) -> None:
 
 
 def with_budget(job: Job, budget: Mapping[str, Any]) -> Job:
-    """With these limits changed, and its others as they were."""
-    return _changed(job, budget={**job.budget, **_budget(budget)})
+    """With these limits changed, and its others as they were. None leaves one to the settings."""
+    _budget(budget)
+    return _changed(job, budget=_budget({**job.budget, **budget}))
 
 
-def fallbacks_of(job: Job, settings: Settings) -> list[Job]:
-    """The job as it would be on each other account or CLI. From there it can come back."""
+def place_of(job: Job) -> dict[str, str]:
+    """As an entry of a fallback would name where it runs."""
+    return {"agent": job.agent, "account": job.account} | (
+        {"model": job.model} if job.model else {}
+    )
+
+
+def fallbacks_of(job: Job, settings: Settings, home: Mapping[str, str] | None = None) -> list[Job]:
+    """The job as it would be on each other account or CLI. One that has moved gives its `home`,
+    which then comes first."""
     listed = job.fallback
     if listed is None:
-        listed = settings.accounts.get(job.account, {}).get("fallback")
-    if not listed:
+        listed = settings.accounts.get(home["account"] if home else job.account, {}).get("fallback")
+    if not (listed or home):
         return []
-    places = [_place(job, place) for place in ({"account": job.account}, *listed)]
-    return [
-        _changed(
-            job,
-            agent=place["agent"],
-            _account="" if place["account"] == place["agent"] else place["account"],
-            model=place.get("model"),
-            fallback=tuple(other for other in places if other is not place),
-        )
-        for place in places[1:]
-    ]
+    at_home = _moved(job, home, keeps_model=False) if home else job
+    jobs = (at_home, *(_moved(at_home, place, keeps_model=True) for place in listed or ()))
+    return [other for other in jobs if place_of(other) != place_of(job)]
 
 
-def _place(job: Job, place: Mapping[str, str]) -> dict[str, str]:
-    """In full. A model's name means nothing to another CLI, but a tier does."""
+def _moved(job: Job, place: Mapping[str, str], *, keeps_model: bool) -> Job:
     agent = place.get("agent", job.agent)
-    keeps_model = job.model and (agent == job.agent or job.model in MODEL_WORDS)
-    model = {"model": str(job.model)} if keeps_model else {}
-    return {"agent": agent, "account": agent, **model, **place}
+    account = place.get("account", agent)
+    # A model's name means nothing to another CLI, but a tier does.
+    keeps_model &= agent == job.agent or job.model in MODEL_WORDS
+    model = place.get("model", job.model if keeps_model else None)
+    return _changed(job, agent=agent, _account="" if account == agent else account, model=model)
 
 
 def _changed(job: Job, **checked: Any) -> Job:

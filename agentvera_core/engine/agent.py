@@ -38,6 +38,7 @@ class Run:
     waits_until: float | None = None  # for those, in awake time
     has_waited_enough: bool = False
     checks: int = 0
+    is_on_overage: bool = False  # its next turn would be paid for
     is_ending_turn: bool = False  # its `TurnEnded` is the next event
     makes_way_for_check: bool = False  # which takes over its slot
 
@@ -84,6 +85,7 @@ class Agent:
     parent_id: str | None = None
     is_attached: bool = False  # the host runs it, so the engine never starts or stops its process
     checkout: Checkout | None = None  # of its folder, at submit
+    home: dict[str, str] | None = None  # where it was to run, once it has moved to its fallback
     helpers: tuple["Agent", ...] = ()  # written by the roster
 
     state: State = State.QUEUED
@@ -137,10 +139,20 @@ class Agent:
     def is_resumable(self) -> bool:
         """Whether a new process could take it up, with nothing done twice."""
         conversation = self.conversation
-        can_go_on = conversation.is_over or (
-            conversation.abilities.resume and bool(conversation.id)
-        )
-        return not self.is_attached and (can_go_on or not conversation.has_work)
+        has_work = conversation.has_work or self.may_have_unseen_work
+        is_kept = conversation.is_over or (conversation.abilities.resume and bool(conversation.id))
+        return not self.is_attached and (is_kept or not has_work)
+
+    @property
+    def may_have_unseen_work(self) -> bool:
+        """In mid-turn, on a CLI that cannot resume: a silent command may have done anything."""
+        is_in_turn = self.state in (State.WORKING, State.INTERRUPTING)
+        return is_in_turn and not self.conversation.abilities.resume
+
+    @property
+    def can_go_on_later(self) -> bool:
+        """In its conversation, or else in a new one with a hand-over."""
+        return self.is_resumable or self.conversation.abilities.message
 
     @property
     def has_begun(self) -> bool:
@@ -158,9 +170,13 @@ class Agent:
 
     @property
     def waits_for_budget(self) -> bool:
-        """A check costs nothing, so one that is due still runs."""
         is_over = bool(self.meter.over_budget)
-        return is_over and self.state is State.QUEUED and not self.claim.is_check_due
+        return is_over and self.state is State.QUEUED and not self.starts_with_check
+
+    @property
+    def starts_with_check(self) -> bool:
+        """Whether its next run is only a check, which spends nothing."""
+        return self.claim.is_check_due and not (self.mailbox.waiting and self.is_resumable)
 
     @property
     def wants_worktree(self) -> bool | None:
@@ -169,7 +185,7 @@ class Agent:
         if self.folder.worktree or job.base or job.worktree is not None:
             return bool(self.folder.worktree or job.base or job.worktree)
         is_default = job.source is Source.PARALLEL_TEAM or self.earlier.share_a_worktree
-        if not is_default or self.conversation.has_work:
+        if not is_default or (self.conversation.has_work and self.checkout is None):
             return False
         return None if self.checkout is None else self.checkout.head is not None
 

@@ -50,18 +50,25 @@ class Conversation:
         if not self.has_work:
             self.id = None
 
-    def end(self, last_answer: str, words: Sequence[str], unsent: Sequence[str]) -> None:
-        """Write the hand-over. The task goes before it, and the runtime adds the changed files."""
+    def end(
+        self, answer: str, words: Sequence[str], unsent: Sequence[str], news: Sequence[str]
+    ) -> None:
+        """Write the hand-over. The task goes before it, and the runtime adds the changed files.
+
+        `unsent` is the mail that follows it, and `news` what else the next one must know.
+        """
         self.is_over = True
         if self.hand_over and not self.has_work:
             return  # this one got nowhere, so the last hand-over still holds
         still_to_send = {clip(text, _CHARS_KEPT) for text in unsent}
         told = [text for text in self.instructions if text not in still_to_send]
-        said = dict.fromkeys((*_latest(last_answer), *_latest(*self.last_words, *words)))
+        said = dict.fromkeys((*_latest(answer), *_latest(*self.last_words, *words)))
         parts = [_TAKE_OVER]
         for heading, texts in ("It was also told:", told), ("It last said:", said):
             parts += [heading, *texts] if texts else []
-        self.hand_over = "\n\n".join(parts)
+        self.hand_over = "\n\n".join(
+            [*parts, *(text for text in news if text and text not in unsent)]
+        )
 
     def renew_if_over(self) -> None:
         if self.is_over:

@@ -236,7 +236,7 @@ class Engine:
         """The Unix time at which `tick` has something to do, if any."""
         fleet = self._fleet
         deadline = None if fleet.is_closed else fleet.scheduler.opens_at
-        if fleet.roster.live and (closes := self._machine.hours_end_at):
+        if fleet.roster.live and not fleet.is_closed and (closes := self._machine.hours_end_at):
             deadline = min(deadline or closes, closes)
         if (due := fleet.next_timer()) is not None:
             now, left = fleet.clock.now(), due - fleet.clock.awake()
@@ -346,7 +346,7 @@ class Engine:
         self.handle(updates.Paused(False))
 
     def configure(self, settings: Settings) -> None:
-        """Change the settings. Raising a limit acts at once; lowering one stops nobody."""
+        """Change the settings at once. Lowering a limit stops nobody, unless it is a budget."""
         self.handle(updates.Configured(settings))
 
     # Looking
@@ -361,7 +361,11 @@ class Engine:
         fleet, opens_at = self._fleet, self._fleet.scheduler.opens_at
         is_soon = opens_at is not None and opens_at < fleet.clock.now() + 86400
         is_timed = bool(fleet.timers.armed) and not fleet.scheduler.paused
-        return is_soon or is_timed or bool(fleet.scheduler.slots.holders)
+        return (
+            (is_soon and fleet.scheduler.has_ready_jobs)
+            or is_timed
+            or bool(fleet.scheduler.slots.holders)
+        )
 
     def status(self) -> FleetStatus:
         """Every agent, with the reasons for waiting and the places in the queue. O(agents)."""

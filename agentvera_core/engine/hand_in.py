@@ -9,7 +9,7 @@ from ..text import excerpt
 from .agent import Agent
 from .answers import ends_on_question, reason_blocked
 from .claim import Reminder
-from .prompts import REMINDERS, failed_check_text
+from .prompts import REMINDERS
 
 _FAILED_CHECKS_FOR_HARD_MODEL = 2
 
@@ -69,7 +69,7 @@ def judge(agent: Agent, *, host_checks: bool) -> Verdict:
 def after_failed_check(agent: Agent, check: Checked, settings: HandInSettings) -> Verdict:
     """Once the failure is counted."""
     failures, end = agent.claim.failed_checks, excerpt(check.output)
-    text = failed_check_text(agent.job, check.output)
+    text = agent.claim.failure
     if agent.mailbox.waiting:  # somebody has stepped in meanwhile
         return SendBack(text)
     if not check.could_start:

@@ -1,11 +1,11 @@
 """What keeps one agent from its next run or turn.
 
-| Reason           | Is released                                                              |
-|------------------|--------------------------------------------------------------------------|
-| BACK_OFF         | at its time                                                              |
-| HELPERS          | when a helper has news, or none works                                    |
-| ATTENTION        | by a message only                                                        |
-| USAGE, EXHAUSTED | by a message; it tells a parent why its helper was stopped               |
+| Reason    | Is released                                                            |
+|-----------|------------------------------------------------------------------------|
+| BACK_OFF  | at its time                                                            |
+| HELPERS   | when a helper has news, or none works                                  |
+| ATTENTION | by a message; or, before it has begun, when an earlier job is done anew |
+| any other | by a message; it tells a parent at which limit its helper was stopped  |
 
 A message releases them all. What holds many jobs at once, such as the slots or an account's usage,
 is a gate of the scheduler.

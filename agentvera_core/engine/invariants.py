@@ -51,7 +51,7 @@ def _of_agent(fleet: Fleet, saving: Saving, agent: Agent) -> Iterator[tuple[str,
     yield "it knows which earlier jobs are done", unfinished == agent.earlier.unfinished.keys()
     yield "only a stopping agent has an ending", state is STOPPING or agent.ending is None
     yield "only an accepted hand-in is done", state is not State.DONE or agent.result.is_accepted
-    is_unchecked = state is State.DONE and agent.job.check and agent.claim.checked is False
+    is_unchecked = state is State.DONE and agent.claim.checked is False
     yield "a failing check is never done", not is_unchecked
     yield "only an agent with a claim is checked", state is not CHECKING or agent.claim.is_check_due
     yield "only a ready agent has approvals", state in READY or not (run and run.approvals.open)
@@ -69,7 +69,8 @@ def _of_agent(fleet: Fleet, saving: Saving, agent: Agent) -> Iterator[tuple[str,
         )
         yield "it is stopping for a reason", waits_for
     if state.ended:
+        has_mail = agent.mailbox.waiting and not agent.parent_id  # a helper's may be kept
         yield "its worktree is released", not agent.folder.must_release
         yield "its turn is over", not has_turn
         yield "its helpers have ended", all(helper.state.ended for helper in agent.helpers)
-        yield "nothing waits for it", not (agent.mailbox.waiting or agent.attention)
+        yield "nothing waits for it", not (has_mail or agent.attention)

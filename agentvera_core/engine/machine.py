@@ -48,13 +48,14 @@ from ..errors import ConfigError
 from ..escalation import redirect_text
 from ..events import Outcome
 from ..helpers import describe_helper
-from ..jobs import fallbacks_of, with_budget
+from ..jobs import place_of, with_budget
 from ..policy.scheduler import Place
 from ..status import State
 from ..text import clip, excerpt
 from ..tiers import AUTOMATIC, Rater, Tier
 from . import hand_in, prompts, setbacks, supervision
 from .agent import Agent, Retries, Run
+from .claim import Reminder
 from .conversation import ITEMS_KEPT
 from .fleet import Fleet
 from .refusals import is_at_ceiling
@@ -255,9 +256,9 @@ class Machine:
             agent = fleet.roster[agent_id]
             agent.admission.is_charged = True
             self._take_folder_turn(agent)
-            self._move_to(agent, fleet.scheduler.started_at)
+            self._move_to(agent, fleet.scheduler.last_place)
             self._launch(agent)
-        while self._stuck and fleet.scheduler.queue:
+        while self._stuck and fleet.scheduler.has_ready_jobs:
             agent = self._stuck.pop(next(iter(self._stuck)))
             agent.watch.set_overdue(False)  # much may have happened since, so look again
             if (at := parks_at(agent)) is not None and at <= self._clock.awake():
@@ -309,6 +310,10 @@ class Machine:
         elif holds.has(Reason.HELPERS) and (agent.has_helper_news or not agent.has_helper_at_work):
             holds.release(Reason.HELPERS)
             self._enqueue(agent)
+        elif holds.has(Reason.ATTENTION):  # nobody will answer these, and they take up places
+            for helper in agent.helpers:
+                if helper.result.needs_person:
+                    self._end_as(helper, State.STOPPED, helper.result.needs_person)
 
     def _while_idle(self, agent: Agent) -> None:
         """Between turns: its hand-in is judged, it gets its next turn, or it waits."""
@@ -386,7 +391,7 @@ class Machine:
         """It is delivered when the turn ends. A stuck turn may never end by itself."""
         is_urgent = message.interrupt or bool(agent.watch.attention)
         self._post(agent, message)
-        if is_urgent and agent.state is CHECKING:
+        if is_urgent and agent.state is CHECKING and agent.is_resumable:
             self._end_run(agent)
         elif is_urgent:
             self._interrupt(agent)
@@ -509,8 +514,10 @@ class Machine:
             self._make_way_for_check(agent, has_exited=True)
             self._exited_as_asked(agent, event)
             return
-        if run.still_running and agent.is_resumable and agent.is_unattended:
-            agent.mailbox.post(prompts.background_ended_text("It was stopped with your process."))
+        is_told = set(agent.claim.reminders) - {Reminder.NOBODY_IS_THERE}
+        if run.still_running and agent.is_resumable and not is_told:
+            agent.mailbox.post(prompts.REMINDERS[Reminder.COMMANDS_WERE_STOPPED])
+            agent.claim.note_reminder(Reminder.COMMANDS_WERE_STOPPED)
         is_clean = event.launched and not (event.code or event.error)
         ends_its_turn = agent.state in (STARTING, WORKING) and not agent.watch.owes_action
         is_finished = is_clean and (agent.claim.is_made or ends_its_turn or not agent.is_unattended)
@@ -578,6 +585,8 @@ class Machine:
         if turn.outcome is Outcome.OK:
             self._note_work(agent)
             agent.retries.errors = 0
+            if why := self._fleet.spending.unmeasured_limit(agent):
+                self._fleet.troubles.add(agent, "cannot be held to a budget", why)
             earlier = agent.result.text if agent.claim.keeps_last_answer else ""
             agent.result.text = clip("\n\n".join(filter(None, (earlier, turn.text))))
             if agent.watch.owes_action and agent.is_unattended:
@@ -677,7 +686,8 @@ class Machine:
     def _switch_failed(self, agent: Agent, event: events.SwitchFailed) -> None:
         """It goes on with its old model, and the user is alerted."""
         if agent.model.roll_back():
-            supervision.give_up(self._fleet, agent, f"the switch failed: {excerpt(event.error)}")
+            why = f"the switch failed: {excerpt(event.error)}"
+            supervision.switch_failed(self._fleet, agent, why)
 
     def _usage_read(self, agent: Agent, event: events.UsageRead) -> None:
         """It may hold other jobs of its account, but stops no running agent."""
@@ -694,6 +704,7 @@ class Machine:
         """As at a usage limit, unless its account may go on at a price."""
         if not self._fleet.pays_for_overage(agent.job.account):
             self._accounts.agent_hit_limit(agent, event.resets_at, _OVERAGE)
+            agent.current_run.is_on_overage = agent.is_unattended
             if agent.is_unattended and agent.state in (STARTING, *IN_TURN):
                 self._recover(agent, setbacks.Park())
 
@@ -725,9 +736,11 @@ class Machine:
 
     def _back_off_over_in_queue(self, agent: Agent, _: object = None) -> None:
         agent.holds.release(Reason.BACK_OFF)
-        self._recover(
-            agent, setbacks.after_back_off(agent, self._accounts.outage_seconds_left(agent))
+        left, others = (
+            self._accounts.outage_seconds_left(agent),
+            self._fleet.places.fallbacks_of(agent),
         )
+        self._recover(agent, setbacks.after_back_off(agent, left, has_fallback=bool(others)))
         self._enqueue(agent)
 
     def _back_off_over_between_turns(self, agent: Agent, _: object) -> None:
@@ -797,9 +810,9 @@ class Machine:
         agent.watch.note_message(from_user=not message.by_parent)
 
     def _revive(self, agent: Agent) -> None:
+        agent.claim.note_revival(was_done=State.DONE in (agent.state, agent.ending))
         agent.ending, agent.retries = None, Retries()
         agent.result.text = agent.result.error = ""
-        agent.claim.withdraw()
         self._take_helper_place(agent)
 
     def _take_helper_place(self, agent: Agent) -> None:
@@ -893,7 +906,7 @@ class Machine:
             self._prompt(agent)
             return
         agent.watch.clear_attention()
-        if verdict.text and not agent.is_resumable:
+        if (verdict.text or agent.claim.has_passed_check) and not agent.is_resumable:
             self._end_conversation(agent)
         self._park(agent, None)  # only a new process can have the next turn
 
@@ -918,7 +931,7 @@ class Machine:
         self._outbox.emit(check, agent)
 
     def _take_check_result(self, agent: Agent, check: events.Checked) -> None:
-        agent.claim.note_check(check.passed)
+        agent.claim.note_check(check.passed, prompts.failed_check_text(agent.job, check.output))
         if check.passed is False:
             agent.claim.withdraw()
             verdict = hand_in.after_failed_check(agent, check, self._fleet.settings.hand_in)
@@ -928,6 +941,7 @@ class Machine:
         """A job or a helper ends as done, once the user is not inside. The user's agent stays."""
         if not agent.result.is_accepted:
             agent.watch.clear_attention()
+            agent.claim.note_acceptance()
             agent.result.is_accepted, agent.result.error = True, ""
             agent.result.is_unread = agent.parent_id is not None
             self._outbox.tell(updates.HandedIn(agent.result.text), agent)
@@ -963,8 +977,8 @@ class Machine:
             case setbacks.Fail(why, ending):
                 self._end_as(agent, ending, why)
             case setbacks.Park() if agent.is_background_job:  # the scheduler knows until when
-                can_move = fallbacks_of(agent.job, self._fleet.settings)
-                if can_move and agent.conversation.abilities.message and not agent.is_resumable:
+                can_move = self._fleet.places.fallbacks_of(agent) and agent.can_go_on_later
+                if can_move and not agent.is_resumable:
                     self._end_conversation(agent)
                 self._park(agent, None)
             case setbacks.Park():  # a helper cannot queue, so its parent is told why it stopped
@@ -984,13 +998,12 @@ class Machine:
         its own budget ends it."""
         if (limit := self._fleet.spending.limit_on(agent)) is None:
             return False
-        can_go_on = agent.is_resumable or agent.conversation.abilities.message
-        if not can_go_on and limit.reason is not Reason.BUDGET:
+        if not agent.can_go_on_later and limit.reason is not Reason.BUDGET:
             return False
         if agent.parent_id:
             agent.holds.add(limit)
             self._end_as(agent, State.STOPPED)
-        elif not can_go_on:
+        elif not agent.can_go_on_later:
             self._end_as(agent, State.INTERRUPTED, f"It cannot be resumed, and {limit.detail}.")
         else:
             if not agent.is_resumable:
@@ -1003,11 +1016,10 @@ class Machine:
         """A job gives up its slot, and a helper waits for its parent, until a message comes.
         One that no message could reach has failed."""
         agent.claim.withdraw()
-        can_go_on = agent.is_resumable or agent.conversation.abilities.message
         if agent.parent_id and agent.state is IDLE and agent.can_be_prompted:
             agent.result.needs_person = why
             agent.holds.add(_FOR_A_PERSON)
-        elif agent.is_background_job and can_go_on:
+        elif agent.is_background_job and agent.can_go_on_later:
             agent.result.needs_person = why
             self._fleet.troubles.add(agent, "cannot go on without you", why)
             if not agent.is_resumable:
@@ -1019,21 +1031,24 @@ class Machine:
     def _end_conversation(self, agent: Agent) -> None:
         """Its next run begins a new one, with a hand-over."""
         words, mailbox = agent.run.latest_words if agent.run else (), agent.mailbox
-        agent.conversation.end(agent.result.text, words, mailbox.unconfirmed + mailbox.waiting)
+        helpers = (describe_helper(agent_status(self._fleet, each)) for each in agent.helpers)
+        news = [agent.claim.failure, *(clip(text, 1000) for text in helpers)]
+        unsent = mailbox.unconfirmed + mailbox.waiting
+        agent.conversation.end(agent.result.text, words, unsent, news)
         agent.watch.note_action()  # the new one owes no answer to a redirect
 
-    def _move_to(self, agent: Agent, place: Place) -> None:
+    def _move_to(self, agent: Agent, place: Place | None) -> None:
         """If it is to start on its fallback: a conversation cannot follow it there."""
         places = self._fleet.places
-        if place == places.of(agent.job):
+        if place is None or place == places.of(agent.job):
             return
-        others = fallbacks_of(agent.job, self._fleet.settings)
-        agent.job = next(job for job in others if places.of(job) == place)
+        moved = next(job for job in places.fallbacks_of(agent) if places.of(job) == place)
+        agent.job, agent.home = moved, agent.home or place_of(agent.job)
         if agent.conversation.has_work:
             self._end_conversation(agent)
             agent.conversation.renew_if_over()
         agent.conversation.note_start(None, events.Abilities())
-        agent.retries = Retries()
+        agent.retries.failed_launches = 0
         self._outbox.tell(updates.Moved(place.cli, place.account), agent)
 
     def _take_folder_turn(self, agent: Agent) -> None:
@@ -1063,7 +1078,7 @@ class Machine:
         self._move(agent, QUEUED)
 
     def _launch(self, agent: Agent) -> None:
-        if agent.claim.is_check_due and not (agent.mailbox.waiting and agent.is_resumable):
+        if agent.starts_with_check:
             self._begin_check(agent)
             return
         settings, model = self._fleet.settings, agent.model
@@ -1085,6 +1100,9 @@ class Machine:
 
     def _prompt(self, agent: Agent) -> None:
         if self._park_if_past_limit(agent):
+            return
+        if agent.current_run.is_on_overage and self._accounts.limit_on(agent):
+            self._recover(agent, setbacks.Park())
             return
         if agent.model.is_switch_due:
             agent.model.switch(self._fleet.settings.model_for(agent.job.agent, Tier.HARD))
@@ -1126,6 +1144,8 @@ class Machine:
         if agent.state is STOPPING:
             self._to_follow_up.append(agent)
         else:
+            if agent.may_have_unseen_work:
+                agent.conversation.note_work()
             self._fleet.scheduler.withdraw(agent.id)
             self._move(agent, STOPPING)
             if agent.is_attached:
@@ -1152,6 +1172,7 @@ class Machine:
         agent.conversation.note_words(agent.current_run.latest_words)
         agent.mailbox.put_back()
         agent.watch.end_run()
+        agent.claim.note_exit()
         agent.run = agent.run_id = None
         self._stuck.pop(agent.id, None)
         self._fleet.roster.file(agent)
@@ -1165,7 +1186,9 @@ class Machine:
         if ending is not State.DONE:
             agent.claim.withdraw()
         agent.watch.end()
-        agent.mailbox.clear()
+        is_cut_off = ending is State.INTERRUPTED or (ending is State.STOPPED and agent.holds.waits)
+        if not (agent.parent_id and is_cut_off):  # that helper's mail waits for its parent's word
+            agent.mailbox.clear()
         self._end_folder_turn(agent)
         agent.holds.release(Reason.BACK_OFF, Reason.HELPERS, Reason.ATTENTION)
         if agent.parent_id and not agent.result.is_accepted:

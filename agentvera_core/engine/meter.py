@@ -7,9 +7,10 @@ from ..spend import Spend
 
 @attrs.define
 class Meter:
-    saved: Spend = Spend()  # its minutes lag by a few seconds while it is active
+    counted: Spend = Spend()  # its minutes lag by a few seconds while it is active
     over_budget: str = ""  # the limit that it has reached
     is_told_as_long: bool = False
+    is_told_as_unmeasured: bool = False
     due_at: float | None = None  # when its minutes next need a look, in awake time
     _began: tuple[float, float] | None = None  # this active spell: its awake time, and the minutes
 
@@ -19,22 +20,27 @@ class Meter:
 
     def total(self, awake: float) -> Spend:
         if self._began is None:
-            return self.saved
-        (since, minutes), saved = self._began, self.saved
-        return Spend(saved.tokens, saved.usd, minutes + (awake - since) / 60, saved.is_estimate)
+            return self.counted
+        (since, minutes), counted = self._began, self.counted
+        return Spend(
+            counted.tokens, counted.usd, minutes + (awake - since) / 60, counted.is_estimate
+        )
 
     def add(self, spend: Spend) -> None:
-        self.saved += spend
+        self.counted += spend
 
     def set_active(self, is_active: bool, awake: float) -> float:
-        """Bring `saved` up to date, and return the minutes that this added."""
-        before, self.saved = self.saved.minutes, self.total(awake)
+        """Bring `counted` up to date, and return the minutes that this added."""
+        before, self.counted = self.counted.minutes, self.total(awake)
         if is_active != self.is_active:
-            self._began = (awake, self.saved.minutes) if is_active else None
-        return self.saved.minutes - before
+            self._began = (awake, self.counted.minutes) if is_active else None
+        return self.counted.minutes - before
 
     def plan(self, over_budget: str, due_at: float | None) -> None:
         self.over_budget, self.due_at = over_budget, due_at
 
     def note_told_as_long(self) -> None:
         self.is_told_as_long = True
+
+    def note_told_as_unmeasured(self) -> None:
+        self.is_told_as_unmeasured = True

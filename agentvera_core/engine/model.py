@@ -39,7 +39,7 @@ class Model:
     def choose(self, wanted: str | None, job: Job, settings: Settings, rater: Rater) -> None:
         """For a new run. `wanted` is "automatic", a tier, a model's name or None."""
         self.reported, self.is_switch_due, self.previous, self.note = None, False, None, ""
-        if self.is_escalated:
+        if self.is_escalated and wanted == AUTOMATIC:
             wanted = Tier.HARD
         elif wanted == AUTOMATIC:
             self.rating = self.rating or _rate(job.prompt, rater)

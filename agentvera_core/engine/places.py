@@ -17,9 +17,12 @@ class Places:
         self._models: dict[tuple[str, str], tuple[str, ...]] = {}  # by CLI, and tier or automatic
 
     def route_of(self, agent: Agent) -> Route:
-        """Its own place first. A check that is due needs no model, so it is no reason to move."""
-        others = () if agent.claim.is_check_due else fallbacks_of(agent.job, self._settings)
-        return self.of(agent.job), *map(self.of, others)
+        """Its own place first. A check needs none."""
+        jobs = () if agent.starts_with_check else (agent.job, *self.fallbacks_of(agent))
+        return tuple(map(self.of, jobs))
+
+    def fallbacks_of(self, agent: Agent) -> list[Job]:
+        return fallbacks_of(agent.job, self._settings, agent.home)
 
     def of(self, job: Job) -> Place:
         cli, wanted = job.agent, job.model or self._settings.scheduler.model

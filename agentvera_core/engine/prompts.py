@@ -21,6 +21,10 @@ REMINDERS = {
         "when this turn ends. If you need a result from it, wait for that now, within this turn. "
         "Then give your final answer."
     ),
+    Reminder.COMMANDS_WERE_STOPPED: (
+        "What you left running in the background was stopped when your process ended. If you "
+        "need its result, run it again and wait for it within this turn. Then give your answer."
+    ),
 }
 _OUTPUT_CHARS = 8000
 

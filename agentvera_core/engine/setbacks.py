@@ -77,9 +77,10 @@ def after_failed_launch(agent: Agent, *, is_cli_at_fault: bool) -> Plan:
     return Retry("its launch failed", _CLI_UPDATE_SECONDS if is_last_try else RETRY.first_seconds)
 
 
-def after_back_off(agent: Agent, outage_seconds_left: float) -> Plan:
-    """Untried jobs go first after an outage, in case only the tried ones are broken."""
-    if agent.retries.failed_launches and outage_seconds_left:
+def after_back_off(agent: Agent, outage_seconds_left: float, *, has_fallback: bool) -> Plan:
+    """Untried jobs go first after an outage, in case only the tried ones are broken. One with
+    a fallback stays in the queue, or it could never move."""
+    if agent.retries.failed_launches and outage_seconds_left and not has_fallback:
         return Retry("its launch failed", outage_seconds_left + _UNTRIED_FIRST_SECONDS)
     return None
 

@@ -74,6 +74,15 @@ class Spending:
         due_at = awake + ((minutes or 0) - spent.minutes) * 60 if is_due else None
         meter.plan(over.detail if over else "", due_at)
 
+    def unmeasured_limit(self, agent: Agent) -> str:
+        """After a whole turn, and only once: a limit of the job's of which nothing was reported."""
+        if agent.is_background_job and not agent.meter.is_told_as_unmeasured:
+            for name in self._budget.limits_of_job(agent.job.budget):
+                if getattr(agent.meter.counted, name) is None:
+                    agent.meter.note_told_as_unmeasured()
+                    return f"{agent.job.agent} has reported no {name}, so that limit does not hold"
+        return ""
+
     def perhaps_past_a_limit(self) -> list[Agent]:
         """Of the agents that have a run."""
         live = self._roster.live.values()
@@ -90,7 +99,7 @@ class Spending:
 
     def today(self) -> Spend:
         awake, jobs = self._clock.awake(), [a for a in self._active.values() if a.is_background_job]
-        uncounted = sum(a.meter.total(awake).minutes - a.meter.saved.minutes for a in jobs)
+        uncounted = sum(a.meter.total(awake).minutes - a.meter.counted.minutes for a in jobs)
         return self._budget.today + Spend(minutes=uncounted)
 
     def _count_minutes(self, agent: Agent, is_active: bool) -> None:

@@ -12,7 +12,8 @@ from .fleet import Fleet
 
 def waits_of(fleet: Fleet, agent: Agent) -> tuple[Wait, ...]:
     if agent.state is State.QUEUED and agent.is_background_job:
-        shared = fleet.scheduler.waits(fleet.places.of(agent.job), agent.admission.is_charged)
+        place = None if agent.starts_with_check else fleet.places.of(agent.job)
+        shared = fleet.scheduler.waits(place, agent.admission.is_charged)
         return (*agent.holds.waits, *_own_gates(fleet, agent), *shared)
     return agent.holds.waits
 

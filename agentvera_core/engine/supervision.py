@@ -1,5 +1,7 @@
 """Which step of the ladder a stuck agent can take, and who hears of it."""
 
+import attrs
+
 from ..decisions import Action, Finding, Rule, Step
 from ..escalation import stuck_alert
 from ..status import State
@@ -30,6 +32,14 @@ def switch_for_check(fleet: Fleet, agent: Agent) -> bool:
     agent.claim.note_step(step)
     fleet.outbox.tell(step, agent)
     return not obstacle
+
+
+def switch_failed(fleet: Fleet, agent: Agent, why: str) -> None:
+    """It is the ladder's switch if the ladder has begun, and otherwise a failed check's."""
+    if agent.claim.step and not agent.watch.rung:
+        agent.claim.note_step(step := attrs.evolve(agent.claim.step, obstacle=why))
+        fleet.outbox.tell(step, agent)
+    give_up(fleet, agent, why)
 
 
 def obstacle_to_redirect(agent: Agent) -> str:

@@ -15,6 +15,7 @@ from .turns import FolderTurns
 from .usage import Account, UsageGate, one_model
 
 _PAUSED = Wait(Reason.PAUSED, "background starts are paused")
+_NOT_READY = "not ready"  # with a job's id, the gate of that job alone
 
 
 class Place(NamedTuple):
@@ -23,7 +24,7 @@ class Place(NamedTuple):
     models: tuple[str, ...] = ()  # any of which would do
 
 
-Route = tuple[Place, ...]  # a job's own place, and then its fallback
+Route = tuple[Place, ...]  # a job's own place, and then its fallback; none if it needs no model
 
 
 class Scheduler:
@@ -48,7 +49,7 @@ class Scheduler:
         self.paused = False
         self.version = 0  # goes up with each start and refund, which change the quota and the gate
         self.opens_at: float | None = None  # when `start_next`, having said no, may say yes
-        self.started_at = Place("", "")  # where the job that `start_next` last gave is to run
+        self.last_place: Place | None = None  # where the job that `start_next` last gave is to run
         self._clock = clock
         self._waiting: dict[str, tuple[Route, bool, str | None]] = {}
         self._not_ready: set[str] = set()
@@ -90,7 +91,11 @@ class Scheduler:
             self._not_ready.add(job_id)
         elif job_id in self._not_ready:
             self._not_ready.remove(job_id)
-            self.queue.reopen((Reason.EARLIER_JOBS, job_id))
+            self.queue.reopen((_NOT_READY, job_id))
+
+    @property
+    def has_ready_jobs(self) -> bool:
+        return len(self.queue) > len(self._not_ready)
 
     def end_turn(self, job_id: str) -> None:
         if checkout := self.turns.release(job_id):
@@ -106,9 +111,6 @@ class Scheduler:
         self.opens_at = None
         if self.paused or self.slots.check():
             return None
-        if self.budget.can_close and self.queue and (closed := self.budget.check()):
-            self.opens_at = closed.until
-            return None
         may_be_gated = self._not_ready or self.turns.holders
         job_id = self.queue.pop(self._is_open, self._closed_gate if may_be_gated else None)
         if job_id is None:
@@ -118,7 +120,8 @@ class Scheduler:
             self.turns.commit(checkout, job_id)
         self.version += 1
         self.slots.commit(job_id)
-        self.usage.commit(self.started_at.account)
+        if self.last_place:
+            self.usage.commit(self.last_place.account)
         if not resumed:
             self._receipts[job_id] = self.quota.commit()
         return job_id
@@ -133,32 +136,34 @@ class Scheduler:
         self.quota.refund(receipt)
         return True
 
-    def waits(self, lane: Lane | Place, resumed: bool) -> tuple[Wait, ...]:
+    def waits(self, lane: Lane | Place | None, resumed: bool) -> tuple[Wait, ...]:
         """Each thing that holds every such job now."""
-        place = Place(*lane)
-        holds = (
-            _PAUSED if self.paused else None,
-            *self.budget.waits(),
-            *self.usage.waits(place.account),
-            self._limit_on_models(place),
-            self.outages.check(place[:2]),
-            None if resumed else self.quota.check(),
-            self.slots.check(),
-        )
+        holds = [_PAUSED if self.paused else None]
+        if lane:
+            place = Place(*lane)
+            holds += [*self.budget.waits(), *self.usage.waits(place.account)]
+            holds += [self._limit_on_models(place), self.outages.check(place[:2])]
+        holds += [None if resumed else self.quota.check(), self.slots.check()]
         return tuple(hold for hold in holds if hold)
 
-    def _closed_gate(self, job_id: str) -> tuple[Reason, str | None] | None:
+    def _closed_gate(self, job_id: str) -> tuple[str, str | None] | None:
         if job_id in self._not_ready:
-            return Reason.EARLIER_JOBS, job_id
+            return _NOT_READY, job_id
         checkout = self._waiting[job_id][2]
         return (Reason.FOLDER, checkout) if self.turns.other_holder(checkout, job_id) else None
 
     def _is_open(self, route: Route, resumed: bool) -> bool:
-        """The queue asks last about the job that it gives, so `started_at` is then that job's."""
+        """The queue asks last about the job that it gives, so `last_place` is then that job's."""
+        if not route:
+            self.last_place = None
+            return True
+        if self.budget.can_close and (closed := self.budget.check()):
+            self._note_end(closed)
+            return False
         for place in route:
             if (block := self._block(place)) is None:
                 if resumed or (block := self.quota.check()) is None:
-                    self.started_at = place
+                    self.last_place = place
                     return True
                 self._note_end(block)
                 break

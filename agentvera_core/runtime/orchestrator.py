@@ -210,7 +210,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         return self._services.engine.view.settings
 
     async def configure(self, settings: Settings) -> None:
-        """Change the settings. Raising a limit acts at once; lowering one stops nobody."""
+        """Change the settings at once. Lowering a limit stops nobody, unless it is a budget."""
         await self._change(Engine.configure, settings)
 
     async def pause(self) -> None:

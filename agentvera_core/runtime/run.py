@@ -148,6 +148,8 @@ class Run:
     async def _report_events(self, process: AgentProcess) -> None:
         async for event in process.events():
             if isinstance(event, Exited):
+                if not (self._ready.is_set() or event.code or event.error):
+                    event = attrs.evolve(event, error="It exited before it was ready for a prompt.")
                 self._exited = event  # reported only once all that it started is gone too
                 return
             if isinstance(event, TurnEnded) and event.outcome is Outcome.OK:

@@ -6,7 +6,7 @@ import pytest
 from agentvera_core import JobError, Reason, Source, Spend, State
 from agentvera_core.effects import Check, Send, Start, Stop
 from agentvera_core.errors import Refused
-from agentvera_core.events import Abilities, Exited, Overage, Spent, TurnEnded, UsageRead
+from agentvera_core.events import Abilities, Checked, Exited, Overage, Spent, TurnEnded, UsageRead
 from tests.support.scenario import Scenario, alerts, job, kinds, only, started
 
 UNWATCHED = {"enabled": False}
@@ -221,3 +221,60 @@ def test_only_a_background_job_has_a_budget():
     with pytest.raises(JobError, match="Only a background job"):
         night.engine.set_budget(night.spawn(night.start()), {"usd": 1})
     assert only(Send, night.history) == []
+
+
+@pytest.mark.parametrize("why", ["hours", "stuck"])
+def test_a_silent_plain_command_is_never_stopped_to_be_run_again(why):
+    night = Scenario(
+        scheduler={"max_running": 1}, budget={"hours": "9-12:10"} if why == "hours" else {}
+    )
+    agent, _ = night.start(can=ONE_SHOT), night.submit()
+    assert only(Stop | Start, night.advance(hours=24)) == []
+    assert night[agent].state is State.WORKING
+
+
+def test_overage_that_is_heard_between_turns_stops_the_next():
+    night = Scenario()
+    (check,) = night.see(agent := night.start(check="pytest"), TurnEnded())
+    assert night.see(agent, Overage(night.clock.now() + 3600)) == []
+    assert kinds(night.see(agent, Checked(check.check_id, False))) == [Stop]
+
+
+def test_a_check_that_is_due_waits_for_no_account_or_hours():
+    night = Scenario(budget={"hours": "9-13"})
+    night.see(night.start(check="pytest"), TurnEnded())
+    night.do("report_usage", "claude", 100, resets_at=night.clock.now() + 5 * 86400)
+    assert only(Check, night.restart(off_hours=2))
+
+
+def test_a_helper_that_a_limit_stopped_keeps_its_mail():
+    night = Scenario(budget={"daily_usd": 1})
+    night.edit(helper := night.spawn(parent := night.start()))
+    night.do("message", helper, "Use the new API", by_parent=True)
+    night.see(helper, Spent(usd=1), Exited())
+    night.see(parent, Exited())
+    night.configure("budget", daily_usd=2)
+    (start,) = night.do("message", helper, "Go on", by_parent=True)
+    assert start.prompt == "Use the new API\n\nGo on"
+
+
+def test_a_limit_of_which_nothing_is_reported_is_told_once():
+    night = Scenario()
+    agent = night.start(budget={"usd": 5})
+    (alert,) = alerts(night.see(agent, Spent(tokens=9), TurnEnded(text="May I?")))
+    assert "claude has reported no usd" in alert.body
+    assert alerts(night.finish(agent) + night.advance(hours=1)) == []
+
+
+def test_none_leaves_a_jobs_limit_to_the_settings():
+    night = Scenario()
+    night.do("set_budget", agent := night.start(budget={"usd": 5, "tokens": 9}), {"usd": None})
+    assert night[agent].job.budget == {"tokens": 9}
+
+
+def test_a_closed_engine_asks_for_no_tick_at_the_end_of_the_hours():
+    night = Scenario(budget={"hours": "9-13"})
+    night.start()
+    night.do("close")
+    night.clock.jump(7200)
+    assert night.engine.next_deadline() > night.clock.now()

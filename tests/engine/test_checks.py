@@ -6,6 +6,7 @@ from agentvera_core.events import (
     Abilities,
     Checked,
     Exited,
+    SwitchFailed,
     TurnEnded,
     TurnStarted,
     Worktree,
@@ -193,3 +194,42 @@ def test_a_check_that_could_mean_nothing_is_refused():
         job(check=" ")
     with pytest.raises(JobError, match="background jobs"):
         Scenario().submit(check="pytest", source=Source.USER)
+
+
+def test_a_hand_over_tells_of_the_failing_check_and_the_helpers():
+    night = Scenario()
+    agent = night.start(check="pytest")
+    answer(night, claim(night, agent), False, "test_a failed")
+    night.edit(agent)
+    helper = night.spawn(agent, title="Docs")
+    (start,) = only(Start, night.see(agent, TurnEnded("context_full"), Exited()))
+    assert (start.prompt.count("test_a failed"), f"{helper} (Docs" in start.prompt) == (1, True)
+
+
+def test_a_switch_for_the_check_that_fails_is_on_record():
+    night = Scenario()
+    agent = night.start(check="pytest")
+    for _ in range(2):
+        answer(night, claim(night, agent), False)
+    night.see(agent, SwitchFailed("no such model"))
+    assert night[agent].steps[0].obstacle == "the switch failed: no such model"
+
+
+def test_a_message_during_the_check_reaches_a_cli_that_cannot_resume():
+    night = Scenario()
+    claim(night, agent := night.start(check="pytest", can=Abilities(resume=False)))
+    (check,) = only(Check, night.restart())
+    assert night.do("message", agent, "Also the docs", interrupt=True) == []
+    answer(night, check, True)
+    (start,) = night.see(agent, Exited())
+    assert (start.takes_over, start.prompt.endswith("Also the docs")) == (True, True)
+
+
+def test_a_failure_of_a_check_that_the_host_has_dropped_is_forgotten():
+    night = Scenario()
+    night.restart(host_checks=True)
+    answer(night, claim(night, agent := night.start()), False)
+    night.restart()
+    night.ready(agent)
+    night.finish(agent)
+    assert (night[agent].state, night[agent].checked) == (State.DONE, None)

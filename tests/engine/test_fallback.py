@@ -4,7 +4,7 @@ import pytest
 
 from agentvera_core import JobError, Reason
 from agentvera_core.effects import Start, SwitchModel
-from agentvera_core.events import Exited, Said, Spent, TurnEnded, Worktree, WorktreeReady
+from agentvera_core.events import Abilities, Exited, Said, Spent, TurnEnded, Worktree, WorktreeReady
 from tests.support.scenario import Scenario, job, only, started
 
 WORKTREE = Worktree("/w", "/w", "oto/a/work", "abc", "/repo/.git")
@@ -121,3 +121,40 @@ def test_a_fallback_that_the_settings_gain_reaches_the_jobs_that_wait():
 def test_a_wrong_fallback_is_refused_with_its_cause(fallback, cause):
     with pytest.raises(JobError, match=cause):
         job(fallback=fallback)
+
+
+def test_jobs_whose_cli_keeps_failing_to_launch_move():
+    night = Scenario()
+    night.submit(2, fallback=[{"agent": "codex"}])
+    effects = night.effects()
+    for _ in range(45 * 12):
+        for start in only(Start, effects):
+            if start.job.agent == "claude":
+                night.engine.observe(start.agent_id, Exited(1, "not logged in"))
+        effects = night.advance(seconds=5)
+    assert {each.job.agent for each in night.engine.status().agents} == {"codex"}
+
+
+def test_a_fallbacks_own_model_wins_over_an_escalation():
+    night = Scenario()
+    agent = night.start(fallback=[{"agent": "codex", "model": "cheap-1"}])
+    for _ in range(2):
+        night.loop(agent)
+        night.turn_stops(agent)
+    assert only(Start, hit_limit(night, agent, 9))[0].model == "cheap-1"
+    night.ready(agent)
+    assert started(hit_limit(night, agent, 9, limited_model="cheap-1")) == []
+
+
+def test_a_fallback_that_leaves_the_settings_is_no_longer_used():
+    night = Scenario(accounts={"claude": {"fallback": OTHERS}})
+    hit_limit(night, agent := night.start(), 9)
+    night.ready(agent)
+    night.configure("accounts", claude={"fallback": OTHERS[:1]})
+    assert started(hit_limit(night, agent, 9)) == []
+
+
+def test_a_cli_that_cannot_resume_moves_too():
+    night = Scenario()
+    night.edit(agent := night.start(can=Abilities(resume=False), fallback=OTHERS))
+    assert only(Start, hit_limit(night, agent, 9))[0].takes_over

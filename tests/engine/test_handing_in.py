@@ -284,3 +284,42 @@ def test_the_third_full_context_fails_the_job():
     night.see(agent, FULL, Exited())
     assert night[agent].state is State.FAILED
     assert "full in 3 conversations" in night[agent].error
+
+
+# What outlasts a run, and what does not
+
+
+def test_a_new_run_may_wait_for_its_commands_again():
+    night = Scenario()
+    night.see(agent := night.start(), SUITE_RUNS)
+    night.advance(minutes=10)
+    night.restart()
+    night.ready(agent)
+    assert night.see(agent, SUITE_RUNS) == []
+
+
+def test_a_cli_that_always_exits_on_running_commands_is_told_once():
+    night = Scenario()
+    (start,) = night.see(agent := night.start(), SUITE_RUNS, Exited())
+    assert "was stopped when your process ended" in start.prompt
+    night.ready(agent)
+    assert started(night.see(agent, SUITE_RUNS, Exited())) == []
+
+
+def test_a_message_to_a_job_that_was_done_is_a_new_task():
+    night = Scenario()
+    night.edit(agent := night.start())
+    night.finish(agent)
+    night.do("message", agent, "Now add an import")
+    night.ready(agent)
+    assert kinds(night.see(agent, TurnEnded(text=QUESTION))) == [Send]
+
+
+def test_a_blocked_helper_gives_up_its_place_when_its_parent_waits_for_a_person():
+    night = Scenario()
+    helper = night.spawn(parent := night.start())
+    night.see(helper, TurnEnded(text="BLOCKED: no network"))
+    night.do("collect", helper)
+    night.finish(parent, "BLOCKED: no network")
+    night.see(helper, Exited())
+    assert (night[helper].state, "no network" in night[helper].error) == (State.STOPPED, True)

@@ -1,14 +1,16 @@
 """Checks and hand-ins, on real processes and real git."""
 
+from contextlib import asynccontextmanager
+
 import anyio
 import pytest
 
 from agentvera_core import Job, JobError, Orchestrator, Settings, State
 from agentvera_core.adapters import AgentCli, GitWorkspace, LocalAgents, SqliteStore
 from agentvera_core.effects import Check, Send
-from agentvera_core.events import TurnEnded
+from agentvera_core.events import Exited, TurnEnded
 from agentvera_core.ports import ProcessPort
-from agentvera_core.testing import SCRIPTED, FakeNotifier, FakeProcesses, script
+from agentvera_core.testing import SCRIPTED, FakeAgent, FakeNotifier, FakeProcesses, script
 from tests.support.git import git, make_repo
 
 pytestmark = pytest.mark.anyio
@@ -150,6 +152,20 @@ async def test_a_port_that_runs_no_commands_refuses_a_check_at_submit(open_fleet
     async with open_fleet(process=Bare()) as fleet:
         with pytest.raises(JobError, match="has a check, and Bare cannot run commands"):
             await fleet.submit(Job("Fix it", source="automation", agent="fake", check="true"))
+
+
+async def test_an_agent_that_exits_cleanly_before_its_prompt_is_not_done(open_fleet):
+    class Hasty(FakeProcesses):
+        @asynccontextmanager
+        async def launch(self, start, tools):
+            (agent := FakeAgent(start, tools, None)).emit(Exited())
+            yield agent
+
+    async with open_fleet(process=Hasty()) as fleet:
+        agent_id = await fleet.submit(Job("Fix it", source="automation", agent="fake"))
+        await anyio.wait_all_tasks_blocked()
+        assert fleet.agent(agent_id).state is State.QUEUED
+        assert "before it was ready" in fleet.agent(agent_id).error
 
 
 async def test_a_job_that_only_offers_a_plan_is_told_to_go_on(open_fleet, repo):
