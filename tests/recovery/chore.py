@@ -2,13 +2,15 @@
 
 The first chore of a run locks the job's lock file and leaves a daemon holding it. Nothing but a
 signal ends that daemon, so a later run that finds the lock taken has met a live earlier one.
-With "set-up" for STEP it is a job's set-up, which leaves such a daemon too.
+With "set-up" for STEP it is a job's set-up, which leaves such a daemon too. So does "check",
+which passes, and "strict check", which passes once the job has left a file to say it is mended.
 """
 
 import fcntl
 import json
 import os
 import signal
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -67,11 +69,28 @@ def set_up(site, job, seconds):
     log(site / "set-ups", job=job, overlap=False, finished=True)
 
 
+def work_in(folder, job):
+    """What the job has made so far."""
+    files = (Path(folder, f"{job}{suffix}.txt") for suffix in ("", ".mended"))
+    return [file.read_text() if file.exists() else None for file in files]
+
+
+def check(site, job, seconds, is_strict):
+    overlap = meets_another_run(site / "locks" / f"{job} checking", os.getpid())
+    log(site / "checks", job=job, overlap=overlap, passed=None)
+    seen, commit = work_in(".", job), subprocess.getoutput("git rev-parse HEAD")
+    time.sleep(seconds)
+    passed = not is_strict or seen[1] is not None
+    log(site / "checks", job=job, overlap=False, passed=passed, work=seen, commit=commit)
+    return passed
+
+
 def work(site, job, step, seconds):
     run = os.getsid(0)
     overlap = meets_another_run(site / "locks" / job, run) or is_held(set_up_lock(site, job))
+    overlap |= is_held(site / "locks" / f"{job} checking")
     is_set_up = Path(f"{job}.set-up.txt").exists()
-    Path(f"{job}.txt").write_text("Work that must not be lost.\n")
+    Path(f"{job}.txt").write_text(f"Work that must not be lost, as of step {step}.\n")
     log(site / "marks", job=job, step=step, run=run, overlap=overlap, is_set_up=is_set_up)
     if options := os.environ["HOST_CLEAN"]:
         os.spawnlp(os.P_WAIT, "git", "git", "clean", "--quiet", options, "--exclude=*.txt")
@@ -82,5 +101,7 @@ if __name__ == "__main__":
     _, site, job, step, seconds = sys.argv
     if step == "set-up":
         set_up(Path(site), job, float(seconds))
+    elif step.endswith("check"):
+        sys.exit(not check(Path(site), job, float(seconds), step == "strict check"))
     else:
         work(Path(site), job, int(step), float(seconds))

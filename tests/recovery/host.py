@@ -20,12 +20,30 @@ from agentvera_core.adapters import AgentCli, GitWorkspace, LocalAgents, SqliteS
 from agentvera_core.testing import SCRIPTED, ManualClock
 
 COMMAND = AgentCli("command", "sh -c {prompt}", protocol="command")
+# In order. Any of them can be `die_at`; so can the class of any update.
+CHECK_STEPS = (
+    "Check",
+    "before the closing commit",
+    "after the closing commit",
+    "before the check",
+    "during the check",
+    "after the check",
+    "after undoing its changes",
+    "Checked",
+    "after recording its result",
+)
 
 
 class Host:
     def __init__(self, site):
         self.site = site
         self.orders = json.loads((site / "orders.json").read_text())
+        self.has_checked = False
+
+    def hear(self, update):
+        print(kind := type(update.what).__name__, flush=True)
+        self.has_checked |= kind == "Checked"
+        self.passing(kind)
 
     def passing(self, point):
         if point == self.orders.get("die_at"):
@@ -38,7 +56,7 @@ class Host:
             process=Agents(self),
             store=Store(self),
             clock=clock,
-            listener=lambda update: print(type(update.what).__name__, flush=True),
+            listener=self.hear,
         ) as fleet:
             for batch in self.orders["batches"]:
                 for fields in batch:
@@ -67,11 +85,45 @@ def is_settled(fleet):
     )
 
 
+class Worktrees(GitWorkspace):
+    def __init__(self, host):
+        super().__init__(host.site / "worktrees")
+        self._host = host
+
+    async def commit(self, worktree, message):
+        self._host.passing("before the closing commit")
+        worktree = await super().commit(worktree, message)
+        self._host.passing("after the closing commit")
+        return worktree
+
+    async def after_check(self, worktree):
+        await super().after_check(worktree)
+        self._host.passing("after undoing its changes")
+
+
 class Agents(LocalAgents):
     def __init__(self, host):
-        workspace = GitWorkspace(host.site / "worktrees")
-        super().__init__(SCRIPTED, COMMAND, variables=["HOST_*"], workspace=workspace)
+        super().__init__(SCRIPTED, COMMAND, variables=["HOST_*"], workspace=Worktrees(host))
         self._host = host
+
+    async def run_command(self, start, command, **options):
+        if command != start.job.check:
+            return await super().run_command(start, command, **options)
+        self._host.passing("before the check")
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(self._watch_for_check)
+            result = await super().run_command(start, command, **options)
+            tasks.cancel_scope.cancel()
+        self._host.passing("during the check")  # if it was too quick to be seen
+        self._host.passing("after the check")
+        return result
+
+    async def _watch_for_check(self):
+        log = anyio.Path(self._host.site / "checks")
+        before = await log.read_text()
+        while await log.read_text() == before:  # noqa: ASYNC110 (another process writes it)
+            await anyio.sleep(0.005)
+        self._host.passing("during the check")
 
     @asynccontextmanager
     async def launch(self, start, tools):
@@ -100,8 +152,18 @@ class Store(SqliteStore):
         (self._host.site / "open").unlink(missing_ok=True)
         await super().__aexit__(*exception)
 
+    async def load(self):
+        records = await super().load()
+        if not self._host.orders.get("trust_claims"):
+            return records
+        trusted = {"check_due": False, "checked": True, "handed_in": True}
+        return {key: {**r, **trusted} if r.get("check_due") else r for key, r in records.items()}
+
     async def commit(self, changes):
+        has_result = self._host.has_checked
         news = await super().commit(changes)
+        if has_result:
+            self._host.passing("after recording its result")
         if any(record and "conversation" in record for record in changes.values()):
             self._host.passing("after recording it")
         return news

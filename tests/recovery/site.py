@@ -51,13 +51,14 @@ class Site:
         self.repo = make_repo(self.folder / "repo")
         self.store = (self.repo if store_in_repo else self.folder / "state") / "fleet.db"
         self.second_hosts = []  # for each, whether it was let in
+        self.check_steps_met = []  # at which hosts have died
         self.deletions = 0
         self.life = 0
         self._hosts = []
         self._zone = f"Etc/GMT{datetime.now(UTC).hour - 12:+}"  # where midnight is far off
         for name in ("locks", "tmp", "home"):
             (self.folder / name).mkdir()
-        for name in ("marks", "set-ups", "accepted", "errors"):
+        for name in ("marks", "set-ups", "checks", "accepted", "errors"):
             (self.folder / name).touch()
 
     def __enter__(self):
@@ -106,6 +107,7 @@ class Site:
         self.life += 1
         scheduler = {"daily_limit": daily_limit, "timezone": self._zone}
         settings = {"scheduler": scheduler, "helpers": {"enabled": helpers}}
+        settings["hand_in"] = {"check_attempts": 20}  # each kill may cost an agent one attempt
         orders |= {"batches": batches, "settings": settings, "store": str(self.store)}
         (self.folder / "orders.json").write_text(json.dumps(orders))
         for name in ("leave", "open", "report.json"):
@@ -210,6 +212,11 @@ class Site:
     @property
     def set_ups(self):
         return self._log("set-ups")
+
+    @property
+    def checks(self):
+        """One entry as each begins, with `passed` None, and one as it ends."""
+        return self._log("checks")
 
     def _log(self, name):
         return list(map(json.loads, (self.folder / name).read_text().split("\n")[:-1]))
