@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+WORKERS ?= auto
+PYTEST := $(BIN)/pytest -q -n $(WORKERS)
 
 .PHONY: demo test lint
 
@@ -8,7 +10,7 @@ demo: $(VENV)/.ready
 	@$(BIN)/python examples/demo.py
 
 test: $(VENV)/.ready
-	$(BIN)/pytest -q
+	$(PYTEST)
 
 # Needs Debian's dbus, libnotify-bin, dunst and xvfb.
 .PHONY: test-desktop
@@ -21,12 +23,12 @@ test-newest-git: $(VENV)/.ready
 	rm -rf .tools/git
 	micromamba create -q -y -p $(CURDIR)/.tools/git --override-channels -c conda-forge git git-lfs
 	.tools/git/bin/git --version
-	PATH="$(CURDIR)/.tools/git/bin:$$PATH" $(BIN)/pytest -q tests/adapters/git \
+	PATH="$(CURDIR)/.tools/git/bin:$$PATH" $(PYTEST) tests/adapters/git \
 		tests/contracts/test_workspace.py
 
 .PHONY: test-agents
 test-agents: $(VENV)/.ready .tools/agents/package.json
-	$(BIN)/pytest -q -m agents tests/agents
+	$(PYTEST) -m agents tests/agents
 
 .tools/agents/package.json: tests/agents/package.json
 	mkdir -p $(@D)
@@ -42,7 +44,7 @@ test-lowest: $(VENV)/.ready
 	$(BIN)/python tests/install/lowest.py > .venv-lowest/constraints.txt
 	$(BIN)/pip --python .venv-lowest/bin/python install -q -c .venv-lowest/constraints.txt \
 		-e '.[agents]' --group test
-	.venv-lowest/bin/pytest -q
+	.venv-lowest/bin/pytest -q -n $(WORKERS)
 
 soak: soak-simulation soak-crashes
 
