@@ -26,9 +26,19 @@ test-newest-git: $(VENV)/.ready
 	PATH="$(CURDIR)/.tools/git/bin:$$PATH" $(PYTEST) tests/adapters/git \
 		tests/contracts/test_workspace.py
 
-.PHONY: test-agents
-test-agents: $(VENV)/.ready .tools/agents/package.json
+.PHONY: test-agents test-access-unprivileged
+test-agents: $(VENV)/.ready .tools/agents/package.json .tools/srt/package.json
+	$(BIN)/pip install -q --group agents
 	$(PYTEST) -m agents tests/agents
+
+# For root, after test-agents: the tests of access again, under another id and with no capability.
+ACCESS_TESTS := default_job logins options_alone shared_checkout srt untrusted_project
+test-access-unprivileged:
+	unshare --map-user=1000 --map-group=1000 $(PYTEST) -m 'agents or not agents' \
+		tests/adapters/agents/test_sandbox.py $(ACCESS_TESTS:%=tests/agents/test_%.py)
+
+.tools/srt/package.json:
+	npm install --prefix $(@D) --no-audit --no-fund @anthropic-ai/sandbox-runtime@0.0.78
 
 .tools/agents/package.json: tests/agents/package.json
 	mkdir -p $(@D)

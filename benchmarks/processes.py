@@ -1,16 +1,19 @@
 """The orchestrator with real child processes. No model is involved."""
 
 import os
+import subprocess
 import sys
+from contextlib import aclosing
 from functools import partial
 
 import anyio
 
 from agentvera_core import Job, Orchestrator, Settings, State, SystemClock, adapters, testing
-from agentvera_core.events import ToolCall, TurnEnded, TurnStarted
+from agentvera_core.effects import Start
+from agentvera_core.events import Started, ToolCall, TurnEnded, TurnStarted
 from agentvera_core.updates import Update
 
-from .harness import Bench, Figures, Row, Watch, benchmark, require, tenfold
+from .harness import Bench, Figures, MissingPeer, Row, Watch, benchmark, require, tenfold
 from .orchestrator import PATIENCE
 from .tools import CHILDREN
 from .workloads import working_agent
@@ -44,6 +47,40 @@ def launches(bench: Bench) -> Figures:
 
     cases = {"30 jobs as real processes": partial(run, 30), "3 jobs": partial(run, 3)}
     return bench.compare(cases, rounds=3)
+
+
+ADDED = "What the sandbox adds to a launch"
+
+
+@benchmark("ms", Row(ADDED, under=100), Row("A launch in the sandbox", "With full access"))
+def sandbox(bench: Bench) -> Figures:
+    """Wall time until a scripted agent is ready, in a repository that has a new commit each time,
+    with the host's own PATH and home. The first row is the difference of the other two figures."""
+    (folder := bench.folder / "repository").mkdir()
+    git = ["git", "-C", folder, "-c", "user.name=n", "-c", "user.email=n@example.invalid"]
+    subprocess.run([*git, "init", "-q"], check=True)
+    agents = adapters.LocalAgents(testing.SCRIPTED)
+
+    async def launch(access: str) -> float:
+        subprocess.run([*git, "commit", "-qm", "New", "--allow-empty", "--no-gpg-sign"], check=True)  # noqa: ASYNC221
+        job = Job("Go", source="user", agent="scripted", cwd=folder, access=access, network=True)
+        if not (await agents.check(job)).sandbox:
+            raise MissingPeer("bubblewrap does not work here")
+        start = Start(agent_id="a1", run_id="r1", job=job, prompt="Go", folder=str(folder))
+        watch = Watch().start()
+        async with agents.launch(start, None) as process, aclosing(process.events()) as events:
+            first = await anext(events)
+            watch.stop()
+        require(isinstance(first, Started), "the agent ready")
+        return watch.wall
+
+    cases = {
+        "A launch in the sandbox": partial(launch, "workspace"),
+        "With full access": partial(launch, "full"),
+    }
+    figures = bench.compare(cases, rounds=15)
+    inside, outside = (figures[name] for name in cases)
+    return figures | {ADDED: inside if isinstance(inside, str) else inside - outside}
 
 
 @benchmark(
