@@ -1,7 +1,7 @@
 """A scripted agent, for trying a host without an API key. No model is involved.
 
 It is a real child process that speaks ACP, and it really runs the commands and edits in its
-script. It has no sandbox: give its jobs full access, or the orchestrator an approval callback.
+script. To run commands it needs full access, an approval callback, or bubblewrap and the network.
 """
 
 import json

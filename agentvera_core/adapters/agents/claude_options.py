@@ -31,6 +31,7 @@ _KNOWN_TOOLS = (
 # the user's "ask" rules have other reasons.
 _MERE_DOUBTS = ("", "other", "subcommandResults")
 _ASK_RULE = re.compile(r"Bash(?:$|\((.*?)[ :]*[*)])")
+_READ_ELSEWHERE = re.compile(r"Read(?:$|\((?://|~|\.\.))")
 _DENY_LISTS = ("denyRead", "denyWrite")
 _MAX_INSTRUCTION_CHARS = 30_000  # they travel in one argument
 
@@ -90,21 +91,26 @@ class ClaudeOptions:
     def refusal(self, effective: Any) -> str:
         """On another machine the user's settings cannot be narrowed, and so must not be wide."""
         plan = self._plan
-        if not (plan.cli.prefix and plan.confines_commands):
+        if not plan.cli.prefix or plan.unrestricted:
             return ""
-        allowed = map(text_at, list_at(effective, "permissions", "allow"))
-        paths = [("permissions", "additionalDirectories"), ("sandbox", "filesystem", "allowWrite")]
-        paths += [] if plan.network else [("sandbox", "network", "allowedDomains")]
-        if any(rule.startswith("Bash") for rule in allowed):
-            paths.append(("sandbox", "excludedCommands"))
+        allowed = [text_at(rule) for rule in list_at(effective, "permissions", "allow")]
+        lists = ["permissions.additionalDirectories"]
+        if plan.confines_commands:
+            lists.append("sandbox.filesystem.allowWrite")
+            lists += [] if plan.network else ["sandbox.network.allowedDomains"]
+            if any(rule.startswith("Bash") for rule in allowed):
+                lists.append("sandbox.excludedCommands")
         ours = [plan.folder, *plan.writable]
-        for path in paths:
-            if any(entry not in ours for entry in list_at(effective, *path)):
-                return (
-                    f"cannot be held to {plan.access} access, since its settings on that machine "
-                    f'have {".".join(path)}. Remove that, or give the job access="full".'
-                )
-        return ""
+        wide = [
+            key for key in lists if any(e not in ours for e in list_at(effective, *key.split(".")))
+        ]
+        wide += filter(_READ_ELSEWHERE.match, allowed)
+        if not wide:
+            return ""
+        return (
+            f"cannot be held to {plan.access} access, since its settings on that machine have "
+            f'{", ".join(wide)}. Remove that, or give the job access="full".'
+        )
 
     def allows_command(self, command: str, reason: str, effective: Any) -> bool:
         """Whether to grant its request. `effective` has the settings that it says are in force."""

@@ -122,6 +122,8 @@ class LocalAgents:
             raise JobError(f"The folder {folder!r} does not exist.")
         dialect = _DIALECTS[cli.protocol]
         dialect.check(cli, job)
+        if cli.prefix and (job.setup or job.check):
+            raise JobError(f"{cli.name} runs on another machine, where no setup or check can run.")
         has_bubblewrap = await self._sandboxes.bubblewrap(cli, job.account) is not None
         if job.access is not Access.FULL:
             variables = self._environments.offered(cli, job.account)

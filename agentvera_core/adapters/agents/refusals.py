@@ -14,7 +14,6 @@ from .cli import AgentCli
 from .dialect import Dialect
 from .sandbox import find_program, granted_paths, masked_paths
 
-_COMMAND_FIELDS = ("setup", "check")
 _GET_BUBBLEWRAP = "On Linux, install bubblewrap and allow it user namespaces."
 _FAR_CHECK = """\
 folder=$PWD top=$(git rev-parse --show-toplevel 2>/dev/null || pwd)
@@ -48,9 +47,8 @@ def check_job(
             if not os.path.exists(path):  # noqa: PTH110 - never raises
                 raise JobError(f"{field} names {str(path)!r}, which does not exist. Make it first.")
     can_run_commands = has_bubblewrap or find_program("srt", variables.get("PATH", os.defpath))
-    for field in _COMMAND_FIELDS:
-        if getattr(job, field, None) and not can_run_commands and not job.trust_project:
-            raise JobError(cannot_confine(f"the job's {field}"))
+    if (job.setup or job.check) and not can_run_commands and not job.trust_project:
+        raise JobError(cannot_confine("the job's setup" if job.setup else "the job's check"))
 
 
 def _check_cli(job: Job, cli: AgentCli, dialect: type[Dialect], *, has_bubblewrap: bool) -> None:

@@ -188,3 +188,10 @@ async def test_with_no_sandbox_a_setup_needs_trust(tmp_path, home, folder):
         await agents.check(attrs.evolve(job, trust_project=True))
         trusted = await output_of(agents, folder, "echo ran", agent="claude", trust_project=True)
     assert trusted == "ran\n"
+
+
+@pytest.mark.parametrize("field", ["setup", "check"])
+async def test_a_remote_job_with_a_command_of_the_hosts_is_refused(home, field):
+    agents = agents_in(home, attrs.evolve(SHELL, prefix="sh -c"))
+    with pytest.raises(JobError, match="another machine"):
+        await agents.check(Job("Go", source="user", agent="shell", access="full", **{field: "ls"}))

@@ -26,8 +26,13 @@ TOOLCHAINS = (
 CACHES = (
     *("${UV_CACHE_DIR}", "${npm_config_cache:-~/.npm}/_cacache", "${GOCACHE}"),
     *(f"{CACHE_HOME}/{name}" for name in ("uv", "pip", "yarn", "go-build", "pre-commit")),
+    *("${CARGO_HOME:-~/.cargo}/registry", "${CARGO_HOME:-~/.cargo}/git", "${GOPATH:-~/go}/pkg"),
+    *("~/.m2/repository", "~/.gradle/caches", "~/.gradle/wrapper", f"{DATA_HOME}/pnpm/store"),
 )
-CACHE_FOLDERS = (CACHE_HOME, "${npm_config_cache:-~/.npm}", "${UV_CACHE_DIR}", "${GOCACHE}")
+CACHE_FOLDERS = (
+    *(CACHE_HOME, "${npm_config_cache:-~/.npm}", "${UV_CACHE_DIR}", "${GOCACHE}"),
+    *("~/go", "~/.m2", "~/.gradle"),
+)
 # Hidden even where what is around them is not: in a toolchain, or when a job's folder is the home.
 CREDENTIALS = (
     *("~/.ssh", "~/.gnupg", "~/.aws", "~/.azure", "~/.kube", "~/.docker", "~/.netrc", "~/.npmrc"),
