@@ -13,13 +13,8 @@ from .sandbox import Mode
 
 _PROFILE = "agentvera"
 _STARTUP_FILES = (
-    ".bashrc",
-    ".bash_profile",
-    ".bash_login",
-    ".profile",
-    ".zshrc",
-    ".zshenv",
-    ".zprofile",
+    *(".bashrc", ".bash_profile", ".bash_login", ".profile"),
+    *(".zshrc", ".zshenv", ".zprofile"),
 )
 _MAX_INSTRUCTION_CHARS = 32_768  # its own limit
 

@@ -94,5 +94,7 @@ def confined(
     if has_shell:
         around.install_shell(path, also_hidden=bare.variables)
         variables |= {"SHELL": confinement.shell, "PATH": f"{around.shell.parent}:{path}"}
+        if footprint.hook_mark:  # it is set, so a trusted project's .env cannot set it
+            variables[footprint.hook_mark] = ""
     stand_ins = {place: around.own / name for place, name in dialect.stand_ins().items()}
     return Launch(dialect, [*around.command(stand_ins), *bare.command], variables)

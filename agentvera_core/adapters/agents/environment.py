@@ -101,7 +101,7 @@ class Environments:
             given = wanted | its_own | (_matching(offered, _COMMON.split()) - secret)
         keys = _matching(secret, (p for each in self.clis for p in footprint_of(each).variables))
         hidden = (secret & (its_own | named | keys)) | (named - given)
-        given = (given | named) - {footprint.hook_mark}
+        given |= named
         if footprint.has_subscription(offered):
             given -= set(footprint.paid_keys) - wanted - changes.keys()
         for_cli = {name: offered[name] for name in given}

@@ -94,8 +94,10 @@ class Sandbox:
         logins: Iterable[Path],
         protected: Iterable[Path],
     ) -> None:
+        """In order: hide, grant, take back what must not change or be seen, and grant by name."""
         rules, variables = self.rules, self.environment.for_cli
         self._hide_homes_and_temporary_folders()
+
         may_write = Mode.READ if access is Access.READ_ONLY else Mode.WRITE
         granted = dict.fromkeys(granted_paths(self.job, self.job.readable, variables), Mode.READ)
         granted |= dict.fromkeys(granted_paths(self.job, self.job.writable, variables), may_write)
@@ -113,6 +115,7 @@ class Sandbox:
             rules.widen(path, Mode.READ)
         if self.bubblewrap:
             self._add_caches(with_contents=self.bubblewrap.has_overlays)
+
         guarded = [self.folder / name for name in PROJECT_SETTINGS]
         guarded += [repository.own / name for name in GIT_SETTINGS] if repository else []
         for path in (*guarded, COMMAND.parent):
@@ -121,6 +124,7 @@ class Sandbox:
         for path in (*logins, *existing(toolchains.CREDENTIALS, variables)):
             if resolve(path)[0] != self.folder:
                 rules.narrow(path, Mode.HIDDEN)
+
         for path in readable:
             rules.widen(path, Mode.READ)
         for path, mode in granted.items():  # what a job names outright, it gets
@@ -138,9 +142,8 @@ class Sandbox:
             rules.set(home, Mode.HIDDEN)
         # A home that is kept in git must not be opened by that.
         top = self.repository.top if self.repository else self.folder
-        if top != self.folder and any(
-            home.is_relative_to(top) for home in rules.having(Mode.HIDDEN)
-        ):
+        holds_home = any(home.is_relative_to(top) for home in rules.having(Mode.HIDDEN))
+        if holds_home and top != self.folder:
             self.repository = None
         if self.bubblewrap:
             shared = (tempfile.gettempdir(), "/tmp", "/var/tmp", "/run", "${TMPDIR}")
