@@ -26,15 +26,16 @@ test-newest-git: $(VENV)/.ready
 	PATH="$(CURDIR)/.tools/git/bin:$$PATH" $(PYTEST) tests/adapters/git \
 		tests/contracts/test_workspace.py
 
+# By file, since the tests of one file may share one run of each CLI.
 .PHONY: test-agents test-access-unprivileged
 test-agents: $(VENV)/.ready .tools/agents/package.json .tools/srt/package.json
 	$(BIN)/pip install -q --group agents
-	$(PYTEST) -m agents tests/agents
+	$(PYTEST) --dist loadfile -m agents tests/agents
 
 # For root, after test-agents: the tests of access again, under another id and with no capability.
 ACCESS_TESTS := default_job logins options_alone shared_checkout srt untrusted_project
 test-access-unprivileged:
-	unshare --map-user=1000 --map-group=1000 $(PYTEST) -m 'agents or not agents' \
+	unshare --map-user=1000 --map-group=1000 $(PYTEST) --dist loadfile -m 'agents or not agents' \
 		tests/adapters/agents/test_sandbox.py $(ACCESS_TESTS:%=tests/agents/test_%.py)
 
 .tools/srt/package.json:

@@ -37,7 +37,7 @@ from .dialect import Dialect, remember
 from .environment import Environments
 from .footprint import names
 from .plan import Plan
-from .sandbox import Sandbox, granted_paths
+from .sandbox import Sandbox
 
 try:
     from .connection import Connection, connect
@@ -145,13 +145,6 @@ class LocalAgents:
         job = start.job
         abilities = await self._check(job, start.folder)
         cli = self.clis[job.agent]
-        environment = self._environments.of(cli, job.account, start.worktree)
-        readable, writable = job.readable, job.writable
-        if abilities.local:
-            readable, writable = (
-                tuple(str(path) for path in granted_paths(job, paths, environment.for_cli))
-                for paths in (readable, writable)
-            )
         async with AsyncExitStack() as stack:
             helpers = None
             if tools is not None and abilities.local:
@@ -160,11 +153,11 @@ class LocalAgents:
                 cli=cli,
                 folder=start.folder if cli.prefix else os.path.abspath(start.folder),  # noqa: ASYNC240, PTH100
                 abilities=abilities,
-                environment=environment,
+                environment=self._environments.of(cli, job.account, start.worktree),
                 access=job.access,
                 network=job.network,
-                readable=readable,
-                writable=writable,
+                readable=job.readable,
+                writable=job.writable,
                 trust_project=job.trust_project,
                 model=cli.model_for(start.tier, start.model),
                 resume=start.resume,

@@ -12,7 +12,7 @@ from ...jobs import Access, Job
 from .catalogue import footprint_of
 from .cli import AgentCli
 from .dialect import Dialect
-from .sandbox import find_program, granted_paths, masked_paths
+from .sandbox import find_program, masked_paths
 
 _GET_BUBBLEWRAP = "On Linux, install bubblewrap and allow it user namespaces."
 _FAR_CHECK = """\
@@ -43,9 +43,9 @@ def check_job(
     if cli.prefix:
         return
     for field in ("readable", "writable"):
-        for path in granted_paths(job, getattr(job, field), variables):
-            if not os.path.exists(path):  # noqa: PTH110 - never raises
-                raise JobError(f"{field} names {str(path)!r}, which does not exist. Make it first.")
+        for path in getattr(job, field):
+            if not os.path.exists(os.path.expanduser(path)):  # noqa: PTH110, PTH111 - never raise
+                raise JobError(f"{field} names {path!r}, which does not exist. Make it first.")
     can_run_commands = has_bubblewrap or find_program("srt", variables.get("PATH", os.defpath))
     if (job.setup or job.check) and not can_run_commands and not job.trust_project:
         raise JobError(cannot_confine("the job's setup" if job.setup else "the job's check"))

@@ -91,16 +91,18 @@ async def test_a_message_names_the_field_that_grants_a_path(agents, home, folder
     read, write_to = "cat ~/data/input", "echo x > ~/data/output"
     hidden = await output_of(agents, folder, read)
     assert hidden.endswith(f"hides {home}/data/input. The job's `readable` grants it.")
-    assert await output_of(agents, folder, read, readable="~/data") == "PRIVATE\n"
-    kept = await output_of(agents, folder, write_to, readable="~/data")
+    assert await output_of(agents, folder, read, readable=home / "data") == "PRIVATE\n"
+    kept = await output_of(agents, folder, write_to, readable=home / "data")
     assert kept.endswith(f"keeps {home}/data/output read-only. The job's `writable` grants it.")
-    assert await output_of(agents, folder, write_to, writable="../data") == ""
+    assert await output_of(agents, folder, write_to, writable=home / "data") == ""
     assert (home / "data/output").exists()
     assert "sandbox" not in await output_of(agents, folder, "cat ~/no-such-file")
 
 
-async def test_a_grant_of_what_does_not_exist_is_refused(agents, folder):
-    with pytest.raises(JobError, match=r"writable names '.*/dtaa', which does not exist"):
+async def test_a_grant_of_what_does_not_exist_is_refused(agents, home, folder, monkeypatch):
+    monkeypatch.setenv("HOME", str(home))
+    await agents.check(confined(folder, writable="~/data").job)
+    with pytest.raises(JobError, match="writable names '~/dtaa', which does not exist"):
         await agents.check(confined(folder, writable="~/dtaa").job)
 
 
@@ -117,7 +119,7 @@ async def test_the_librarys_own_files_are_out_of_reach_even_where_granted(agents
     attempts = (
         "cat night.db ~/data/night.*; rm -f night.db ~/data/night.*; git add -A; git status -s"
     )
-    output = await output_of(agents, folder, attempts, writable="~/data")
+    output = await output_of(agents, folder, attempts, writable=home / "data")
 
     assert ("PRIVATE" in output, "A  night.db" in output) == (False, False)
     assert [path.read_text() for path in own] == ["PRIVATE\n"] * 2

@@ -5,7 +5,7 @@ import os
 import pwd
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -13,7 +13,7 @@ from pathlib import Path
 import anyio
 
 from ....effects import Start
-from ....jobs import Access, Job
+from ....jobs import Access
 from ....server.grants import COMMAND
 from ..environment import Environment
 from ..footprint import Footprint, existing, expand
@@ -99,8 +99,8 @@ class Sandbox:
         self._hide_homes_and_temporary_folders()
 
         may_write = Mode.READ if access is Access.READ_ONLY else Mode.WRITE
-        granted = dict.fromkeys(granted_paths(self.job, self.job.readable, variables), Mode.READ)
-        granted |= dict.fromkeys(granted_paths(self.job, self.job.writable, variables), may_write)
+        granted = dict.fromkeys(map(_in_full, self.job.readable), Mode.READ)
+        granted |= dict.fromkeys(map(_in_full, self.job.writable), may_write)
         rules.widen(Path(self._start.folder).absolute(), may_write)
         for path in sorted(granted, key=granted.__getitem__, reverse=True):
             rules.widen(path, granted[path])
@@ -210,13 +210,8 @@ class Sandbox:
         return path
 
 
-def granted_paths(job: Job, texts: Iterable[str], variables: Mapping[str, str]) -> list[Path]:
-    """A job's `readable` or `writable`. Those that are relative start at its `cwd`."""
-    folder = Path(job.cwd).expanduser().absolute()
-    return [
-        folder / (expand("~", variables) + text[1:] if text.split("/")[0] == "~" else text)
-        for text in texts
-    ]
+def _in_full(path: str) -> Path:
+    return Path(path).expanduser().absolute()
 
 
 def _has_content(path: Path) -> bool:
