@@ -26,10 +26,11 @@ from agentvera_core.updates import Update
 
 ASSUMPTIONS = """
 This assumes that:
-- Each agent does what it did, at the same pace, on any model, whether it is redirected or not.
+- Each agent does what it did, at the same pace and cost, on any model or CLI, redirected or not.
   A loop that was cut short is only as long as was seen, so an alarm that goes might come later.
 - Jobs arrive, usage is read and the host restarts at the recorded times. More agents at once do
   not raise the readings.
+- Spend that was not reported, or not recorded, counts toward no budget.
 - A check takes as long and ends as it did. One that was not recorded goes as that job's others
   did, and passes if it had none.
 - An agent obeys at once where the recording has no answer.

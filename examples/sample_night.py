@@ -30,7 +30,7 @@ JOBS = [
     (0, "automation", "claude", "Find the race condition in the job runner", "w25 h w35"),
     (0, "automation", "codex", "Upgrade the ORM and fix what breaks", "w45 c w60"),
     (2, "automation", "claude", "Make the checkout test pass again", "w12 l l w45"),
-    (2, "automation", "codex", "Fix typos in the changelog", "w14"),
+    (2, "automation", "opencode", "Fix typos in the changelog", "w14"),
     (5, "parallel_team", "claude", "Add CSV export to the reports page", "w70 x w30"),
     (5, "parallel_team", "codex", "Add retries to the webhook sender", "w20 p w55"),
     (5, "parallel_team", "codex", "Port the image tests to the new runner", "w15 l l l w30"),
@@ -45,6 +45,7 @@ CHECKED: dict[str, Any] = {"check": "make test"}
 FIELDS = {  # by a word of the prompt
     **dict.fromkeys(("billing", "race", "ORM", "CSV", "retries", "Merge"), CHECKED),
     "Redesign": {"key": "store", **CHECKED},
+    "dark": {"budget": {"usd": 3}},
     "paging": {"after": "store"},
 }
 SHARE_A_CHECKOUT = ("Bump the version and update the README", "Add tests for the invoice parser")
@@ -55,6 +56,7 @@ REPEATS = {
     "c": events.ToolCall("shell", "Bash", "gh pr checks", "pending", failed=False),
 }
 PERCENT_PER_CALL = {"claude": 0.5, "codex": 0.3}
+USD_PER_TOKEN = {"claude": 1.5e-6, "codex": 0.9e-6}  # made up; the third CLI reports nothing
 
 
 class Night:
@@ -124,7 +126,10 @@ class Night:
                     yield pace.randint(60, 180)
                     edit = f"src/part_{next(self.count)}.py"
                     see(events.ToolCall("edit", "Edit", edit, f"Wrote {edit}", False, True))
-                    see(self.spend(job.account))
+                    if price := USD_PER_TOKEN.get(job.agent):
+                        see(self.read_usage(job.account))
+                        tokens, is_estimate = pace.randint(40_000, 140_000), job.agent == "codex"
+                        see(events.Spent(tokens, round(tokens * price, 4), is_estimate))
             elif kind in REPEATS:
                 for _ in range(5):
                     yield 150
@@ -150,7 +155,7 @@ class Night:
         see(events.TurnEnded(text="Done, and the tests pass."))
         yield 0
 
-    def spend(self, account: str) -> events.UsageRead:
+    def read_usage(self, account: str) -> events.UsageRead:
         resets_at = (
             EVENING + 4 * HOUR + (self.clock.now() - EVENING + HOUR) // (5 * HOUR) * 5 * HOUR
         )

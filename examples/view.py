@@ -10,12 +10,23 @@ from collections.abc import AsyncIterator, Iterable
 from datetime import datetime
 
 import anyio
+from morning_after.wording import cost
 from rich.console import Group
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from agentvera_core import AgentStatus, FleetStatus, Orchestrator, Reason, State, Step, Wait
+from agentvera_core import (
+    AgentStatus,
+    FleetStatus,
+    Orchestrator,
+    Reason,
+    Source,
+    Spend,
+    State,
+    Step,
+    Wait,
+)
 from agentvera_core.effects import Check, Interrupt, Notify, Start, SwitchModel
 from agentvera_core.events import Checked, TurnEnded
 from agentvera_core.text import excerpt
@@ -24,6 +35,7 @@ from agentvera_core.updates import (
     DeliveryFailed,
     HandedIn,
     Messaged,
+    Moved,
     PortFailed,
     StateChanged,
     Update,
@@ -85,6 +97,8 @@ def sentence(update: Update, fleet: Orchestrator, answer: str) -> tuple[str, str
             return "is interrupted", "magenta"
         case SwitchModel(model=model):
             return f"moves to {model or 'the hard model'}, in the same conversation", "magenta"
+        case Moved(cli, account):
+            return f"falls back on {cli}, account {account}", "yellow"
         case Notify(alert=alert):
             return f"ALERT {alert.title}. {alert.body}", "bold red"
         case Messaged(text):
@@ -111,13 +125,17 @@ def dashboard(status: FleetStatus) -> Group:
         for account, readings in status.usage.items()
         for reading in readings
     ]
+    counted = (job for job in status.agents if job.job.source is not Source.USER)
+    worked = (agent for job in counted for agent in (job, *job.helpers) if agent.spent.minutes)
+    is_partial = any(agent.spent.usd is None for agent in worked)
     summary = [
         f"slots {status.running}/{status.max_running}",
         f"today {status.started_today}/{status.daily_limit}",
+        f"spent {cost(status.spent_today, is_partial=is_partial)}",
         f"usage {', '.join(usage) or 'unknown'}",
         *["paused"] * status.paused,
     ]
-    table = Table("agent", "job", "tier", "state", "", box=None, header_style="dim")
+    table = Table("agent", "job", "tier", "state", "spent", "", box=None, header_style="dim")
     jobs = sorted(status.agents, key=lambda job: (job.state.ended, job.jobs_ahead or 0))
     for job in jobs[:MAX_ROWS]:
         for agent in (job, *job.helpers):
@@ -126,7 +144,8 @@ def dashboard(status: FleetStatus) -> Group:
                 Text(agent.job.name),
                 agent.tier,
                 Text(agent.verdict, style=colour_of(agent)),
-                Text(excerpt(outcome(agent), 100), style="red" if agent.attention else "dim"),
+                cost(agent.spent) if agent.spent != Spend() else "",
+                Text(excerpt(outcome(agent), 200), style="red" if agent.attention else "dim"),
             )
     if len(jobs) > MAX_ROWS:
         table.caption = f"and {len(jobs) - MAX_ROWS} more"

@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import attrs
 
-from agentvera_core import Action, Source, State, Step
+from agentvera_core import Action, Source, Spend, State, Step
 from agentvera_core import updates as u
 from agentvera_core.effects import Check, Start
+from agentvera_core.events import Spent
 from agentvera_core.updates import Update
 
 from .verdict import Verdict
-from .wording import STEPS, duration
+from .wording import STEPS, amount, cost, duration
 
 
 def left_open(history: Sequence[Update]) -> Sequence[Update]:
@@ -33,6 +34,8 @@ class Summary:
     states: dict[str, State] = attrs.Factory(dict)
     alarms: dict[tuple[str, Action, int], Step] = attrs.Factory(dict)
     verdicts: dict[str, Verdict] = attrs.Factory(dict)
+    spent: dict[str, Spend] = attrs.Factory(dict)  # by each that started, without its helpers
+    moves: dict[str, str] = attrs.Factory(dict)  # the account of its last fallback
     last_end: float | None = None
 
     @classmethod
@@ -50,6 +53,11 @@ class Summary:
             elif isinstance(what, Start):
                 self.started.setdefault(agent, update.at)
                 self.models.setdefault(agent, what.model or what.tier or "the default model")
+                self.spent.setdefault(agent, Spend())
+            elif isinstance(what, Spent):
+                self.spent[agent] = self.spent.get(agent, Spend()) + amount(what)
+            elif isinstance(what, u.Moved):
+                self.moves[agent] = what.account
             elif isinstance(what, u.StateChanged):
                 self.states[agent] = what.state
                 if what.state.ended and agent in self.arrived:
@@ -68,6 +76,11 @@ class Summary:
         return max((self.started.get(job, 0) for job in self.arrived), default=0) or None
 
     @property
+    def cost(self) -> str:
+        is_partial = any(spend.usd is None for spend in self.spent.values())
+        return cost(sum(self.spent.values(), Spend()), is_partial=is_partial)
+
+    @property
     def waited(self) -> float:
         return sum(self.started.get(job, at) - at for job, at in self.arrived.items())
 
@@ -79,6 +92,7 @@ def compare(old: Summary, new: Summary, show: Callable[[float], str]) -> Iterato
     yield _against("The queue drains at", time(new.drained), time(old.drained))
     yield _against("The last job ends at", time(new.last_end), time(old.last_end))
     yield _against("Jobs wait to start for a total of", duration(new.waited), duration(old.waited))
+    yield f"Spent: {new.cost}" + (", as before." if new.cost == old.cost else f"; not {old.cost}.")
     gone = [key for key in old.alarms if key not in new.alarms]
     added = [key for key in new.alarms if key not in old.alarms]
     kept = [key for key in new.alarms if key in old.alarms]
@@ -98,6 +112,8 @@ def compare(old: Summary, new: Summary, show: Callable[[float], str]) -> Iterato
             continue
         if (state := str(new.verdicts[agent])) != (was := str(old.verdicts[agent])):
             yield f"{name} ends as {state!r}, not {was!r}."
+        if (account := new.moves.get(agent)) != old.moves.get(agent):
+            yield f"{name} " + (f"falls back on {account}." if account else "stays on its account.")
         if len({run.models[agent] for run in (old, new) if agent in run.models}) > 1:
             yield f"{name} starts on {new.models[agent]}, not {old.models[agent]}."
 

@@ -44,6 +44,7 @@ class Entry:
     update: Update | None = None
     work_time: WorkTime = WorkTime()  # of its agent, when it came
     answers: Check | None = None  # if it is the result of a check
+    account: str | None = None  # that its agent was on
 
     @property
     def seconds_in_state(self) -> float:
@@ -91,7 +92,9 @@ def split_inputs(history: Sequence[Update]) -> Inputs:
                 check = checks.get(agent)
                 is_answer = check and isinstance(what, Checked) and what.check_id == check.check_id
                 work_time, answers = inputs.work_times[owner], check if is_answer else None
-                inputs.agents[owner].append(Entry(time, order, update, work_time, answers))
+                inputs.agents[owner].append(
+                    Entry(time, order, update, work_time, answers, accounts.get(agent))
+                )
             else:
                 inputs.fleet[order] = update
     for agent in inputs.work_times:

@@ -11,13 +11,14 @@ from collections.abc import Sequence
 
 import attrs
 
-from agentvera_core import AgentveraError, Job, Source, State, Step, Tier, Wait, events
+from agentvera_core import AgentveraError, Job, Source, Spend, State, Step, Tier, Wait, events
 from agentvera_core import updates as u
 from agentvera_core.effects import Start, SwitchModel
 from agentvera_core.updates import Update
 
 from .rerun import Rerun
 from .verdict import Verdict
+from .wording import amount
 
 Series = list[tuple[float, float]]  # each value holds until the next
 
@@ -53,6 +54,8 @@ class Lane:
     spans: list[Span] = attrs.Factory(list)
     steps: list[Step] = attrs.Factory(list)
     failed_checks: list[tuple[float, str]] = attrs.Factory(list)  # when, and the output
+    moves: list[tuple[float, u.Moved]] = attrs.Factory(list)
+    spent: Spend = attrs.Factory(Spend)  # with its helpers
     _is_drawing: bool = False
 
     @property
@@ -89,7 +92,7 @@ class Lane:
             return Look(reasons[0], tuple(wait.detail for wait in self.waits), reasons)
         if self.verdict.attention:
             return Look("attention", (self.verdict.attention,))
-        if self.state is State.CHECKING:
+        if self.state is State.CHECKING or (self.state is State.STOPPING and self.verdict.checked):
             return Look("checking", (self.job.check or "the host's own check",))
         if self.state is State.IDLE and self.still_running:
             return Look("background", self.still_running)
@@ -159,7 +162,7 @@ class Chart:
         fleet = self._rerun.engine.status()
         for agent in fleet.walk():
             lane = self.lanes.setdefault(agent.id, Lane(agent.id, agent.job, agent.parent_id))
-            lane.model = agent.tier, agent.model
+            lane.model, lane.spent = (agent.tier, agent.model), agent.spent
             lane.verdict = Verdict(agent.state, agent.checked, agent.attention)
             self._note(lane, u.StateChanged(agent.state, agent.waits))
         for account, readings in fleet.usage.items():
@@ -190,6 +193,12 @@ class Chart:
                     self._ask_why(everyone=True)
             case Start() | SwitchModel():
                 lane.model_before_switch, lane.model = lane.model, (what.tier, what.model)
+                lane.job = what.job if isinstance(what, Start) else lane.job  # it may have moved
+            case u.Moved():
+                lane.moves.append((self.end, what))
+            case events.Spent():
+                for each in filter(None, (lane, self.lanes.get(lane.parent_id or ""))):
+                    each.spent += amount(what)
             case events.SwitchFailed():
                 lane.model = lane.model_before_switch
             case Step():

@@ -6,12 +6,12 @@ from html import escape
 from itertools import groupby, pairwise
 from pathlib import Path
 
-from agentvera_core import Action, State
+from agentvera_core import Action, Spend, State
 from agentvera_core.text import excerpt
 from agentvera_core.updates import Update
 
 from .lanes import Chart, Lane, Series
-from .wording import STEPS, Calendar, duration
+from .wording import STEPS, Calendar, cost, dollars, duration
 
 _WORK = {"simple": "simple", "normal": "normal", "hard": "hard", "unrated": "no tier"}
 WAITS = {
@@ -25,14 +25,17 @@ WAITS = {
     "helpers": "its helpers",
     "folder": "its folder",
     "earlier_jobs": "earlier jobs",
+    "budget": "a higher budget",
+    "daily_budget": "tomorrow's budget",
+    "hours": "working hours",
     "idle": "helpers or a prompt",
     "background": "its own commands",
 }
 _BUSY = {*_WORK, "checking"}
-_REFUSED = "\N{MULTIPLICATION SIGN}"
+_REFUSED, _MOVED = "\N{MULTIPLICATION SIGN}", "→"
 _AXIS_SECONDS = (1, 5, 15, 60, 300, 900, 1800, 3600, 7200, 21600, 86400)
 _MAX_AXIS_LABELS = 12
-_TRACK_CHARS = 130  # how many characters of a label fit along the whole axis
+_TRACK_CHARS = 120  # how many characters of a label fit along the whole axis
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 
 
@@ -90,11 +93,13 @@ class _Section:
             s.end - s.start for s in spans if s.look.kind not in (*_BUSY, "idle", "background")
         )
         done = [job for job in jobs if job.state is State.DONE]
+        is_partial = any(lane.spent.usd is None and _has_worked(lane) for lane in self.lanes)
         figures = {
             "jobs done": f"{len(done)} of {len(jobs)}",
             "of them checked": sum(bool(job.verdict.checked) for job in done),
             "helpers": len(self.lanes) - len(jobs),
-            "spent waiting": duration(waited),
+            "spent": dollars(sum((job.spent for job in jobs), Spend()), is_partial=is_partial),
+            "of waiting": duration(waited),
             "ladder steps": sum(not step.obstacle for lane in self.lanes for step in lane.steps),
             "left for you": sum(bool(lane.verdict.attention) for lane in self.lanes),
         }
@@ -131,11 +136,18 @@ class _Section:
         for at, output in lane.failed_checks:
             tip = self._tip(at, f"{self._time(at)} check failed", excerpt(output, 400))
             marks.append(tag("div", "step refused", _REFUSED, tip, style=self._place(at)))
+        for at, move in lane.moves:
+            where = excerpt(f"{move.agent}, account {move.account}")
+            tip = self._tip(at, f"{self._time(at)} fallback", where)
+            marks.append(tag("div", "step", _MOVED, tip, style=self._place(at)))
         track = tag("div", "track", *self._bars(lane), *marks)
         verdict, attention = str(lane.verdict), lane.verdict.attention
         words = self._tip(math.inf, verdict, attention or excerpt(lane.last_words, 400))
         end = tag("div", "end " + verdict.replace(",", ""), verdict, words)
-        return tag("div", "row helper" if lane.parent_id else "row", name, track, end)
+        is_shown = _has_worked(lane) or lane.spent != Spend()
+        figure = dollars(lane.spent), self._tip(math.inf, "Spent", cost(lane.spent))
+        spent = tag("div", "spent", *(figure if is_shown else ()))
+        return tag("div", "row helper" if lane.parent_id else "row", name, track, end, spent)
 
     def _bars(self, lane: Lane) -> Iterator[Html]:
         for kind, group in groupby(lane.spans, lambda span: span.look.kind):
@@ -156,7 +168,10 @@ class _Section:
     def _label(self, text: str, kind: str, start: float, end: float, lane: Lane) -> Html:
         """In the first stretch of a bar that no step's mark crowds, if there is one."""
         char = self.length / _TRACK_CHARS
-        times = [*(step.at for step in lane.steps), *(at for at, _ in lane.failed_checks)]
+        times = [
+            *(step.at for step in lane.steps),
+            *(at for at, _ in (*lane.failed_checks, *lane.moves)),
+        ]
         marks = sorted(at for at in times if start - char < at < end)
         edges = [start - char, *marks, end + char]
         for left, right in pairwise(edges):
@@ -193,6 +208,7 @@ class _Section:
             "Working on tier": [(f"work {k}", "", name) for k, name in _WORK.items() if k in used],
             "Check": [("work checking", "", "running"), ("step refused", _REFUSED, "failed")]
             * ("checking" in used),
+            "Fallback": [("step", _MOVED, "moved")] * any(lane.moves for lane in self.lanes),
             "Waiting for": [(f"wait {k}", "", name) for k, name in WAITS.items() if k in used],
             "Ladder": [(f"step {action}", _rung(action), name) for action, name in STEPS.items()],
         }
@@ -215,6 +231,10 @@ class _Section:
     def _place(self, start: float, end: float | None = None) -> str:
         width = "" if end is None else f";width:{self._x(end) - self._x(start):.3f}%"
         return f"left:{self._x(start):.3f}%{width}"
+
+
+def _has_worked(lane: Lane) -> bool:
+    return any(span.look.kind in _WORK for span in lane.spans)
 
 
 def _rung(action: Action) -> str:

@@ -16,6 +16,7 @@ from agentvera_core.events import (
     Exited,
     FilesChanged,
     Outcome,
+    Overage,
     Started,
     TurnEnded,
     WorktreeReleased,
@@ -40,13 +41,14 @@ class ReplayedAgent:
     work_time: WorkTime = WorkTime()
     _reply: Event | None = None  # to the latest effect, should none be recorded
     _edited_at: float = 0.0
+    _account: str | None = None
     _check: Check | None = None  # the latest
     _last_result: Entry | None = None
 
     def told(self, effect: Effect) -> None:
         match effect:
             case Start():
-                self._reply = Started()
+                self._reply, self._account = Started(), effect.job.account
             case Interrupt():
                 self._reply = TurnEnded(Outcome.INTERRUPTED)
             case Check():
@@ -160,12 +162,17 @@ class ReplayedAgent:
         return attrs.evolve(recorded, check_id=self._check.check_id)
 
     def _no_longer_applies(self, entry: Entry, now: float) -> bool:
-        """An end that nobody asked for this time, or a limit that is already over."""
-        if entry.update is None or not isinstance(what := entry.update.what, TurnEnded | Exited):
+        """An end that nobody asked for this time, or a limit that is over or another account's."""
+        if entry.update is None:
             return False
-        if isinstance(what, TurnEnded) and entry.update.at < (what.resets_at or 0) <= now:
-            return True
-        return not self._is_in_step(entry)
+        what = entry.update.what
+        if isinstance(what, TurnEnded | Overage):
+            is_limit = isinstance(what, Overage) or what.outcome is Outcome.LIMIT
+            if entry.update.at < (what.resets_at or 0) <= now:
+                return True
+            if is_limit and self._account and entry.account not in (None, self._account):
+                return True
+        return isinstance(what, TurnEnded | Exited) and not self._is_in_step(entry)
 
 
 def _lag(replayed: float, recorded: float) -> float:

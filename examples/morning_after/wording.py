@@ -1,10 +1,11 @@
-"""Times and steps, as people say them."""
+"""Times, steps and spend, as people say them."""
 
 from collections.abc import Sequence
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from agentvera_core import Action
+from agentvera_core import Action, Spend
+from agentvera_core.events import Spent
 from agentvera_core.updates import Opened, Update
 
 STEPS = {
@@ -30,6 +31,26 @@ class Calendar:
     def time(self, at: float, *, seconds: bool = False) -> str:
         day = "%d %b " if at - self._start >= 86400 else ""
         return self.date(at).strftime(day + ("%H:%M:%S" if seconds else "%H:%M"))
+
+
+def amount(spent: Spent) -> Spend:
+    return Spend(spent.tokens, spent.usd, is_estimate=spent.is_estimate)
+
+
+def dollars(spend: Spend, *, is_partial: bool = False) -> str:
+    """`is_partial` is for a total to which some agent that worked has reported none."""
+    if spend.usd is None:
+        return "unknown"
+    figure = "under $0.01" if 0 < spend.usd < 0.005 else f"${spend.usd:,.2f}"
+    return "about " * spend.is_estimate + figure + " + unknown" * is_partial
+
+
+def cost(spend: Spend, *, is_partial: bool = False) -> str:
+    """In dollars, and then in tokens where they are known."""
+    if spend.tokens is None:
+        return dollars(spend, is_partial=is_partial)
+    price = "price unknown" if spend.usd is None else dollars(spend, is_partial=is_partial)
+    return f"{price}, {'about ' * (spend.is_estimate and spend.usd is None)}{spend.tokens:,} tokens"
 
 
 def duration(seconds: float) -> str:

@@ -122,6 +122,7 @@ def _random_input(night, dice):
     if not agents or dice.random() < 0.05:
         source = dice.choice(["merge_queue", "automation", "parallel_team", "user"])
         fields = {"key": dice.choice([None, "k"]), "check": dice.choice([None, "make test"])}
+        fields["fallback"] = dice.choice([None, [{"account": "spare"}]])
         if agents and dice.random() < 0.2:
             fields["after"] = dice.choice([dice.choice(agents).id, "k"])
         checkout = dice.choice([None, None, e.Checkout("/r")])
@@ -140,6 +141,9 @@ def _random_input(night, dice):
                 lambda: engine.message(one, "More", by_parent=True),
                 lambda: engine.attach(job(), e.Abilities()),
                 lambda: engine.stop(one),
+                lambda: engine.set_budget(
+                    one, {dice.choice(["usd", "minutes"]): dice.randint(1, 40)}
+                ),
                 lambda: engine.forget(one),
                 lambda: engine.collect(one),
                 lambda: engine.enter(one, dice.random() < 0.3),
@@ -147,7 +151,9 @@ def _random_input(night, dice):
                 lambda: engine.report_usage("x", dice.choice([10, 90, 100]), resets_at=soon),
                 lambda: engine.report_limit("y", resets_at=soon),
                 lambda: engine.clear_usage("x"),
-                lambda: engine.configure(Settings.from_mapping({"scheduler": slots})),
+                lambda: engine.configure(
+                    Settings.from_mapping({"scheduler": slots, **_random_limits(dice)})
+                ),
                 engine.pause,
                 *[engine.resume] * 2,
                 lambda: (night.clock.advance(1500), engine.tick()),
@@ -156,6 +162,11 @@ def _random_input(night, dice):
                 lambda: (engine.close(), night.effects(), night.reopen(night.records)),
             ]
         )()
+
+
+def _random_limits(dice):
+    budget = dice.choice([{}, {"job_usd": 2}, {"daily_usd": 9}, {"hours": "14:00-13:00"}])
+    return {"budget": budget, "accounts": dice.choice([{}, {"x": {"fallback": [{"agent": "y"}]}}])}
 
 
 def _random_events(state, dice, soon, checks):
@@ -178,6 +189,9 @@ def _random_events(state, dice, soon, checks):
             [e.TurnEnded(text=dice.choice(["BLOCKED: no key", "Shall I?"]))],
             [e.TurnEnded("context_full")],
             [e.TurnStarted()],
+            *[[e.Spent(dice.choice([None, 900]), dice.choice([None, 0.5, 3]), dice.random() < 0.2)]]
+            * 3,
+            [e.Overage(soon)],
             [e.ToolStarted()],
             [e.PermissionAsked("r")],
             [e.Retrying("529")],

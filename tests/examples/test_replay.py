@@ -28,11 +28,6 @@ from tests.examples.nights import (
 from tests.support.git import make_repo
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "night.jsonl"
-
-
 @pytest.fixture(scope="module")
 def sample(tmp_path_factory):
     sample_night.record(path := tmp_path_factory.mktemp("sample") / "night.jsonl")
@@ -50,7 +45,7 @@ def test_random_nights_with_every_kind_of_input_replay_exactly(tmp_path):
             assert decisions(replayed)[: len(real)] == real, f"seed {seed}"
             assert differences(history, replayed) == []
             seen |= {type(update.what) for update in history}
-    assert seen >= {*get_args(u.Request), Check, e.Checked, e.BackgroundEnded}
+    assert seen >= {*get_args(u.Request), Check, e.Checked, e.BackgroundEnded, e.Spent, u.Moved}
 
 
 def test_sample_night_replays_update_for_update(sample):
@@ -275,7 +270,7 @@ def test_report_compares_in_sentences_and_says_what_it_assumes(sample, tmp_path)
     report = run("replay.py", sample, "--settings", toml, "--set", "scheduler.max_running=6")
     assert "recorded decisions again." in report
     assert "With supervisor.repeat_count = 8, scheduler.max_running = 6:" in report
-    assert "The queue drains at 02:23, not 04:09." in report
+    assert "The queue drains at 02:26, not 04:15." in report
     assert "2 alarms are gone:" in report
     assert "This assumes that:" in report
 
@@ -284,7 +279,8 @@ def test_report_warns_when_the_engine_no_longer_decides_as_recorded(sample, path
     path.write_text(sample.read_text().replace('"repeat_count": 5', '"repeat_count": 4'))
     report = run("replay.py", path)
     assert "Take care: under its own settings, only the first" in report
-    assert "22:28 a1: now also redirected" in report
+    assert "a1: now also redirected" in report
+    assert "22:31 a1: no longer redirected" in report
 
 
 @pytest.mark.parametrize(

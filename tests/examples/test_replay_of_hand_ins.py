@@ -9,11 +9,6 @@ from examples.morning_after.comparison import Summary
 from tests.examples.nights import Night, assert_replays_exactly, times, what_if
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "night.jsonl"
-
-
 def recorded(night):
     [history] = night.recorded()
     assert_replays_exactly(history)

@@ -33,11 +33,6 @@ class Page(HTMLParser):
         self.texts.append(data)
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "night.jsonl"
-
-
 def chart(night):
     [history] = night.recorded()
     return Chart(history)
@@ -106,6 +101,31 @@ def test_checks_and_the_waits_for_other_jobs(path):
     assert bars(lanes[second]) == [(0, 10, "folder"), (10, 14, "background")]
     assert bars(lanes[third])[0] == (0, 14, "earlier_jobs")
     assert [str(lanes[a].verdict) for a in (first, second)] == ["done, checked", "done, unchecked"]
+
+
+def test_spend_is_a_familys_and_unknown_is_not_zero(path):
+    night = Night(path)
+    priced, estimated, silent = night.start(), night.start(), night.start()
+    night.see(night.spawn(priced), e.Spent(1000, 0.25))
+    night.see(priced, e.Spent(2000, 1))
+    night.see(estimated, e.Spent(500, 0.5, is_estimate=True))
+    night.work([silent], 1)
+    texts = set(Page(page(night.recorded(), "Night", "")).texts)
+    assert {"$1.25", "$0.25", "$1.25, 3,000 tokens", "about $0.50", "unknown"} <= texts
+    assert "about $1.75 + unknown" in texts
+
+
+def test_fallback_is_marked_and_later_readings_are_the_new_accounts(path):
+    night = Night(path)
+    agent = night.start(fallback=[{"agent": "codex"}])
+    night.work([agent], 5)
+    night.see(agent, e.TurnEnded("limit", resets_at=at(300)), e.Exited())
+    night.ready(agent)
+    night.see(agent, e.UsageRead(20))
+    night.work([agent], 5)
+    assert list(chart(night).usage) == ["codex"]
+    texts = set(Page(page(night.recorded(), "Night", "")).texts)
+    assert {"12:05:00 fallback", "codex, account codex"} <= texts
 
 
 def test_every_reason_to_wait_has_a_name_and_a_colour():
@@ -181,7 +201,7 @@ def test_sample_night_becomes_one_private_page_that_fetches_nothing(path):
     assert parsed.tags == OWN_TAGS
     assert not {name for name, _ in parsed.attributes} & {"src", "href"}
     assert "url(" not in html
-    assert {"13 of 14", "needs you", "oto", "5-hour usage of codex"} <= set(parsed.texts)
+    assert {"12 of 14", "needs you", "oto", "5-hour usage of codex"} <= set(parsed.texts)
     assert {"done, checked", "done, unchecked", "its folder", "earlier jobs"} <= set(parsed.texts)
     assert stat.S_IMODE(out.stat().st_mode) == 0o600
 

@@ -1,0 +1,59 @@
+"""The live view's dashboard, on an engine's real status."""
+
+import importlib
+import re
+
+import pytest
+from rich.console import Console
+
+from agentvera_core import events as e
+from tests.examples.nights import EXAMPLES
+from tests.support.scenario import Scenario
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+
+    def drawn(night):
+        with (console := Console(width=250)).capture() as capture:
+            console.print(importlib.import_module("view").dashboard(night.engine.status()))
+        return capture.get()
+
+    return drawn
+
+
+def test_checks_and_waits_for_other_jobs(drawn):
+    night, here = Scenario(), e.Checkout("/repo")
+    night.finish(first := night.start(check="make test", checkout=here))
+    night.submit(checkout=here)
+    night.submit(after=first)
+    for row in ("a1 .* checking", "a2 .* queued .* has its turn", "a3 .* queued .* comes after a1"):
+        assert re.search(row, drawn(night))
+
+
+@pytest.mark.parametrize(
+    ("spent", "shown"),
+    [
+        (e.Spent(), "unknown"),
+        (e.Spent(0, 0), "$0.00, 0 tokens"),
+        (e.Spent(90, 0.001), "under $0.01, 90 tokens"),
+        (e.Spent(1500), "price unknown, 1,500 tokens"),
+        (e.Spent(1500, is_estimate=True), "price unknown, about 1,500 tokens"),
+        (e.Spent(1500, 2.5, is_estimate=True), "about $2.50, 1,500 tokens"),
+    ],
+)
+def test_unknown_spend_is_not_zero_and_an_estimate_is_marked(drawn, spent, shown):
+    night = Scenario()
+    night.see(night.start(), spent)
+    night.advance(minutes=1)
+    assert f"spent {shown} ·" in drawn(night)
+    assert re.search(f"working +{re.escape(shown)}", drawn(night))
+
+
+def test_the_days_total_says_when_it_leaves_a_job_out(drawn):
+    night = Scenario()
+    night.see(night.start(), e.Spent(usd=2))
+    night.start()
+    night.advance(minutes=1)
+    assert "spent $2.00 + unknown ·" in drawn(night)
