@@ -1,6 +1,7 @@
 """What an agent's run reports, in the order `Started`, turns, `Exited`."""
 
 import math
+from collections.abc import Iterable
 from enum import StrEnum
 
 import attrs
@@ -91,6 +92,10 @@ def _outcome(outcome: Outcome | str) -> Outcome:
 
 def _text(text: str | None) -> str:
     return text or ""
+
+
+def _texts(texts: Iterable[str]) -> tuple[str, ...]:
+    return tuple(texts)
 
 
 def _output(text: str | None) -> str:
@@ -259,7 +264,7 @@ class TurnEnded:
     text: str = attrs.field(default="", converter=_output)
     error: str = attrs.field(default="", converter=_output)
     resets_at: float | None = None
-    still_running: tuple[str, ...] = attrs.field(default=(), converter=tuple)
+    still_running: tuple[str, ...] = attrs.field(default=(), converter=_texts)
     limited_model: str | None = None
 
 

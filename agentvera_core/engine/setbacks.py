@@ -16,6 +16,7 @@ _MAX_HAND_OVERS = 2
 _FULL_CONTEXT = re.compile(
     r"(?i)(prompt|input) is too long|context[ _]?(window|length)[ _]?exceeded"
     r"|exceeds? the (model's )?(maximum )?context (window|length)|maximum context length"
+    r"|input token count .{0,20}exceeds the maximum|too large to compact"
 )
 RETRY = Backoff(5, 300)
 _UNTRIED_FIRST_SECONDS = 5

@@ -44,7 +44,7 @@ class Relay:
         self._look_due = Wakeup()
         self._first_look: anyio.Event | None = None
         self._watched: tuple[Workspace, str] | None = None
-        self._has_seen_change = False
+        self._has_seen_change = self._may_begin_own_turn = False
         self._first_fingerprint: str | None = None
         self._open_requests: dict[str, anyio.CancelScope] = {}
 
@@ -76,6 +76,18 @@ class Relay:
         elif isinstance(event, TurnEnded):
             for request in list(self._open_requests):
                 self._stop_asking(request)
+
+    def is_overtaken(self, event: Event) -> bool:
+        """Whether this ends a turn that the CLI began by itself while a prompt waits to be sent.
+
+        The engine, which has given that prompt out, would take it for the answer.
+        """
+        if not isinstance(event, TurnEnded):
+            return False
+        if self._may_begin_own_turn and any(isinstance(each, Send) for each in self._commands):
+            return True
+        self._may_begin_own_turn = bool(event.still_running)
+        return False
 
     def command(self, command: Command) -> None:
         if isinstance(command, Probe):

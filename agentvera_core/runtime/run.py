@@ -152,6 +152,8 @@ class Run:
                     event = attrs.evolve(event, error="It exited before it was ready for a prompt.")
                 self._exited = event  # reported only once all that it started is gone too
                 return
+            if self.relay.is_overtaken(event):
+                continue
             if isinstance(event, TurnEnded) and event.outcome is Outcome.OK:
                 await self.relay.last_look()  # the judge asks whether it changed anything
             self.relay.report(event)

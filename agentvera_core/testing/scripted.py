@@ -21,6 +21,7 @@ SCRIPTED = AgentCli(
     [sys.executable, "-I", "-S", str(Path(__file__).with_name("scripted_agent.py"))],
     models=MODELS,
     asks=True,
+    tells_spend=True,
     footprint=Footprint(state=f"${{TMPDIR:-/tmp}}/agentvera-scripted-{os.getuid()}/"),
 )
 
@@ -33,7 +34,8 @@ def script(*steps: Mapping[str, Any], task: str = "Scripted job") -> str:
     ``{"write": "a.txt", "text": "hi"}``
         Write a file.
     ``{"say": "Done."}``
-        Say something. The last thing said in a turn is its answer.
+        Say something. The last thing said in a turn is its answer. A turn with no call and
+        no such step answers "Done.", so only ``{"say": ""}`` makes an empty one.
     ``{"sleep": 0.5}``
         Think for that many seconds.
     ``{"end_turn": True}``
@@ -44,6 +46,8 @@ def script(*steps: Mapping[str, Any], task: str = "Scripted job") -> str:
         Call a helper tool. An argument ``"$helper"`` is the id of the newest helper.
     ``{"usage": 90, "resets_in": 60}``
         Report the 5-hour usage. ``"resets_at"`` takes Unix seconds instead.
+    ``{"spend": 1000, "usd": 0.02}``
+        Report that it has used that many more tokens, and dollars if given.
     ``{"limit": True, "resets_in": 60}``
         End the turn on the usage limit.
     ``{"error": "boom", "status": 500}``

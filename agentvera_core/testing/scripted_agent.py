@@ -20,7 +20,7 @@ MARK = "SCRIPT:"
 MODELS = {"simple": "scripted-small", "normal": "scripted-medium", "hard": "scripted-large"}
 ACTIONS = (
     *("shell", "write", "say", "sleep", "end_turn", "helper"),
-    *("usage", "limit", "error", "crash", "garbage"),
+    *("usage", "spend", "limit", "error", "crash", "garbage"),
 )
 _KEPT_SECONDS = 7 * 24 * 3600
 _LOOP_PAUSE_SECONDS = 0.02
@@ -126,6 +126,8 @@ class Agent:
         if method in ("session/new", "session/resume"):
             self.conversation = Conversation(params.get("sessionId"))
             self._servers = params["mcpServers"]
+            if "spent" in self.conversation.state:
+                self._spend({"spend": 0})  # where the totals stand
         elif method == "session/set_config_option":
             self.conversation.update(model=params["value"])
             self.conversation.leave_loop("switch")
@@ -140,12 +142,18 @@ class Agent:
         self.conversation.take_prompt(prompt)
         if not self.conversation.state["steps"]:
             self._say({"say": "I am a scripted agent, and this prompt holds no script."})
+            return "end_turn"
+        is_silent = True
         while not self._cancelled.is_set():
             step = self.conversation.next_step()
             if not step or "end_turn" in step:
+                if is_silent:  # an empty turn would be taken for a broken CLI
+                    self._say({"say": "Done."})
                 return "end_turn"
             self._count += 1
-            getattr(self, "_" + next(action for action in ACTIONS if action in step))(step)
+            action = next(action for action in ACTIONS if action in step)
+            is_silent &= action not in ("shell", "write", "helper", "say")
+            getattr(self, f"_{action}")(step)
         return "cancelled"
 
     def _print(self, line: str) -> None:
@@ -257,6 +265,13 @@ class Agent:
         reset = time.time() + step["resets_in"] if "resets_in" in step else step.get("resets_at")
         meter = {"usedPercent": step["usage"], "window": "PT5H", "resetsAt": reset}
         self._send(method="quota/status_update", params={"pools": [{"meters": [meter]}]})
+
+    def _spend(self, step: Json) -> None:
+        tokens, usd = self.conversation.state.get("spent", (0, 0))
+        tokens, usd = tokens + step["spend"], usd + step.get("usd", 0)
+        self.conversation.update(spent=(tokens, usd))
+        cost = {"amount": usd, "currency": "USD"}
+        self._update("usage_update", cumulativeUsage={"totalTokens": tokens}, cost=cost)
 
     def _limit(self, step: Json) -> None:
         if "resets_in" in step or "resets_at" in step:

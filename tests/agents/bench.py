@@ -12,7 +12,7 @@ import psutil
 
 from agentvera_core import Job, Orchestrator, Rating, Settings, Source, Tier
 from agentvera_core.adapters import LocalAgents
-from agentvera_core.events import Exited
+from agentvera_core.events import Exited, TurnEnded
 from tests.support.git import make_repo, write
 from tests.support.scripted_model import ScriptedModel, script
 
@@ -79,6 +79,7 @@ class Bench:
         self.repo = make_repo(root / "repo", {"test.sh": "grep -q fixed app.txt && echo PASSED\n"})
         self.updates = []
         self.alerts = []
+        self.prices = {}
         self.configuration = {
             ".claude/settings.json": "{}\n",
             ".codex/config.toml": CODEX_CONFIG.format(url=model.url),
@@ -134,8 +135,8 @@ class Bench:
 
     def agents(self, *clis):
         if os.environ.get("HOME") == str(self.home):
-            return LocalAgents(*clis)
-        return LocalAgents(*clis, environment=self.environment)
+            return LocalAgents(*clis, prices=self.prices)
+        return LocalAgents(*clis, environment=self.environment, prices=self.prices)
 
     def as_the_hosts_environment(self):
         """Within this block agents get their variables as by default, through the allow-list."""
@@ -172,6 +173,17 @@ class Bench:
 
     def _crashes(self):
         return [exited.error for exited in self.seen(Exited) if exited.error]
+
+    async def converse(self, agent, *prompts):
+        """As the user's own agent, so that nothing follows from how a turn ends."""
+        job = Job(prompts[0], source=Source.USER, agent=agent, cwd=self.repo, model="normal")
+        async with self.fleet() as fleet:
+            agent_id = await fleet.submit(job)
+            for count, prompt in enumerate((*prompts[1:], None), 1):
+                await until(lambda count=count: len(self.seen(TurnEnded)) >= count)
+                if prompt:
+                    await fleet.message(agent_id, prompt)
+        return self.seen(TurnEnded)
 
     def seen(self, kind):
         return [update.what for update in self.updates if isinstance(update.what, kind)]

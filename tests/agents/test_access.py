@@ -106,7 +106,8 @@ async def test_the_host_can_allow_more_but_only_inside_the_sandbox(bench, cli):
     assert not (bench.home / "note").exists()
     assert [call.failed for call in bench.seen(ToolCall)] == [False, True]
     assert len(bench.seen(PermissionAsked)) == 1
-    assert not result.denials
+    (by_the_sandbox,) = result.denials
+    assert str(bench.home / "note") in by_the_sandbox
 
 
 @pytest.mark.parametrize(

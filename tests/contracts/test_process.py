@@ -8,7 +8,7 @@ import pytest
 from agentvera_core import Job
 from agentvera_core.adapters import AgentCli, LocalAgents
 from agentvera_core.errors import AgentError
-from agentvera_core.events import Abilities, Exited, Said, Started, TurnEnded
+from agentvera_core.events import Abilities, Exited, Said, Spent, Started, ToolCall, TurnEnded
 from agentvera_core.testing import SCRIPTED, FakeProcesses, check_process, script
 from agentvera_core.testing.contracts.process import CONTRACT
 from tests.contracts.support import STILL_WAITING, assert_caught
@@ -30,7 +30,7 @@ def environment(tmp_path):
 
 
 async def test_local_agents_pass_with_the_scripted_agent(tmp_path, environment):
-    job = job_on("scripted", script({"say": "Hello."}), tmp_path)
+    job = job_on("scripted", script({"spend": 10, "usd": 1}, {"say": "Hello."}), tmp_path)
     passed = await check_process(
         lambda: LocalAgents(SCRIPTED, environment=environment), job, shell=shell
     )
@@ -46,6 +46,7 @@ async def test_local_agents_pass_with_a_plain_command_what_it_claims(tmp_path):
         "interrupt_ends_the_command",
         "the_conversation_goes_on_after_a_switch",
         "a_new_host_resumes_the_conversation",
+        "a_resume_spends_nothing_again",
     }
 
 
@@ -90,7 +91,11 @@ class FaultyAgent:
             if isinstance(event, Started) and self.fault == "runs Start.prompt":
                 await self.real.send(self.start.prompt)
                 await anyio.sleep(1)
+            if isinstance(event, ToolCall) and self.fault == "never ends a call":
+                continue
             yield event
+            if isinstance(event, Started) and self.start.resume and self.fault == "repeats totals":
+                yield Spent(10)
             if isinstance(event, TurnEnded) and self.fault == "ends a turn twice":
                 yield event
             if isinstance(event, TurnEnded) and self.fault == "listens for one turn":
@@ -150,6 +155,8 @@ BROKEN = {
     "check_promises_no_more_than_a_run_gives": ("claims a sandbox", "claims sandbox"),
     "nothing_runs_before_the_prompt_is_sent": ("runs Start.prompt", "before send()"),
     "a_turn_ends_once": ("ends a turn twice", "2 TurnEnded"),
+    "a_finished_turn_leaves_nothing_open": ("never ends a call", "never ended"),
+    "a_resume_spends_nothing_again": ("repeats totals", "before any prompt"),
     "events_end_only_with_exited": ("listens for one turn", "They ended with TurnEnded"),
     "a_second_prompt_is_taken": ("takes one prompt", "input is closed"),
     "send_does_not_wait_for_the_turn": ("waits for the turn", STILL_WAITING),

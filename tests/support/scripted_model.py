@@ -12,12 +12,17 @@ the test does not write itself). Step N is played once N tool calls follow that 
     {"mcp": "wait_agent", "args": {...}}      call an MCP tool, whatever prefix the CLI gave it
     {"tool": "Edit", "args": {...}}           call a tool by its exact name
     {"say": "done"}                           final answer (also played after the last step)
+    {"say": "It gave:", "quote": true}        the same, followed by the last thing that it was told
+    {"say": "Half a", "cut": "length"}        an answer stopped by the output limit, or a "filter"
+    {"full": true}                            the request does not fit the context
     {"error": 400, "message": "boom"}         HTTP error
     {"limit": true}                           HTTP 429, the 5-hour usage limit is reached
 
 Any step may add "delay": seconds before answering, and "loop": true to repeat it forever.
 `usage` and `weekly_usage` (0..1) and `resets_at` (Unix seconds) fill the rate-limit headers.
-While `outage` holds a step, it answers every request.
+`headers` adds to them, as does that of a limit's step.
+While `outage` holds a step, it answers every request, and
+`answer` may give a step for any request. `served` counts the tokens of conversations.
 """
 
 from __future__ import annotations
@@ -26,10 +31,20 @@ import json
 import re
 import threading
 import time
+from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
-from tests.support.scripted_model_apis import APIS, Call, Json, Request, whole_message
+from tests.support.scripted_model_apis import (
+    APIS,
+    FULL_CONTEXT,
+    TOKENS,
+    Call,
+    Json,
+    Request,
+    cut_short,
+    whole_message,
+)
 
 MARK = "SCRIPT:"
 
@@ -116,14 +131,22 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(raw)
         request = Request(api, body.get("model") or re.split("[/:]", path)[-2], body)
         read(request)
-        step = self.server.outage or next_step(request, self.server.rules)
+        step = self.server.outage or self.server.answer(request)
+        step = step or next_step(request, self.server.rules)
         if request.model in self.server.missing_models:
             step = {"error": 404, "message": f"The model {request.model} does not exist."}
         self.server.requests.append(request)
         time.sleep(step.get("delay", 0))
+        if "full" in step:
+            return self.send_full_context(api)
         if "limit" in step or "error" in step:
             return self.send_failure(api, step)
         reply = step["say"] if "say" in step else tool_call(step, request.tools)
+        if step.get("quote"):
+            reply += " " + next(
+                t for role, t in request.history[::-1] if role in ("user", "result")
+            )
+        self.server.served += TOKENS * bool(request.tools)
         if path.endswith(":generateContent"):
             return self.send_json(200, next(write(request.model, reply))[1])
         if api == "anthropic" and not body.get("stream"):
@@ -133,7 +156,15 @@ class Handler(BaseHTTPRequestHandler):
             + f"data: {data if isinstance(data, str) else json.dumps(data)}\n\n"
             for kind, data in write(request.model, reply)
         )
+        stream = cut_short(api, stream, step["cut"]) if step.get("cut") else stream
         return self.send(200, "text/event-stream", stream, self.server.usage)
+
+    def send_full_context(self, api: str) -> None:
+        error = {"code": "context_length_exceeded", "message": FULL_CONTEXT[api]}
+        if api != "responses":
+            return self.send_json(400, {"error": error | {"type": "invalid_request_error"}})
+        failed = {"type": "response.failed", "response": {"id": "resp_full", "error": error}}
+        return self.send(200, "text/event-stream", f"data: {json.dumps(failed)}\n\n", None)
 
     def send_failure(self, api: str, step: Json) -> None:
         if "error" in step:
@@ -149,18 +180,25 @@ class Handler(BaseHTTPRequestHandler):
             quota = {"violations": [{"quotaId": "RequestsPerDay"}]}
             quota["@type"] = "type.googleapis.com/google.rpc.QuotaFailure"
             error |= {"code": 429, "status": "RESOURCE_EXHAUSTED", "details": [quota]}
-        return self.send(
-            429, "application/json", json.dumps({"type": "error", "error": error}), 1.0
-        )
+        body = json.dumps({"type": "error", "error": error})
+        return self.send(429, "application/json", body, 1.0, step.get("headers"))
 
     def send_json(self, status: int, body: Json) -> None:
         self.send(status, "application/json", json.dumps(body), None)
 
-    def send(self, status: int, content_type: str, body: str, usage: float | None) -> None:
+    def send(
+        self,
+        status: int,
+        content_type: str,
+        body: str,
+        usage: float | None,
+        more: Json | None = None,
+    ) -> None:
         data = body.encode()
         headers = {"content-type": content_type, "content-length": len(data)}
         if usage is not None:
             headers |= usage_headers(usage, self.server, rejected=status == 429)
+        headers |= self.server.headers | (more or {})
         try:
             self.send_response(status)
             for name, value in headers.items():
@@ -211,6 +249,9 @@ class ScriptedModel(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.rules: dict[str, list[Json]] = {}
         self.outage: Json | None = None
+        self.answer: Callable[[Request], Json | None] = lambda request: None
+        self.headers: Json = {}
+        self.served = 0
         self.missing_models: set[str] = set()
         self.usage: float | None = None
         self.weekly_usage = 0.12

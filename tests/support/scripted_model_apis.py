@@ -9,6 +9,9 @@ from typing import Any
 Json = dict[str, Any]
 Events = Iterator[tuple[str | None, Any]]
 
+# Of each reply. Some are cached and some are thinking, which each API counts in its own way.
+TOKENS = 15
+
 
 @dataclass
 class Request:
@@ -111,10 +114,11 @@ def write_anthropic(model: str, reply: Call | str) -> Events:
     else:
         block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": reply}
     stop = "tool_use" if isinstance(reply, Call) else "end_turn"
-    usage = {"input_tokens": 10, "output_tokens": 5}
+    usage = {"input_tokens": 10, "cache_read_input_tokens": 2, "output_tokens": 3}
+    first = {"content": [], "usage": usage | {"output_tokens": 1}}
     message = {"id": "msg_" + uuid.uuid4().hex[:12], "type": "message", "role": "assistant"}
     for kind, data in (
-        ("message_start", {"message": {**message, "model": model, "content": [], "usage": usage}}),
+        ("message_start", {"message": {**message, "model": model, **first}}),
         ("content_block_start", {"index": 0, "content_block": block}),
         ("content_block_delta", {"index": 0, "delta": delta}),
         ("content_block_stop", {"index": 0}),
@@ -139,7 +143,9 @@ def write_responses(model: str, reply: Call | str) -> Events:
         events.append(("response.output_item.added", {"item": item}))
         events.append(("response.output_text.delta", {"item_id": item["id"], "delta": reply}))
         item = {**item, "content": [{"type": "output_text", "text": reply}]}
-    usage = {"input_tokens": 10, "output_tokens": 5, "total_tokens": 15}
+    usage = {"input_tokens": 10, "output_tokens": 5, "total_tokens": TOKENS}
+    usage["input_tokens_details"] = {"cached_tokens": 4}
+    usage["output_tokens_details"] = {"reasoning_tokens": 2}
     events.append(("response.output_item.done", {"item": item}))
     events.append(("response.completed", {"response": {**response, "usage": usage}}))
     for kind, data in events:
@@ -158,7 +164,9 @@ def write_chat(model: str, reply: Call | str) -> Events:
         "object": "chat.completion.chunk",
         "model": model,
     }
-    usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15}
+    usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": TOKENS}
+    usage["prompt_tokens_details"] = {"cached_tokens": 4}
+    usage["completion_tokens_details"] = {"reasoning_tokens": 2}
     yield None, {**chunk, "choices": [{"index": 0, "delta": {"role": "assistant", **delta}}]}
     yield (
         None,
@@ -173,7 +181,8 @@ def write_gemini(model: str, reply: Call | str) -> Events:
     else:
         part = {"text": reply}
     candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
-    usage = {"promptTokenCount": 10, "candidatesTokenCount": 5, "totalTokenCount": 15}
+    usage = {"promptTokenCount": 10, "candidatesTokenCount": 5, "totalTokenCount": TOKENS}
+    usage["cachedContentTokenCount"] = 4
     yield None, {"candidates": [candidate], "usageMetadata": usage, "modelVersion": model}
 
 
@@ -184,9 +193,28 @@ APIS = {
     "enerateContent": ("gemini", read_gemini, write_gemini),  # :generateContent, :streamGenerate…
 }
 
+# How each API's stream says why a reply ended.
+_FINISHES = {
+    "anthropic": {"whole": '"end_turn"', "length": '"max_tokens"', "filter": '"refusal"'},
+    "chat": {"whole": '"stop"', "length": '"length"', "filter": '"content_filter"'},
+    "gemini": {"whole": '"STOP"', "length": '"MAX_TOKENS"', "filter": '"SAFETY"'},
+}
+# Each provider's own words for a request that does not fit.
+FULL_CONTEXT = {
+    "anthropic": "prompt is too long: 250000 tokens > 200000 maximum",
+    "responses": "Your input exceeds the context window of this model.",
+    "chat": "This model's maximum context length is 128000 tokens.",
+    "gemini": "The input token count exceeds the maximum number of tokens allowed (1048576).",
+}
+
+
+def cut_short(api: str, stream: str, why: str) -> str:
+    return stream.replace(_FINISHES[api]["whole"], _FINISHES[api][why])
+
 
 def whole_message(model: str, reply: Call | str) -> Json:
     """The non-streaming form of an Anthropic answer."""
     start, block, _, _, end, _ = (data for _, data in write_anthropic(model, reply))
     filled = {"input": reply.args} if isinstance(reply, Call) else {"text": reply}
-    return {**start["message"], **end["delta"], "content": [block["content_block"] | filled]}
+    whole = {"content": [block["content_block"] | filled], "usage": end["usage"]}
+    return {**start["message"], **end["delta"], **whole}

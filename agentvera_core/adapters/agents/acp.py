@@ -1,7 +1,7 @@
 """The Agent Client Protocol, version 1."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
 
 from ...events import Outcome
 from ...server import SERVER_NAME
@@ -11,47 +11,58 @@ from .acp_calls import AcpCall
 from .cli import AgentCli
 from .dialect import LIMIT_REACHED, Reply, remember
 from .faults import classify
-from .fields import Json, at, list_at, text_at, time_at
+from .fields import Json, at, list_at, number_at, text_at, time_at
 from .plan import Plan
 from .rpc import RpcDialect
+from .spending import RunningTotal, amount_at, count_at
 
+_VERSION = 1
 _LOGIN_CODE = -32000
 _LIMIT_CODE = -32003
-_STOPS = {
-    "refusal": (Outcome.FATAL, "The model refused to go on."),
-    "max_tokens": (Outcome.ERROR, "The model's answer reached its length limit."),
-    "max_turn_requests": (Outcome.ERROR, "The CLI ended the turn itself, as too long or looping."),
-}
+_STATUSES: Mapping[float | None, int] = {_LOGIN_CODE: 401, -32004: 503}  # as HTTP would put it
 
 
 class Acp(RpcDialect):
+    stops: ClassVar[Mapping[str, tuple[Outcome, str]]] = {
+        "refusal": (Outcome.FATAL, "The model refused to go on."),
+        "max_tokens": (Outcome.ERROR, "The model's answer reached its length limit."),
+        "max_turn_requests": (Outcome.ERROR, "The CLI ended the turn itself, as too long."),
+    }
+
     @classmethod
     def asks(cls, cli: AgentCli) -> bool:
         return cli.asks  # the protocol does not make it
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
-        self._session = plan.resume or ""
+        self.session = plan.resume or ""
         self._capabilities: Any = None
         self._model_option = ""  # the id of the option that selects the model, if there is one
         self._tool_calls: dict[str, AcpCall] = {}
         self._chunks = ""
         self._message_id = ""
         self._words_are_an_error = False
+        self._has_just_spoken = False  # since its last call, and its last word on spending
+        self._tokens = RunningTotal(None if plan.resume else 0)
+        self._usd = RunningTotal(None if plan.resume else 0)
+        self._tells_token_total = False
 
     def open(self) -> None:
         # With no capabilities offered, the agent uses its own shell and files.
-        self.call("initialize", {"protocolVersion": 1, "clientCapabilities": {}}, self._initialized)
+        params = {"protocolVersion": _VERSION, "clientCapabilities": {}}
+        self.call("initialize", params, self.initialized)
 
-    def _initialized(self, reply: Reply) -> None:
+    def initialized(self, reply: Reply) -> None:
         self._capabilities = at(reply.result, "agentCapabilities")
         params: Json = {"cwd": self.plan.folder, "mcpServers": self._mcp_servers()}
         if reply.error:
             self.give_up(f"could not start: {reply.error}")
+        elif (version := number_at(reply.result, "protocolVersion")) not in (None, _VERSION):
+            self.give_up(f"speaks version {version} of ACP, and not {_VERSION}.", fatal=True)
         elif not self.plan.resume:
             self.call("session/new", params, self._opened)
         elif self._resume_method:
-            self.call(self._resume_method, {"sessionId": self._session, **params}, self._opened)
+            self.call(self._resume_method, {"sessionId": self.session, **params}, self._opened)
         else:
             self.could_not_open("It cannot reopen a conversation.")
 
@@ -74,8 +85,8 @@ class Acp(RpcDialect):
     def _opened(self, reply: Reply) -> None:
         if reply.code == _LOGIN_CODE:
             return self.give_up(f"is not logged in: {reply.error}")
-        self._session = self._session or text_at(reply.result, "sessionId")
-        if reply.error or not self._session:
+        self.session = self.session or text_at(reply.result, "sessionId")
+        if reply.error or not self.session:
             return self.could_not_open(reply.error or "It named no session.")
         self.model = text_at(reply.result, "models", "currentModelId") or None
         self._read_options(reply.result)
@@ -85,7 +96,7 @@ class Acp(RpcDialect):
                 self.give_up(f"cannot use the model {wanted}: {choice.error}", fatal=True)
             else:
                 can_resume = bool(self._resume_method)
-                self.started(self._session, switch_model=bool(self.model), resume=can_resume)
+                self.started(self.session, switch_model=bool(self.model), resume=can_resume)
 
         # Also after a resume, which puts some agents back on their default model.
         if (wanted := self.plan.model) and wanted != self.model:
@@ -107,26 +118,31 @@ class Acp(RpcDialect):
 
         if self._model_option:
             option = {"configId": self._model_option, "value": model}
-            self.call("session/set_config_option", {"sessionId": self._session, **option}, note)
+            self.call("session/set_config_option", {"sessionId": self.session, **option}, note)
         else:
-            self.call("session/set_model", {"sessionId": self._session, "modelId": model}, note)
+            self.call("session/set_model", {"sessionId": self.session, "modelId": model}, note)
 
     def write_prompt(self, text: str) -> None:
-        params = {"sessionId": self._session, "prompt": [{"type": "text", "text": text}]}
-        self.call("session/prompt", params, self._turn_over)
+        # The protocol has no system prompt, and a compaction may drop an earlier copy.
+        blocks = [{"type": "text", "text": text}]
+        blocks += [{"type": "text", "text": f"\n\n{notice}"} for notice in self.plan.notices]
+        self.call("session/prompt", {"sessionId": self.session, "prompt": blocks}, self.turn_over)
         self.begin_turn()
 
     def write_interrupt(self) -> None:
-        self.notify("session/cancel", {"sessionId": self._session})
+        self.notify("session/cancel", {"sessionId": self.session})
         self.deny_all()
 
-    def _turn_over(self, reply: Reply) -> None:
+    def turn_over(self, reply: Reply) -> None:
+        self.meter.hold()
+        self.count_reply(reply.result)
         stop, error = text_at(reply.result, "stopReason"), reply.error
         if self._words_are_an_error or (error and self._chunks.strip() in error):
             error, self._chunks = error or self._chunks.strip() or "The turn failed.", ""
         self._flush_words()
         self._tool_calls.clear()
-        self._words_are_an_error = False
+        self._words_are_an_error = self._has_just_spoken = False
+        self.is_models_limit = "on this model" in error  # as Gemini CLI says of a daily quota
         if reply.code == _LIMIT_CODE or at(reply.result, "errorKind") == "rate_limit":
             self.resets_at = self.resets_at or time_at(reply.result, "rateLimit", "resetsAt")
             self.end_turn(Outcome.LIMIT, error)
@@ -135,25 +151,50 @@ class Acp(RpcDialect):
         elif self.interrupted or stop == "cancelled":  # some call a cancelled turn "end_turn"
             self.end_turn(Outcome.INTERRUPTED)
         elif error:
-            status = 401 if reply.code == _LOGIN_CODE else reply.code
-            self.end_turn(classify(error, status), error)
+            self.end_turn(classify(error, _STATUSES.get(reply.code, reply.code)), error)
         else:
-            self.end_turn(*_STOPS.get(stop, (Outcome.OK, "")))
+            self.end_turn(*self.how_it_stopped(stop))
+
+    def how_it_stopped(self, stop: str) -> tuple[Outcome, str]:
+        return self.stops.get(stop, (Outcome.OK, ""))
+
+    def count_update(self, update: Any) -> None:
+        """A `usage_update`, which may hold the session's totals."""
+        tokens = usd = None
+        if total := at(update, "cumulativeUsage"):
+            self._tells_token_total = True
+            tokens = int(self._tokens.rise_to(count_at(total, "totalTokens")))
+        if at(update, "cost", "currency") == "USD":
+            usd = self._usd.rise_to(amount_at(update, "cost", "amount"))
+        self.meter.spend(tokens, usd if self._usd.counted else None)
+
+    def count_reply(self, result: Any) -> None:
+        """Agents differ on what `usage` covers: the turn, or its last request."""
+        if not self._tells_token_total:
+            self.meter.spend(count_at(at(result, "usage"), "totalTokens"), None, is_estimate=True)
 
     def notified(self, method: str, params: Any) -> None:
         if method == "quota/status_update":
-            readings = list(usage.acp_quota(params))
+            readings = usage.acp_quota(params)
             self.report_usage(readings)
             if readings and self.in_turn:
                 self.limited = any(reading.percent >= 100 for reading in readings)
-        elif method == "session/update" and at(params, "sessionId") == self._session:
+        elif method == "session/update" and at(params, "sessionId") == self.session:
             self._updated(at(params, "update"))
 
     def _updated(self, update: Any) -> None:
         self.report_usage(usage.claude_event(at(update, "_meta", "_claude/rateLimit")))
         self._read_options(update)
-        if not self.in_turn:
-            return  # history, replayed by session/load
+        if at(update, "sessionUpdate") == "usage_update":
+            self.meter.request_ended(may_be_last=self._has_just_spoken)
+            self._has_just_spoken = False
+            self.count_update(update)
+        elif self.in_turn:  # or else it is history, replayed by session/load
+            self.updated_in_turn(update)
+
+    def updated_in_turn(self, update: Any) -> None:
+        if at(update, "_meta", "retry") or at(update, "_meta", "reset"):
+            self._chunks = ""  # a broken stream begins again
         if at(update, "_meta", "codex", "threadStatus", "type") == "systemError":
             self._flush_words()
             self._words_are_an_error = True
@@ -163,18 +204,24 @@ class Acp(RpcDialect):
                     self._flush_words()
                     self._message_id = message_id
                 self._chunks = clip(self._chunks + text_at(update, "content", "text"))
+                self._has_just_spoken = True
             case "tool_call" | "tool_call_update":
                 self._track(update)
 
     def _flush_words(self) -> None:
-        self.say(self._chunks)
+        if self.are_own_words(self._message_id):
+            self.say(self._chunks)
         self._chunks = ""
+
+    def are_own_words(self, message_id: str) -> bool:
+        return True
 
     def _track(self, update: Any, *, asking: bool = False) -> AcpCall:
         key = text_at(update, "toolCallId")
         call = self._tool_calls.get(key)
         if call is None or (call.closed and at(update, "sessionUpdate") == "tool_call"):
             self._flush_words()
+            self._has_just_spoken = False
             remember(self._tool_calls, key, call := AcpCall())
         call.merge(update)
         # A pending call often has no arguments yet.

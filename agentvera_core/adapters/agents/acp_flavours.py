@@ -2,7 +2,6 @@
 
 import json
 import re
-import secrets
 import tomllib
 from contextlib import suppress
 
@@ -14,6 +13,8 @@ from .acp_calls import AcpCall
 from .cli import AgentCli
 from .faults import classify
 from .fields import Json, as_toml, at, list_at, parse_settings, table_at
+from .gemini_turns import GeminiTurns
+from .opencode_turns import OpenCodeTurns
 
 
 class _MadeToAsk(Acp):
@@ -22,7 +23,7 @@ class _MadeToAsk(Acp):
         return True
 
 
-class Gemini(_MadeToAsk):
+class Gemini(_MadeToAsk, GeminiTurns):
     _RETRY = re.compile(r"Attempt \d+ failed.*")
     _CHATTER = re.compile(r"\[[\dTZ:.-]+\] \[(DEBUG|LOG|WARN)\]|[\s}]")
     _ACTING_TOOLS = (
@@ -63,6 +64,8 @@ class Gemini(_MadeToAsk):
             del decisions["run_shell_command"]  # ours would outrank the user's own exclusions
         if not self.plan.own_subagents:
             decisions["invoke_agent"] = "deny"
+        if self.plan.unattended:
+            decisions |= dict.fromkeys(("enter_plan_mode", "exit_plan_mode", "ask_user"), "deny")
         rules = [{"toolName": t, "decision": d, "priority": 998} for t, d in decisions.items()]
         if not self.plan.unrestricted:  # these outrank its defaults, and none of the user's rules
             rules.append({"toolName": "*", "decision": "ask_user", "priority": 1})
@@ -81,7 +84,7 @@ class Gemini(_MadeToAsk):
             self.events.append(Retrying(retry[0]))
 
 
-class OpenCode(_MadeToAsk):
+class OpenCode(_MadeToAsk, OpenCodeTurns):
     _FAULT = re.compile(r'message="stream error".* small=false .*error\.error="(.*)"')
     _HARMLESS = ("glob", "grep", "list", "skill", "todowrite")
     _DOT_ENV = re.compile(r"\.env(\.(?!example$)[^/]*)?$")
@@ -113,7 +116,7 @@ class OpenCode(_MadeToAsk):
             "OPENCODE_CONFIG_CONTENT": json.dumps(config | {"default_agent": "agentvera"}),
             "OPENCODE_PERMISSION": json.dumps(permissions),
             # It also serves an HTTP API on loopback, open to any local user unless this is set.
-            "OPENCODE_SERVER_PASSWORD": secrets.token_urlsafe(),
+            "OPENCODE_SERVER_PASSWORD": self.password,
             **({} if plan.loads_project else {"OPENCODE_DISABLE_PROJECT_CONFIG": "1"}),
         }
 
@@ -128,6 +131,8 @@ class OpenCode(_MadeToAsk):
                     if "deny" in patterns.values():
                         rules.pop(tool, None)
                         rules[tool] = {p: d if d == "deny" else "ask" for p, d in patterns.items()}
+        if self.plan.unattended:
+            rules |= dict.fromkeys(("question", "plan_enter", "plan_exit"), "deny")
         return rules if self.plan.own_subagents else rules | {"task": "deny"}
 
     def allows(self, call: AcpCall) -> bool:

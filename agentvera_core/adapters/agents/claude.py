@@ -5,14 +5,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ...events import Outcome, Retrying, ToolKind, ToolStarted
+from ...events import Outcome, Overage, Retrying, ToolKind, ToolStarted
 from ...server import SERVER_NAME
-from . import usage
+from ...text import clip
+from . import claude_results, usage
 from .claude_options import EDIT_TOOLS, ClaudeOptions
 from .dialect import Dialect, Reply
-from .faults import classify
-from .fields import Json, as_json, at, list_at, number_at, text_at, time_at, words
+from .fields import Json, as_json, at, list_at, table_at, text_at, time_at, words
 from .plan import Plan
+from .spending import RunningTotal
 
 _HELPER_PREFIX = f"mcp__{SERVER_NAME}__"
 _ONLINE = ("WebFetch", "WebSearch", "SandboxNetworkAccess")
@@ -34,14 +35,23 @@ def _describe(name: str, arguments: Any) -> ToolStarted:
 
 
 class Claude(Dialect):
-    tells_usage = True
+    tells_usage = tells_tokens = tells_usd = True
     own_sandbox_needs = ("bwrap", "socat")
     leaves_placeholders = True
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         self._session = plan.resume or str(uuid.uuid4())
-        self._prompted = False
+        self._prompt = ""  # the id of ours, until it is answered
+        self._background: list[str] = []
+        self._refused: set[str] = set()  # the keys of the calls that its own rules refused
+        self._cut_answer = ""  # what it said before the output limit made it begin a new message
+        self._last_words = ""
+        self._fault = ""  # its name for the error of this turn's last request
+        self._tells_when_idle = False
+        self._has_news = False  # a background command has ended in this turn
+        self._held_result: Json | None = None
+        self._tokens, self._usd = RunningTotal(), RunningTotal()
         self._options = ClaudeOptions(plan)
         self._effective: Any = None  # its settings, once merged with the user's
 
@@ -53,13 +63,14 @@ class Claude(Dialect):
         flags += [
             f"--resume={self._session}" if plan.resume else f"--session-id={self._session}",
             "--permission-prompt-tool=stdio",
+            "--include-partial-messages",  # the only sign that a model request has ended
         ]
         if plan.model:
             flags.append(f"--model={plan.model}")
         return [*super().command(), *flags, *self._options.flags()]
 
     def variables(self) -> dict[str, str]:
-        return self._options.variables()
+        return self._options.variables() | {"CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "1"}
 
     def files(self) -> dict[str, str]:
         return self._options.files()
@@ -77,9 +88,8 @@ class Claude(Dialect):
         elif account == {"tokenSource": "none", "apiProvider": "firstParty"}:
             self.give_up("is not logged in.")
         elif self.plan.usage_only:
-            self._control(
-                "get_usage",
-                lambda got: self.finish_usage(usage.claude_report(at(got.result, "rate_limits"))),
+            self._read_usage(
+                lambda got: self.finish_usage(usage.claude_report(at(got, "rate_limits")))
             )
         else:
             self._control("get_settings", self._settings_read)
@@ -88,16 +98,29 @@ class Claude(Dialect):
         self._effective = at(reply.result, "effective")
         if refusal := self._options.refusal(self._effective):
             self.give_up(refusal)
+        elif self.plan.resume:
+            self._read_usage(self._resumed)
         else:
             self.started(self._session)
 
-    def _control(self, subtype: str, then: Callable[[Reply], None] | None, **fields: str) -> None:
+    def _resumed(self, report: Any) -> None:
+        """Its totals go on from those of the last run, or from zero if that one was killed."""
+        tokens, usd, _ = claude_results.totals(table_at(report, "session", "model_usage"))
+        self._tokens, self._usd = RunningTotal(tokens), RunningTotal(usd)
+        self.started(self._session)
+
+    def _read_usage(self, then: Callable[[Any], None]) -> None:
+        # With behaviours, it would read a week of transcripts.
+        self._control("get_usage", lambda reply: then(reply.result), skip_behaviors=True)
+
+    def _control(self, subtype: str, then: Callable[[Reply], None] | None, **fields: Any) -> None:
         request = {"subtype": subtype, **fields}
         self.write({"type": "control_request", "request_id": self.expect(then), "request": request})
 
     def write_prompt(self, text: str) -> None:
-        self._prompted = True
-        self.write({"type": "user", "message": {"role": "user", "content": text}})
+        self._prompt = str(uuid.uuid4())
+        content = {"role": "user", "content": text}
+        self.write({"type": "user", "uuid": self._prompt, "message": content})
 
     def write_interrupt(self) -> None:
         self._control("interrupt", None)
@@ -109,6 +132,7 @@ class Claude(Dialect):
         match message.get("type"), message.get("subtype"):
             case "system", "init":  # opens every turn, also one that a background command starts
                 self.model = text_at(message, "model") or self.model
+                self._held_result, self._has_news = None, False
                 if self.ready:
                     self.begin_turn()
                 if self.interrupted:  # it ignores one that overtakes its prompt
@@ -116,12 +140,19 @@ class Claude(Dialect):
             case "system", "api_retry":
                 reason = f"{message.get('error_status') or ''} {text_at(message, 'error')}"
                 self.events.append(Retrying(text_at(reason.strip())))
-            case "assistant", _ if not message.get("is_api_error_message"):
+            case "system", _:
+                self._system(message)
+            case "stream_event", _ if at(message, "event", "type") == "message_delta":
+                self._request_ended(message)
+            case "assistant", _ if message.get("is_api_error_message"):
+                self._fault = text_at(message, "error")
+            case "assistant", _:
                 self._assistant(message)
             case "user", _:
                 for block in list_at(message, "message", "content"):
-                    output, failed = words(at(block, "content")), bool(at(block, "is_error"))
-                    self.end_call(text_at(block, "tool_use_id"), output, failed)
+                    key, output = text_at(block, "tool_use_id"), words(at(block, "content"))
+                    failed = bool(at(block, "is_error"))
+                    self.end_call(key, output, failed, is_refused=key in self._refused)
             case "rate_limit_event", _:
                 self._rate_limit(message.get("rate_limit_info"))
             case "result", _:
@@ -136,39 +167,91 @@ class Claude(Dialect):
                 error = (text_at(response, "error") or "It refused.") if failed else ""
                 self.replied(at(response, "request_id"), Reply(at(response, "response"), error))
 
+    def _system(self, message: Json) -> None:
+        match message.get("subtype"):
+            case "background_tasks_changed":
+                tasks = [task for task in list_at(message, "tasks") if not at(task, "ambient")]
+                self._background = [text_at(task, "description") or "a command" for task in tasks]
+            case "task_notification":
+                self._has_news = True
+            case "session_state_changed":
+                self._tells_when_idle = True
+                if message.get("state") == "idle" and self._held_result:
+                    self._end(self._held_result)
+            case "permission_denied":
+                self._refused.add(text_at(message, "tool_use_id"))
+            case "model_refusal_fallback" if message.get("scope") != "local":
+                self.note_model(text_at(message, "fallback_model"))
+
     def _assistant(self, message: Json) -> None:
         for block in list_at(message, "message", "content"):
             if at(block, "type") == "tool_use":
                 call = _describe(text_at(block, "name"), at(block, "input"))
                 self.begin_call(text_at(block, "id"), call)
             elif not message.get("parent_tool_use_id"):
+                self._last_words += text_at(block, "text")
                 self.say(text_at(block, "text"))
 
+    def _request_ended(self, message: Json) -> None:
+        def counted(report: Any) -> None:
+            self._count(table_at(report, "session", "model_usage"))
+
+        stop = at(message, "event", "delta", "stop_reason")
+        if not message.get("parent_tool_use_id"):
+            if stop == "max_tokens":
+                self._cut_answer = clip(self._cut_answer + self._last_words)
+            elif stop == "tool_use":
+                self._cut_answer = ""
+            self._last_words = ""
+        self.meter.request_ended(may_be_last=stop != "tool_use")
+        self._read_usage(counted)
+
+    def _count(self, by_model: Json) -> None:
+        tokens, usd, is_guess = claude_results.totals(by_model)
+        new_tokens, new_usd = int(self._tokens.rise_to(tokens)), self._usd.rise_to(usd)
+        self.meter.spend(new_tokens, new_usd, is_estimate=is_guess)
+
     def _rate_limit(self, info: Any) -> None:
-        self.report_usage(usage.claude_event(info))
-        self.limited = at(info, "status") == "rejected" and not at(info, "isUsingOverage")
+        self.report_usage(readings := list(usage.claude_event(info)))
+        is_paying, resets_at = at(info, "isUsingOverage"), time_at(info, "resetsAt")
+        self.meter.note_overage(Overage(resets_at) if is_paying else None)
+        self.limited = at(info, "status") == "rejected" and not is_paying
         if self.limited:
-            self.resets_at = time_at(info, "resetsAt") or self.resets_at
+            is_of_model = text_at(info, "rateLimitType").startswith("seven_day_")  # then "opus"
+            self.is_models_limit = is_of_model and all(each.percent < 100 for each in readings)
+            self.resets_at = resets_at or self.resets_at
 
     def _result(self, message: Json) -> None:
-        text = text_at(message, "result")
-        error = text or " ".join(map(text_at, list_at(message, "errors"))) or "The turn failed."
         if not self.ready:
+            error = claude_results.error_of(message)
             if at(message, "startup_failure_reason") == "resume_target_not_found":
                 return self.could_not_open(error)
             return self.give_up(f"could not start: {error}")
-        if self._prompted and message.get("origin") and message.get("queued_turn_count"):
+        self.meter.hold()
+        self._count(table_at(message, "modelUsage"))
+        is_ours = self._prompt in list_at(message, "user_message_uuids") or not message.get(
+            "origin"
+        )
+        if self._prompt and not is_ours:
             return None  # a turn of its own got in ahead of our prompt, whose result is yet to come
-        self._prompted = False
-        if text_at(message, "terminal_reason").startswith("aborted"):
-            return self.end_turn(Outcome.INTERRUPTED)
-        if message.get("stop_reason") == "refusal":
-            return self.end_turn(Outcome.FATAL, error)
-        if not message.get("is_error"):  # `subtype` says "success" even for an API error
-            return self.end_turn(Outcome.OK, text=text)
-        if self.limited or message.get("api_error") == "usage_limit_reached":
-            return self.end_turn(Outcome.LIMIT, error)
-        return self.end_turn(classify(error, number_at(message, "api_error_status")), error)
+        self._prompt = ""
+        is_in_doubt = self._has_news and not self._background and not message.get("is_error")
+        if is_in_doubt and self._tells_when_idle:
+            # A command that ended during the last request is in no list, yet brings another turn.
+            self._held_result = message
+            return None
+        return self._end(message)
+
+    def _end(self, result: Json) -> None:
+        outcome = claude_results.outcome_of(result, self._fault, is_limited=self.limited)
+        is_failure = outcome not in (Outcome.OK, Outcome.INTERRUPTED)
+        error = claude_results.error_of(result) if is_failure else ""
+        self.end_turn(
+            outcome, error, self._cut_answer + text_at(result, "result"), self._background
+        )
+        self._cut_answer = self._last_words = self._fault = ""
+        self._held_result = None
+        self._refused.clear()
 
     def _requested(self, key: str, request: Any) -> None:
         def respond(**response: Any) -> None:

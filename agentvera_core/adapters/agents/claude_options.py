@@ -25,8 +25,8 @@ _KNOWN_TOOLS = (
         "ReadMcpResourceTool",
     ),
     *("TodoWrite", "TaskCreate", "TaskGet", "TaskList", "TaskUpdate"),
-    *("AskUserQuestion", "EnterPlanMode", "ExitPlanMode"),
 )
+_TOOLS_FOR_A_PERSON = ("AskUserQuestion", "EnterPlanMode", "ExitPlanMode")
 # Why it asks about a command that it cannot parse, or that writes a file. Its safety checks and
 # the user's "ask" rules have other reasons.
 _MERE_DOUBTS = ("", "other", "subcommandResults")
@@ -55,10 +55,11 @@ class ClaudeOptions:
             sources = ["user"] * (not self._hands_over) + ["project", "local"] * plan.trust_project
             # The folder is added for its CLAUDE.md, which goes with the project's settings.
             flags += [f"--setting-sources={','.join(sources)}", f"--add-dir={plan.folder}"]
+        tools = ",".join(_KNOWN_TOOLS + _TOOLS_FOR_A_PERSON * (not plan.unattended))
         if not plan.own_subagents:
-            flags += [f"--tools={','.join(_KNOWN_TOOLS)}", "--disallowedTools=Agent,Workflow"]
+            flags += [f"--tools={tools}", "--disallowedTools=Agent,Workflow"]
         elif not plan.unrestricted:
-            flags.append(f"--tools={','.join(_KNOWN_TOOLS)},Agent")
+            flags.append(f"--tools={tools},Agent")
         if self._servers():
             flags.append(f"--mcp-config={plan.scratch}/mcp.json")
         if plan.helpers:
@@ -202,7 +203,7 @@ class ClaudeOptions:
                 text for path, text in plan.confinement.instructions.items() if path.parent != own
             ]
         theirs = clip("\n\n".join(texts).replace("\0", ""), _MAX_INSTRUCTION_CHARS)
-        ours = [plan.sandbox_notice, INSTRUCTIONS if plan.helpers else ""]
+        ours = [*plan.notices, INSTRUCTIONS if plan.helpers else ""]
         return "\n\n".join(filter(None, [theirs, *ours]))
 
 

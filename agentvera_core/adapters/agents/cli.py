@@ -37,6 +37,7 @@ class AgentCli:
     - `prefix`: runs it elsewhere, such as ``"ssh build-box"``. It is given one more argument, a
       line for a POSIX shell.
     - `asks`: for "acp", your word that it asks before every edit and command.
+    - `tells_spend`: your word that it reports tokens and dollars, so that a budget can hold it.
     - `footprint`: what it needs of the user's environment and home. By default, what its
       protocol's own CLI needs, or else what is usual for a program of its name.
     - `install`, `login`: what errors tell the user to run.
@@ -54,6 +55,7 @@ class AgentCli:
     environment: Mapping[str, str] = attrs.field(factory=dict, kw_only=True, hash=False, repr=False)
     prefix: tuple[str, ...] = attrs.field(default=(), converter=_words, kw_only=True)
     asks: bool = attrs.field(default=False, kw_only=True)
+    tells_spend: bool = attrs.field(default=False, kw_only=True)
     footprint: Footprint | None = attrs.field(default=None, kw_only=True, repr=False)
     install: str = attrs.field(default="", kw_only=True)
     login: str = attrs.field(default="", kw_only=True)

@@ -3,45 +3,42 @@
 from collections.abc import Callable
 from typing import Any
 
-from ...events import Outcome, Retrying, ToolKind, ToolStarted
+from ...events import Outcome, Overage, Retrying, ToolKind, ToolStarted
 from ...server import SERVER_NAME
 from ...text import bare_command
 from . import codex_options, usage
-from .dialect import Reply, remember
+from .codex_calls import CodexCalls
+from .dialect import Reply
 from .faults import classify
-from .fields import Json, as_json, at, list_at, number_at, text_at, words
+from .fields import Json, as_json, at, number_at, text_at
 from .plan import Plan
 from .rpc import RpcDialect
+from .spending import Tokens, count_at
 
 _ERRORS = {
-    "usageLimitExceeded": Outcome.LIMIT,
-    "cyberPolicy": Outcome.FATAL,
+    "contextWindowExceeded": Outcome.CONTEXT_FULL,
+    **dict.fromkeys(
+        ("usageLimitExceeded", "apiKeySpendLimitExceeded", "projectSpendLimitExceeded"),
+        Outcome.LIMIT,
+    ),
+    "organizationSpendLimitExceeded": Outcome.LIMIT,
+    **dict.fromkeys(
+        ("cyberPolicy", "bioPolicy", "misalignmentPolicyViolation", "modelNotFound"), Outcome.FATAL
+    ),
     **dict.fromkeys(
         ("serverOverloaded", "internalServerError", "unauthorized", "rateLimitExceeded"),
         Outcome.PROVIDER_FAULT,
     ),
 }
+_TOKEN_FIELDS = ("inputTokens", "outputTokens", "cachedInputTokens", "cacheWriteInputTokens")
 
 
-def _describe(item: Any) -> ToolStarted | None:
-    match at(item, "type"):
-        case "commandExecution":
-            return ToolStarted(ToolKind.SHELL, "shell", bare_command(text_at(item, "command")))
-        case "fileChange":
-            return ToolStarted(ToolKind.EDIT, "apply_patch", as_json(at(item, "changes")))
-        case "mcpToolCall":
-            server, tool = text_at(item, "server"), text_at(item, "tool")
-            name = tool if server == SERVER_NAME else f"{server}.{tool}"
-            return ToolStarted(ToolKind.OTHER, name, as_json(at(item, "arguments")))
-        case "webSearch":
-            return ToolStarted(ToolKind.OTHER, "web_search", text_at(item, "query"))
-        case "imageView":
-            return ToolStarted(ToolKind.READ, "view_image", text_at(item, "path"))
-    return None
+def _tokens(breakdown: Any) -> Tokens:
+    return Tokens(*(count_at(breakdown, name) for name in _TOKEN_FIELDS))
 
 
 class Codex(RpcDialect):
-    tells_usage = True
+    tells_usage = tells_tokens = True
     own_sandbox_needs = ()  # it brings its own bubblewrap
 
     def __init__(self, plan: Plan) -> None:
@@ -49,7 +46,13 @@ class Codex(RpcDialect):
         self._thread = ""
         self._turn = ""
         self._next_model: str | None = None
-        self._patches: dict[str, list[str]] = {}  # the paths of each open patch
+        self._rerouted_to = ""  # in this turn
+        self._tools = CodexCalls(self)
+        self._goal = ""  # while it has one, it begins turn after turn by itself
+        self._is_prompt_pending = False  # it has not yet said which turn takes our prompt
+        self._early_end: Any = None  # of a turn that ended meanwhile
+        self._thread_total: Tokens | None = None if plan.resume else Tokens()
+        self._counted_early = Tokens()  # of requests that the thread's total does not have yet
 
     def command(self) -> list[str]:
         return [*super().command(), "app-server", *codex_options.flags(self.plan)]
@@ -86,7 +89,8 @@ class Codex(RpcDialect):
             thread = {"threadId": self.plan.resume, "excludeTurns": True}
             self.call("thread/resume", options | thread, self._opened)
         else:
-            self.call("thread/start", options, self._opened)
+            # Raw events show the calls that it hides, and each request's tokens at once.
+            self.call("thread/start", options | {"experimentalRawEvents": True}, self._opened)
 
     def _opened(self, reply: Reply) -> None:
         self._thread = text_at(reply.result, "thread", "id")
@@ -98,9 +102,13 @@ class Codex(RpcDialect):
 
     def write_prompt(self, text: str) -> None:
         def accepted(reply: Reply) -> None:
+            early_end, self._early_end, self._is_prompt_pending = self._early_end, None, False
             if reply.error:
                 self.end_turn(classify(reply.error), reply.error)
+            elif early_end and at(early_end, "id") == at(reply.result, "turn", "id"):
+                self._turn_over(early_end)
 
+        self._is_prompt_pending = True
         params: Json = {"threadId": self._thread, "input": [{"type": "text", "text": text}]}
         if self._next_model:
             params["model"] = self._next_model
@@ -117,10 +125,25 @@ class Codex(RpcDialect):
     def notified(self, method: str, params: Any) -> None:
         if at(params, "threadId") not in (None, self._thread):
             return  # one of its own sub-agents
+        is_of_this_turn = bool(self._turn) and at(params, "turnId") == self._turn
         match method:
             case "account/rateLimits/updated":
-                readings = list(usage.codex_limits(at(params, "rateLimits")))
-                self.report_usage(readings)
+                self._limits_read(at(params, "rateLimits"))
+            case "thread/tokenUsage/updated":
+                self._total_read(at(params, "tokenUsage"), is_of_this_turn)
+            case "rawResponse/completed":
+                self._request_ended(_tokens(at(params, "usage")))
+            case "rawResponseItem/completed" if is_of_this_turn:
+                self._tools.raw_item(at(params, "item"))
+            case "item/commandExecution/terminalInteraction" | "turn/plan/updated":
+                self._tools.shown()
+            case "thread/goal/updated" | "thread/goal/cleared":
+                is_active = at(params, "goal", "status") == "active"
+                self._goal = f"its goal: {text_at(params, 'goal', 'objective')}" * is_active
+                self._tools.shown()
+            case "model/rerouted":
+                self._rerouted_to = text_at(params, "toModel")
+                self.note_model(self._rerouted_to)
             case "thread/settings/updated":
                 self.model = text_at(params, "threadSettings", "model") or self.model
             case "turn/started":
@@ -128,8 +151,11 @@ class Codex(RpcDialect):
                 self.begin_turn()
                 if self.interrupted:
                     self.write_interrupt()
-            case "item/started" | "item/completed" if at(params, "turnId") == self._turn:
-                self._item(at(params, "item"), finished=method == "item/completed")
+            case "item/started" | "item/completed":
+                item, finished = at(params, "item"), method == "item/completed"
+                self._tools.item(item, finished=finished, is_of_this_turn=is_of_this_turn)
+                if finished and is_of_this_turn and at(item, "type") == "agentMessage":
+                    self.say(text_at(item, "text"))
             case "error" if at(params, "willRetry"):
                 reason = (text_at(params, "error", key) for key in ("message", "additionalDetails"))
                 self.events.append(Retrying(" ".join(reason).strip()))
@@ -137,38 +163,61 @@ class Codex(RpcDialect):
                 self.limited = at(params, "error", "codexErrorInfo") == "usageLimitExceeded"
             case "serverRequest/resolved":
                 self.withdraw(str(at(params, "requestId")))
+            case "turn/completed" if self._is_prompt_pending and self._turn:
+                self._turn, self._early_end = "", at(params, "turn")  # it may be one of its own
             case "turn/completed":
                 self._turn_over(at(params, "turn"))
 
-    def _item(self, item: Any, *, finished: bool) -> None:
-        key = text_at(item, "id")
-        if finished and at(item, "type") == "agentMessage":
-            self.say(text_at(item, "text"))
-        if (call := _describe(item)) is None:
+    def _limits_read(self, limits: Any) -> None:
+        spent = [window for window in usage.codex_windows(limits) if window.percent >= 100]
+        resets_at = max((window.resets_at or 0 for window in spent), default=0) or None
+        if not usage.is_of_one_model(limits):
+            self.report_usage(usage.codex_windows(limits))
+            self.is_models_limit &= not spent
+            can_pay = at(limits, "credits", "hasCredits") or at(limits, "credits", "unlimited")
+            self.meter.note_overage(Overage(resets_at) if spent and can_pay else None)
+        elif spent and self.resets_at is None:  # or else the account is spent too
+            self.is_models_limit, self.resets_at = True, resets_at
+
+    def _request_ended(self, tokens: Tokens) -> None:
+        self._counted_early += tokens
+        self.meter.request_ended(may_be_last=not self._tools.has_raw_call)
+        self.spend_at_listed_price(self._rerouted_to or self.model, tokens)
+
+    def _total_read(self, counts: Any, is_of_this_turn: bool) -> None:
+        """It comes once a request's calls have ended, and again at a resume."""
+        total, before = _tokens(at(counts, "total")), self._thread_total
+        if before is None:
+            before = total - _tokens(at(counts, "last")) if is_of_this_turn else total
+        self._thread_total, new = total, total - before
+        if not new.total:
             return
-        self.begin_call(key, call)
-        if finished:
-            result = words(at(item, "result", "content")) or text_at(item, "error", "message")
-            failed = at(item, "status") in ("failed", "declined") or bool(at(item, "exitCode"))
-            self.end_call(key, text_at(item, "aggregatedOutput") or result, failed, call)
-            self._patches.pop(key, None)
-        elif changes := list_at(item, "changes"):
-            paths = [text_at(change, "path") for change in changes]
-            moves = [text_at(change, "kind", "move_path") for change in changes]
-            remember(self._patches, key, paths + list(filter(None, moves)))
+        if (uncounted := new - self._counted_early).total:
+            self.meter.request_ended(may_be_last=self.in_turn and not self._tools.has_shown_call)
+            self.spend_at_listed_price(self._rerouted_to or self.model, uncounted)
+        self._counted_early -= new
+        if is_of_this_turn:
+            self._tools.round_ended()
 
     def _turn_over(self, turn: Any) -> None:
         self._turn, status = "", at(turn, "status")
         if status == "interrupted" or (self.interrupted and status == "completed"):
             outcome = Outcome.INTERRUPTED if status == "interrupted" else Outcome.OK
             # The running command survives an interrupt, until this.
+            self._tools.forget_commands()
             params = {"threadId": self._thread}
-            self.call("thread/backgroundTerminals/clean", params, lambda _: self.end_turn(outcome))
+            self.call("thread/backgroundTerminals/clean", params, lambda _: self._end(outcome))
         elif status == "completed":
-            self.end_turn(Outcome.OK)
+            self._end(Outcome.OK)
         else:
             error = text_at(turn, "error", "message") or "The turn failed."
-            self.end_turn(self._blame(error, at(turn, "error", "codexErrorInfo")), error)
+            self._end(self._blame(error, at(turn, "error", "codexErrorInfo")), error)
+
+    def _end(self, outcome: Outcome, error: str = "") -> None:
+        still_running = [*self._tools.turn_ended(), *filter(None, [self._goal])]
+        self.end_turn(outcome, error, still_running=still_running)
+        self._rerouted_to = ""
+        self._tools.tell_news()
 
     @staticmethod
     def _blame(error: str, info: Any) -> Outcome:
@@ -188,7 +237,7 @@ class Codex(RpcDialect):
                     ToolKind.SHELL, "shell", bare_command(text_at(params, "command"))
                 )
             case "item/fileChange/requestApproval":
-                paths = self._patches.get(text_at(params, "itemId"), [])
+                paths = self._tools.patches.get(text_at(params, "itemId"), [])
                 call = ToolStarted(ToolKind.EDIT, "apply_patch", as_json(paths))
                 allowed = self.plan.may_edit(paths) and not at(params, "grantRoot")
             case "item/permissions/requestApproval":

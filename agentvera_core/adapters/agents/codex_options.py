@@ -54,6 +54,8 @@ def thread_options(plan: Plan, users: Any) -> Json:
         options["developerInstructions"] = f"{theirs}\n\n{instructions}".strip()
     if not plan.own_subagents:
         config["agents.enabled"] = False
+    if plan.unattended:
+        config["tools.experimental_request_user_input.enabled"] = False
     config["features.shell_snapshot"] = False  # would copy keys and the helper token to a file
     if plan.helpers:
         config[f"mcp_servers.{SERVER_NAME}"] = {
@@ -112,5 +114,5 @@ def _instructions(plan: Plan) -> str:
         theirs = clip("\n\n".join(by_folder.values()), _MAX_INSTRUCTION_CHARS)
         texts.append("Read AGENTS.md first, if there is one." if found is None else theirs)
     # Its prompt omits the descriptions of tools.
-    texts += [plan.sandbox_notice, INSTRUCTIONS if plan.helpers else ""]
+    texts += [*plan.notices, INSTRUCTIONS if plan.helpers else ""]
     return "\n\n".join(filter(None, texts))

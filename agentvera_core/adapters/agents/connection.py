@@ -13,10 +13,12 @@ import attrs
 from anyio.abc import ByteReceiveStream
 
 from ...errors import AgentError
-from ...events import Event, Exited
+from ...events import Event, Exited, TurnEnded
 from ...text import clip, tail
 from ...tiers import Tier
 from .dialect import STDERR_CHARS, Dialect
+from .event_stream import read_events
+from .fields import parse_message
 from .kept import KeptRun, kept
 from .tree import GRACE_SECONDS
 
@@ -57,6 +59,8 @@ def _without(token: str, event: Event) -> Event:
         for name, value in attrs.asdict(event, recurse=False).items()
         if isinstance(value, str) and token in value
     }
+    if isinstance(event, TurnEnded) and event.still_running:
+        masked["still_running"] = [text.replace(token, "***") for text in event.still_running]
     return attrs.evolve(event, **masked) if masked else event
 
 
@@ -121,6 +125,7 @@ class Connection:
             for pump in (self._read, self._read_stderr, self._write, self._time_handshake):
                 tasks.start_soon(pump)
             tasks.start_soon(self._await_exit)
+            tasks.start_soon(self._listen)
             await self._until(lambda: self._exited() or self._dialect.ending)
             await self.end()
             with anyio.move_on_after(_DRAIN_SECONDS):  # its last words are still in the pipes
@@ -192,6 +197,18 @@ class Connection:
         await self._pump(self._process.stderr, take)
         self._dialect.receive_stderr(unfinished)
         self._stderr_open = False
+        self._wake()
+
+    async def _listen(self) -> None:
+        async def take(data: bytes) -> None:
+            if event := parse_message(data):
+                dialect.receive_event(event)
+                await self._hand_over()
+
+        dialect = self._dialect
+        await self._until(lambda: dialect.event_source)
+        assert dialect.event_source
+        dialect.events_closed(await read_events(dialect.event_source, take))
         self._wake()
 
     async def _pump(self, pipe: ByteReceiveStream | None, take: Callable[[bytes], None]) -> None:

@@ -2,7 +2,7 @@
 
 import json
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -10,6 +10,7 @@ import attrs
 
 from ...errors import AgentError
 from ...events import (
+    Denied,
     Event,
     Exited,
     Outcome,
@@ -28,9 +29,10 @@ from ...events import (
 from ...jobs import Job
 from ...text import tail
 from .cli import AgentCli
-from .faults import classify, needs_login
-from .fields import Json
+from .faults import classify, is_network_refusal, is_refusal, needs_login
+from .fields import Json, parse_message
 from .plan import Plan
+from .spending import Meter, Tokens
 
 MAX_LINE_BYTES = 32 * 2**20
 MAX_OPEN = 256  # tool calls, and permission requests, at once
@@ -56,6 +58,16 @@ class Reply:
     code: float | None = None
 
 
+@attrs.frozen
+class EventSource:
+    """Where on loopback a CLI serves events that its protocol lacks."""
+
+    port: int
+    path: str
+    user: str
+    password: str = attrs.field(repr=False)
+
+
 class Dialect:
     """One conversation with one process. Take `events` and `output` after every call."""
 
@@ -63,8 +75,11 @@ class Dialect:
 
     talks: ClassVar[bool] = True  # it has turns and tool calls, and not just one prompt
     tells_usage: ClassVar[bool] = False  # without a turn
+    tells_tokens: ClassVar[bool] = False  # all of them
+    tells_usd: ClassVar[bool] = False  # for any model
     # The programs that the CLI's own sandbox for commands needs on Linux. None if it has none.
     own_sandbox_needs: ClassVar[tuple[str, ...] | None] = None
+    needs_port: ClassVar[bool] = False  # for an `EventSource`
     leaves_placeholders: ClassVar[bool] = False  # in the job's folder, when it is killed
 
     @classmethod
@@ -88,7 +103,11 @@ class Dialect:
         self.interrupted = False
         self.limited = False  # the CLI has said, in this turn, that the account is spent
         self.resets_at: float | None = None
+        self.is_models_limit = False  # the limit holds the model in use, and not the account
+        self.event_source: EventSource | None = None  # once set, a connection listens to it
+        self.meter = Meter(self.events)
         self._announced = False
+        self._has_called = False  # in this turn
         self._answer = ""
         self._proven_model: str | None = None  # to go back to, until a new one has worked
         self._line = bytearray()
@@ -125,6 +144,12 @@ class Dialect:
         """A line of standard error. The last few explain an exit."""
         self._stderr = tail(f"{self._stderr}\n{line}", STDERR_CHARS)
 
+    def receive_event(self, event: Json) -> None:
+        """One from the `event_source`."""
+
+    def events_closed(self, why: str) -> None:
+        """The `event_source` gives no more."""
+
     def write_prompt(self, text: str) -> None:
         raise NotImplementedError
 
@@ -152,8 +177,13 @@ class Dialect:
         if not self.ready or self.ending:
             raise AgentError(f"{self.plan.cli.name} is not running.")
         self.in_turn = True
-        # The invisible character keeps "/clear the cache" from running as a slash command.
-        self.write_prompt("\u200b" + text if text.lstrip().startswith("/") else text)
+        # The end of a turn of its own, not yet reported, would pass for this prompt's answer.
+        for ending in [event for event in self.events if isinstance(event, TurnEnded)]:
+            self.events.remove(ending)
+        # The invisible character keeps "/clear the cache" from running as one of its commands.
+        mark = "\u200b" if text.lstrip().startswith(("/", "$")) else ""
+        # Codex never answers a message that holds half of a surrogate pair.
+        self.write_prompt(mark + text.encode(errors="replace").decode())
 
     def interrupt(self) -> None:
         if self.in_turn:
@@ -181,6 +211,7 @@ class Dialect:
         self._parse_line()
         if self.in_turn and self.limited:
             self.end_turn(Outcome.LIMIT, LIMIT_REACHED)
+        self.meter.turn_goes_on()  # nothing may stay held back
         if self.ending is None and (code or self.in_turn or not self.ready):
             when = " in mid-turn" if self.in_turn else "" if self.ready else " before it was ready"
             error = self.describe_exit(code, when)
@@ -239,6 +270,15 @@ class Dialect:
             self._announced = True
             self.events.append(TurnStarted(self.model))
 
+    def note_model(self, model: str) -> None:
+        """The CLI has moved this turn to another model by itself."""
+        if model and self._announced:
+            self.events.append(TurnStarted(model))
+
+    def spend_at_listed_price(self, model: str | None, tokens: Tokens) -> None:
+        usd = self.plan.prices.cost(model, tokens)
+        self.meter.spend(tokens.total, usd, is_estimate=usd is not None)
+
     def say(self, text: str) -> None:
         if text.strip():
             self._answer = text
@@ -256,18 +296,42 @@ class Dialect:
 
     def begin_call(self, key: str, call: ToolStarted) -> None:
         if self.in_turn and key not in self._calls:
+            self._has_called = True
+            self.meter.turn_goes_on()
             remember(self._calls, key, call)
             self.events.append(call)
 
+    def is_open(self, key: str) -> bool:
+        return key in self._calls
+
+    @property
+    def has_open_calls(self) -> bool:
+        return bool(self._calls)
+
     def end_call(
-        self, key: str, output: str, failed: bool | None, final: ToolStarted | None = None
+        self,
+        key: str,
+        output: str,
+        failed: bool | None,
+        final: ToolStarted | None = None,
+        *,
+        is_refused: bool = False,
     ) -> None:
         # A call that our interrupt cut short says nothing about the agent; the turn's end will do.
-        if (begun := self._calls.pop(key, None)) and not self.interrupted:
-            call = final or begun
-            changed = {ToolKind.EDIT: not failed, ToolKind.READ: False}.get(call.kind)
-            output = output if failed is False else self.plan.explain(output)
-            self.events.append(ToolCall(call.kind, call.name, call.input, output, failed, changed))
+        if not (begun := self._calls.pop(key, None)) or self.interrupted:
+            return
+        call, plan = final or begun, self.plan
+        if failed is not False:
+            explained = plan.explain(output)
+            is_refused |= explained != output or is_refusal(
+                output, in_sandbox=not plan.unrestricted
+            )
+            is_refused |= not plan.online and is_network_refusal(output)
+            output = explained
+        if is_refused:
+            self.events.append(Denied(call.name, call.input))
+        changed = {ToolKind.EDIT: not failed, ToolKind.READ: False}.get(call.kind)
+        self.events.append(ToolCall(call.kind, call.name, call.input, output, failed, changed))
 
     def permit(
         self, request: str, call: ToolStarted, allowed: bool, settle: Callable[[bool], None]
@@ -290,10 +354,15 @@ class Dialect:
             self.answer(request, False)
             self.events.append(PermissionWithdrawn(request))
 
-    def end_turn(self, outcome: Outcome, error: str = "", text: str = "") -> None:
+    def end_turn(
+        self, outcome: Outcome, error: str = "", text: str = "", still_running: Sequence[str] = ()
+    ) -> None:
         if not self.in_turn:
             return
         self.begin_turn()
+        text = (text or self._answer) if outcome is Outcome.OK else ""
+        if outcome is Outcome.OK and self.talks and not (text.strip() or self._has_called):
+            outcome = Outcome.EMPTY
         if outcome is Outcome.FATAL and self._proven_model:
             # Most CLIs accept any model name and fail at its first use. That must not end the job.
             self.events.append(SwitchFailed(error))
@@ -303,10 +372,13 @@ class Dialect:
             error = self._with_login_advice(error)
         else:  # an outage says nothing of the model
             self._proven_model = None
-        text = (text or self._answer) if outcome is Outcome.OK else ""
-        resets_at = self.resets_at if outcome is Outcome.LIMIT else None
-        self.events.append(TurnEnded(outcome, text, error, resets_at))
-        self.in_turn = self.interrupted = self.limited = self._announced = False
+        ending = TurnEnded(outcome, text, error, still_running=still_running)
+        if outcome is Outcome.LIMIT:
+            model = self.model if self.is_models_limit else None
+            ending = attrs.evolve(ending, resets_at=self.resets_at, limited_model=model)
+        self.meter.end_turn(ending)
+        self.in_turn = self.interrupted = self.limited = self.is_models_limit = False
+        self._announced = self._has_called = False
         self._answer, self.resets_at = "", None
         self._calls.clear()
         self._permissions.clear()
@@ -319,9 +391,5 @@ class Dialect:
 
     def _parse_line(self) -> None:
         line, self._line = self._line, bytearray()
-        try:
-            message = json.loads(line) if line.lstrip().startswith(b"{") else None
-        except (ValueError, RecursionError):
-            return  # CLIs and their plug-ins do print banners and logs here
-        if message and not self.ending:
+        if (message := parse_message(line)) and not self.ending:
             self.receive(message)

@@ -1,10 +1,11 @@
-"""Whose fault a failed turn is, from its HTTP status where known and else from its words."""
+"""Whose fault a failed turn or call is, from its HTTP status where known, or from its words."""
 
 import re
 
 from ...events import Outcome
 
 _PROVIDER_STATUSES = (401, 403, 404, 408, 429, *range(500, 600))
+_PAYMENT_REQUIRED = 402
 _OUTAGES = range(502, 600)  # 500 is also what Gemini CLI says when it does not know the status
 _LOGIN = re.compile(
     r"not logged in|/login|unauthori[sz]ed|authenticat|api[ _-]?key|token (has )?expired", re.I
@@ -14,6 +15,9 @@ _LIMIT = re.compile(
     r"|quota.exceeded|insufficient.quota|credit balance",
     re.I,
 )
+_PER_MINUTE = re.compile(r"per[ _-]?(minute|second)|retry in \d\d?(\.\d+)?m?s\b", re.I)
+_PER_DAY = re.compile(r"per[ _-]?day|daily", re.I)
+_FILTERED = re.compile(r"reason: content_filter")
 _NO_SUCH_MODEL = re.compile(
     r"model.{0,120}(not.found|not exist|not supported)"
     r"|(unknown|invalid|unsupported) model|requested entity was not found",
@@ -26,6 +30,22 @@ _PROVIDER = re.compile(
     r"|\bE(CONN\w+|NOTFOUND|TIMEDOUT|AI_AGAIN)\b|(status|error|http):? (5\d\d|429)\b",
     re.I,
 )
+# How Gemini CLI and OpenCode begin to say that one of their rules forbids a call.
+_FORBIDDEN = re.compile(
+    r"Tool execution for .{0,200} denied by policy|The user has specified a rule"
+)
+_READ_ONLY = re.compile(r"Read-only file system|\bEROFS\b")
+_OFFLINE = re.compile(
+    r"Network is unreachable|Could not resolve host|failure in name resolution|\bEAI_AGAIN\b"
+)
+
+
+def is_refusal(output: str, *, in_sandbox: bool) -> bool:
+    return bool(_FORBIDDEN.match(output) or (in_sandbox and _READ_ONLY.search(output)))
+
+
+def is_network_refusal(output: str) -> bool:
+    return bool(_OFFLINE.search(output))
 
 
 def needs_login(error: str) -> bool:
@@ -37,8 +57,13 @@ def classify(error: str, status: float | None = None) -> Outcome:
     >>> classify("boom", 400), classify("boom", 529)
     (<Outcome.ERROR: 'error'>, <Outcome.PROVIDER_FAULT: 'provider_fault'>)
     """
-    if _LIMIT.search(error):
+    if status == _PAYMENT_REQUIRED:
         return Outcome.LIMIT
+    if _LIMIT.search(error):
+        is_brief = _PER_MINUTE.search(error) and not _PER_DAY.search(error)
+        return Outcome.PROVIDER_FAULT if is_brief else Outcome.LIMIT
+    if _FILTERED.search(error):
+        return Outcome.FATAL
     # This ends the job, so it takes more than the 404 or the 502 of a gateway having a bad night.
     no_such_model = _NO_SUCH_MODEL.search(error) or (status == 404 and "model" in error.lower())
     if no_such_model and status not in _OUTAGES:

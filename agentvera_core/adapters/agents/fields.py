@@ -51,6 +51,14 @@ def time_at(value: Any, *path: str) -> float | None:
         return None
 
 
+def parse_message(line: bytes | bytearray) -> Json:
+    """Empty if it is none: CLIs and their plug-ins do print banners and logs among messages."""
+    try:
+        return json.loads(line) if line.lstrip().startswith(b"{") else {}
+    except (ValueError, RecursionError):
+        return {}
+
+
 def parse_settings(text: str) -> Json:
     """A user's file, which may have comments and trailing commas. A broken one is an empty one.
 

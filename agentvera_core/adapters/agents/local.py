@@ -21,6 +21,7 @@ from ...jobs import Access, Job
 from ...ports import AgentProcess, CommandResult, Workspace
 from ...server import Grant, HelperServer
 from ...text import did_you_mean
+from ...tiers import AUTOMATIC, Tier
 from ..awake import keep_awake
 from ..git import GitWorkspace
 from ..temporary import temporary_folder
@@ -37,6 +38,7 @@ from .dialect import Dialect, remember
 from .environment import Environments
 from .footprint import names
 from .plan import Plan
+from .prices import Prices
 from .sandbox import Sandbox
 
 try:
@@ -72,6 +74,7 @@ class LocalAgents:
     - `variables`: names or patterns of the host's variables that agents and their commands get,
       beside those that shells, toolchains and each CLI need.
     - `environment`: what every agent starts from, whole, in place of any of the host's.
+    - `prices`: by model, the dollars for a million tokens, such as ``{"input": 3, "output": 15}``.
     """
 
     def __init__(
@@ -81,6 +84,7 @@ class LocalAgents:
         variables: Iterable[str] = (),
         environment: Mapping[str, str] | None = None,
         workspace: Workspace | None = None,
+        prices: Mapping[str, Mapping[str, float]] | None = None,
     ) -> None:
         self.clis: Mapping[str, AgentCli] = {**CATALOGUE, **{cli.name: cli for cli in clis}}
         self.workspace: Workspace | None = workspace or GitWorkspace()
@@ -89,6 +93,7 @@ class LocalAgents:
             list(self.clis.values()), accounts or {}, environment, names(variables)
         )
         self._sandboxes = Sandboxes(self._environments)
+        self._prices = Prices(prices)
         self._ports: dict[str, int] = {}  # of the latest runs
         self._stack = AsyncExitStack()
 
@@ -129,6 +134,8 @@ class LocalAgents:
             variables = self._environments.offered(cli, job.account)
             refusals.check_job(job, cli, dialect, variables, has_bubblewrap=has_bubblewrap)
         talks = dialect.talks
+        counts_tokens = dialect.tells_tokens and not (dialect.needs_port and cli.prefix)
+        has_price = counts_tokens and (dialect.tells_usd or await self._has_prices(job, cli))
         return Abilities(
             message=talks,
             interrupt=talks,
@@ -138,6 +145,8 @@ class LocalAgents:
             restrict=dialect.asks(cli),
             sandbox=await self._can_confine_commands(job, cli, has_bubblewrap=has_bubblewrap),
             local=not cli.prefix,
+            counts_tokens=counts_tokens or cli.tells_spend,
+            counts_usd=has_price or cli.tells_spend,
         )
 
     @asynccontextmanager
@@ -145,6 +154,7 @@ class LocalAgents:
         job = start.job
         abilities = await self._check(job, start.folder)
         cli = self.clis[job.agent]
+        needs_port = abilities.local and _DIALECTS[cli.protocol].needs_port
         async with AsyncExitStack() as stack:
             helpers = None
             if tools is not None and abilities.local:
@@ -164,6 +174,9 @@ class LocalAgents:
                 worktree=start.worktree,
                 helpers=helpers,
                 own_subagents=not start.supervised and tools is None,
+                unattended=start.unattended,
+                prices=self._prices,
+                port=self._port(f"{start.run_id} events") if needs_port else None,
             )
             litter = PLACEHOLDER_NAMES if _DIALECTS[cli.protocol].leaves_placeholders else ()
             sandbox = None
@@ -288,6 +301,12 @@ class LocalAgents:
         # On another machine there is no telling; there, a CLI without its sandbox says so itself.
         path = self._environments.path(cli, job.account)
         return bool(cli.prefix) or await self._sandboxes.probe.has_own(needs, path)
+
+    async def _has_prices(self, job: Job, cli: AgentCli) -> bool:
+        """For each model that the job may run on, as far as the job and the CLI name them."""
+        models = [cli.models.get(tier) for tier in Tier if job.model in (None, AUTOMATIC, tier)]
+        knows = self._prices.knows
+        return await anyio.to_thread.run_sync(lambda: all(map(knows, models or [job.model])))
 
     def _program(self, cli: AgentCli, account: str) -> str | None:
         path = self._environments.path(cli, account)

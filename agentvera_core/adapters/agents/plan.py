@@ -11,13 +11,20 @@ from ...jobs import Access
 from ...server import Grant
 from .cli import AgentCli
 from .environment import Environment
+from .prices import Prices
 from .sandbox import PROJECT_SETTINGS, Mode, PathRules
 
 _RUNS_COMMANDS = frozenset({".git", *PROJECT_SETTINGS})
-_NOTICE = (
+_SANDBOX_NOTICE = (
     "You work in a sandbox that hides most of the user's home and keeps all but your folder "
     "read-only. If the task needs more, name the path and say that the job's `readable` or "
     "`writable` grants it, or its `network` if you need that."
+)
+_UNATTENDED_NOTICE = (
+    "You work unattended: nobody is there to answer a question or approve a plan, so make the "
+    "decisions that the task needs and carry it out. If you cannot go on, begin your answer with "
+    "`BLOCKED:` and say what is missing. Before you finish, wait for the results that you need, "
+    "and stop whatever else you started."
 )
 
 
@@ -52,6 +59,9 @@ class Plan:
     worktree: Worktree | None = None
     helpers: Grant | None = None
     own_subagents: bool = False
+    unattended: bool = False
+    prices: Prices = attrs.field(factory=Prices)
+    port: int | None = None  # free on loopback, for a dialect that `needs_port`
     usage_only: bool = False  # read the account's usage and open no conversation
 
     @property
@@ -72,9 +82,9 @@ class Plan:
         return self.access is Access.WORKSPACE and self.abilities.sandbox
 
     @property
-    def sandbox_notice(self) -> str:
-        """For the agent, so that it can say what its job lacks."""
-        return _NOTICE if self.confinement else ""
+    def notices(self) -> list[str]:
+        """The agent's standing instructions."""
+        return [_SANDBOX_NOTICE] * bool(self.confinement) + [_UNATTENDED_NOTICE] * self.unattended
 
     def user_settings(self, pattern: str) -> dict[Path, str]:
         return {

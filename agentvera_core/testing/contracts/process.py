@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, suppress
 import anyio
 
 from ...errors import AgentError
-from ...events import Abilities, Exited, Outcome, Started, TurnEnded
+from ...events import Abilities, Exited, Outcome, Spent, Started, ToolCall, ToolStarted, TurnEnded
 from ...jobs import Job
 from ...ports import ProcessPort
 from ...tiers import Tier
@@ -53,12 +53,12 @@ async def started_comes_first(it: Trial) -> None:
 @CONTRACT.check
 async def check_promises_no_more_than_a_run_gives(it: Trial) -> None:
     """Jobs are accepted on what `check` returns: give `Abilities` that say, as `Started` does,
-    where the agent runs and whether it can be confined."""
+    where the agent runs, whether it can be confined and what spending it reports."""
     promised = await it.port.check(it.job)
     expect(isinstance(promised, Abilities), f"check() gave {promised!r}.")
     async with it.launched() as run:
         real = (await run.next(Started)).abilities
-    for ability in ("restrict", "sandbox", "local"):
+    for ability in ("restrict", "sandbox", "local", "counts_tokens", "counts_usd"):
         is_kept = getattr(real, ability) or not getattr(promised, ability)
         expect(is_kept, f"check() claims {ability}, and Started does not.")
 
@@ -83,6 +83,19 @@ async def a_turn_ends_once(it: Trial) -> None:
         await anyio.sleep(QUIET_SECONDS)
     ends = sum(isinstance(event, TurnEnded) for event in run.events)
     expect(ends <= 1, f"{ends} TurnEnded came.")
+
+
+@CONTRACT.check
+async def a_finished_turn_leaves_nothing_open(it: Trial) -> None:
+    """A job waits for what is `still_running`, and an open command puts the idle rule off. End
+    each `ToolStarted` with a `ToolCall`, and name only what really goes on."""
+    async with it.launched(it.shell("true") if it.shell else None) as run:
+        await run.next(Started)
+        await run.turn()
+    kinds = [type(event) for event in run.events]
+    expect(kinds.count(ToolStarted) <= kinds.count(ToolCall), "A call began and never ended.")
+    left = [name for end in run.events if isinstance(end, TurnEnded) for name in end.still_running]
+    expect(not left, f"It says that {left} still runs.")
 
 
 @CONTRACT.check
@@ -169,6 +182,19 @@ async def a_new_host_resumes_the_conversation(it: Trial) -> None:
         resumed = (await run.next(Started)).conversation
         expect(resumed in (None, conversation), f"It opened {resumed!r} for {conversation!r}.")
         await run.turn()
+
+
+@CONTRACT.check
+async def a_resume_spends_nothing_again(it: Trial) -> None:
+    """`Spent` is an increment. Where a CLI repeats its totals at a resume, count from those."""
+    async with it.launched() as run:
+        needs((started := await run.next(Started)).abilities.resume)
+        await run.turn()
+    async with it.launched(resume=started.conversation or run.start.run_id) as run:
+        await run.next(Started)
+        await anyio.sleep(QUIET_SECONDS)
+    again = [each for each in run.events if isinstance(each, Spent) and (each.tokens or each.usd)]
+    expect(not again, f"It reported {again} before any prompt.")
 
 
 @CONTRACT.check

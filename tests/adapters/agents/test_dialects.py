@@ -6,8 +6,6 @@ from agentvera_core import Access
 from agentvera_core.adapters.agents import usage
 from agentvera_core.adapters.agents.acp import Acp
 from agentvera_core.adapters.agents.acp_flavours import OpenCode
-from agentvera_core.adapters.agents.claude import Claude
-from agentvera_core.adapters.agents.codex import Codex
 from agentvera_core.adapters.agents.dialect import MAX_LINE_BYTES
 from agentvera_core.adapters.agents.faults import classify
 from agentvera_core.events import (
@@ -25,46 +23,18 @@ from agentvera_core.events import (
 )
 from agentvera_core.server import TOKEN_VARIABLE, Grant
 from tests.adapters.agents.support import Wire
+from tests.adapters.agents.wires import INIT, acp_in_a_turn, chunk, claude, codex
 
 HELPERS = Grant("http://127.0.0.1/mcp", "s3cret")
-INIT = {"type": "system", "subtype": "init", "model": "haiku"}
 OPTIONS = [
     {"kind": kind, "optionId": kind} for kind in ("allow_always", "reject_once", "allow_once")
 ]
-
-
-def claude(sandbox=None, **plan):
-    wire = Wire(Claude, **plan)
-    wire.reply({})
-    wire.reply({"effective": {"sandbox": sandbox}})
-    return wire
-
-
-def codex(**plan):
-    wire = Wire(Codex, **plan)
-    for result in ({}, {}, {}, {"thread": {"id": "t"}, "model": "small"}):
-        wire.reply(result)
-    return wire
-
-
-def acp_in_a_turn(dialect=Acp, **plan):
-    wire = Wire(dialect, **plan)
-    wire.reply({})
-    wire.reply({"sessionId": "s", "models": {"currentModelId": "small"}})
-    wire.dialect.send("Go")
-    wire.hear()
-    return wire
 
 
 def ask(wire, **call):
     params = {"sessionId": "s", "options": OPTIONS, "toolCall": {"toolCallId": "c", **call}}
     events = wire.hear({"id": 0, "method": "session/request_permission", "params": params})
     return any(isinstance(event, PermissionAsked) for event in events)
-
-
-def chunk(text):
-    update = {"sessionUpdate": "agent_message_chunk", "content": {"type": "text", "text": text}}
-    return {"method": "session/update", "params": {"sessionId": "s", "update": update}}
 
 
 def test_a_turn_that_claude_starts_by_itself_is_reported():
@@ -196,7 +166,7 @@ def test_a_load_replays_nothing_and_sets_the_model_again():
     assert wire.last["params"] == {"sessionId": "s", "modelId": "large"}
     wire.reply({})
     wire.dialect.send("Go")
-    assert wire.reply({"stopReason": "end_turn"}) == [TurnStarted("large"), TurnEnded()]
+    assert wire.reply({"stopReason": "end_turn"}) == [TurnStarted("large"), TurnEnded("empty")]
 
 
 def test_an_agent_without_http_gets_the_bridge_and_declares_what_it_lacks():
@@ -298,6 +268,11 @@ def test_the_source_fixes_the_unit_of_usage():
         ("You have exhausted your daily quota on this model.", 429, Outcome.LIMIT),
         ("The model `typo` does not exist", 400, Outcome.FATAL),
         ("The model does not exist.", 500, Outcome.FATAL),
+        ("There is an issue with your billing.", 402, Outcome.LIMIT),
+        ("Quota exceeded for metric: input tokens per minute.", 429, Outcome.PROVIDER_FAULT),
+        ("You exceeded your current quota. Please retry in 2.5s.", 429, Outcome.PROVIDER_FAULT),
+        ("Quota exceeded: RequestsPerDay. Please retry in 40s.", 429, Outcome.LIMIT),
+        ("Incomplete response returned, reason: content_filter", 503, Outcome.FATAL),
         ("model: typo", 404, Outcome.FATAL),
         ("unexpected status 404 Not Found: <html>nginx</html>", 404, Outcome.PROVIDER_FAULT),
         ("The model's upstream was not found, try again", 502, Outcome.PROVIDER_FAULT),

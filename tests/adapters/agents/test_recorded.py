@@ -23,10 +23,11 @@ from agentvera_core.events import (
     UsageRead,
 )
 from tests.adapters.agents.support import Wire
+from tests.adapters.agents.wires import only
 
 STREAMS = Path(__file__).with_name("streams")
 DIALECTS = {"claude": Claude, "codex": Codex}
-NOT_RECORDED = ("account/read", "config/read", "get_settings")
+NOT_RECORDED = ("account/read", "config/read", "get_settings", "get_usage")
 WITH_USAGE = ["claude", "codex", "claude-agent-acp", "codex-acp"]
 EVERY = [*WITH_USAGE, "gemini-acp", "opencode-acp"]
 
@@ -79,10 +80,6 @@ def turns_of(name):
         if isinstance(event, TurnEnded):
             turns.append([])
     return turns[:-1]
-
-
-def only(kind, events):
-    return [event for event in events if isinstance(event, kind)]
 
 
 @pytest.mark.parametrize("name", EVERY)

@@ -129,7 +129,7 @@ class Host:
 
     def job(self, prompt, **fields):
         defaults = {"source": "automation", "agent": "scripted", "access": "full", "cwd": self.repo}
-        return Job(prompt, **defaults | fields)
+        return Job(prompt, shared_folder=True, **defaults | fields)
 
     async def parent(self, *steps, **fields):
         """Launch an agent that gives its identity to the test, then plays `steps` or idles."""
