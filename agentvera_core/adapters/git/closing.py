@@ -105,11 +105,15 @@ async def _stage(it: Opened, git: Git, found: list[Difference], work: list[Diffe
     nothing = b"0 " + b"0" * len(it.worktree.base)
     restored = (b"%b\t%b\0" % (x.committed or nothing, x.path) for x in unwanted)
     overlooked = _paths(x for x in work if x.kind is Kind.OVERLOOKED)
+    # Apart, since git refuses to look for a file whose folder has become a link.
+    deleted = _paths(x for x in work if x.change.deleted)
+    edited = _paths(x for x in work if x.change.unstaged and not x.change.deleted)
     steps = {
         ("--index-info",): b"".join(restored),
         ("--no-assume-unchanged", "--stdin"): overlooked,
         ("--no-skip-worktree", "--stdin"): overlooked,
-        ("--add", "--remove", "--replace", "--stdin"): _paths(x for x in work if x.change.unstaged),
+        ("--force-remove", "--stdin"): deleted,
+        ("--add", "--remove", "--replace", "--stdin"): edited,
     }
     for options, paths in steps.items():
         if paths:

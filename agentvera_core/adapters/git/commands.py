@@ -180,6 +180,7 @@ class Change(NamedTuple):
     ignored: bool = False
     staged: bool = False
     unstaged: bool = True
+    deleted: bool = False  # from the folder, though it is still in the index
 
 
 def changes(status: bytes) -> Iterator[Change]:
@@ -189,7 +190,9 @@ def changes(status: bytes) -> Iterator[Change]:
             case b"1":
                 _, state, _, mode, _, _, blob, _, path = entry.split(b" ", 8)
                 committed = mode + b" " + blob if int(mode) else b""
-                yield Change(path, committed, staged=state[:1] != b".", unstaged=state[1:] != b".")
+                staged, unstaged = state[:1] != b".", state[1:] != b"."
+                deleted = state[1:] == b"D"
+                yield Change(path, committed, staged=staged, unstaged=unstaged, deleted=deleted)
             case b"u":
                 yield Change(entry.split(b" ", 10)[10])
             case b"?" | b"!" as kind:

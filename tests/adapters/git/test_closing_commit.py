@@ -31,6 +31,12 @@ async def test_the_branch_gets_exactly_what_the_folder_holds(workspace, repo, tr
     assert await workspace.commit(tree, "Again") == tree
 
 
+async def test_a_folder_may_move_and_leave_a_link(workspace, repo, tree):
+    sh(tree.path, "mv src lib; ln -s lib src")
+    await workspace.commit(tree, "Work")
+    assert files_on(repo, tree.branch) == [".gitignore", "a.py", "lib/b.py", "src"]
+
+
 async def test_with_nothing_to_commit_there_is_no_commit(workspace, tree):
     tree = await workspace.commit(tree, "Work")
     assert tree.commit == tree.base
