@@ -21,11 +21,12 @@ _CACHE_IF_IGNORED = re.compile(
     rb"|htmlcov|lcov-report|lcov\.info|coverage\.xml|coverage-final\.json|clover\.xml"
     rb"|.*\.(pyc|egg-info|tsbuildinfo)"
 )
-# A folder that holds all the files of one of these is a cache, or installed packages.
-_MARKS = (
-    (b"CACHEDIR.TAG",),
-    (b"pyvenv.cfg", b"bin/activate"),
-    *((name,) for name in (b".package-lock.json", b".modules.yaml", b".yarn-integrity")),
+# A folder that holds one of these is a cache, or installed packages.
+_MARKS = b"CACHEDIR.TAG", b".package-lock.json", b".modules.yaml", b".yarn-integrity"
+# A virtual environment goes by its parts, since `python -m venv .` puts them among a project's.
+_PART_OF_VENV = re.compile(
+    rb"(?P<venv>.+)/(bin|include|share|etc|man|lib64|lib/(python|pypy)[\d.]+t?"
+    rb"|pyvenv\.cfg|CACHEDIR\.TAG|\.lock|(?P<if_ignored>\.gitignore))"
 )
 _PLACEHOLDER = re.compile(
     rb"(.*/)?\.(bashrc|bash_profile|zshrc|zprofile|profile|gitconfig|gitmodules|ripgreprc"
@@ -53,11 +54,19 @@ class Litter:
         parent, _, name = path.rpartition(b"/")
         if _CACHE.fullmatch(name) or (ignored and _CACHE_IF_IGNORED.fullmatch(name)):
             return True
-        folder = self._top + path + b"/"
-        return self._is_in_cache(parent, ignored) or (
-            os.path.lexists(folder)
-            and any(all(os.path.lexists(folder + name) for name in mark) for mark in _MARKS)
-        )
+        if self._is_in_cache(parent, ignored):
+            return True
+        if (part := _PART_OF_VENV.fullmatch(path)) and self._is_venv(part["venv"]):
+            return ignored or not part["if_ignored"]
+        is_marked = self._holds(path, b"") and any(self._holds(path, mark) for mark in _MARKS)
+        return is_marked and not self._is_venv(path)
+
+    def _is_venv(self, folder: bytes) -> bool:
+        is_new = folder not in self._tracked_folders
+        return is_new and all(self._holds(folder, x) for x in (b"pyvenv.cfg", b"bin/activate"))
+
+    def _holds(self, folder: bytes, name: bytes) -> bool:
+        return os.path.lexists(self._top + folder + b"/" + name)
 
     def _is_placeholder(self, path: bytes) -> bool:
         """Stricter than for a look at progress, since an empty `.gitkeep` is work."""

@@ -1,6 +1,7 @@
 """What an agent left uncommitted goes on its branch, and nothing else does."""
 
 import shutil
+import sys
 
 import pytest
 
@@ -70,6 +71,21 @@ async def test_work_that_only_looks_like_a_cache_goes_in(workspace, repo, tree):
     write(tree.path, dict.fromkeys([*work, ".claude/agents/review.md", "src/c.py"], "1"))
     assert len((await workspace.release(await workspace.commit(tree, "Work"))).changed_files) == 6
     assert git(tree.path, "status", "--porcelain") == ""
+
+
+async def test_a_project_inside_a_virtual_environment_is_work(workspace, repo, tree):
+    sh(tree.path, f"{sys.executable} -m venv --without-pip service")
+    work = ["service/.gitignore", "service/app.py", "service/lib/util.py"]
+    write(tree.path, dict.fromkeys([*work, "service/CACHEDIR.TAG"], "1"))
+    await workspace.commit(tree, "Work")
+    assert files_on(repo, tree.branch) == sorted([*BASE_FILES, *work])
+
+
+@pytest.mark.parametrize("ignores_itself", ["echo '*' > env/.gitignore", "rm -f env/.gitignore"])
+async def test_a_virtual_environment_alone_is_not(workspace, tree, ignores_itself):
+    sh(tree.path, f"{sys.executable} -m venv --without-pip env; {ignores_itself}")
+    sh(tree.path, "cd env/lib/*/site-packages; echo 1 > installed.py")
+    assert (await workspace.release(await workspace.commit(tree, "Work"))).removed
 
 
 async def test_what_the_agent_told_git_stands(workspace, repo, tree):
