@@ -21,6 +21,7 @@ from .opened import Opened
 
 _MAX_HASHED_BYTES = 1 << 20
 _SUBMODULE = b"160000"
+_WHILE_IGNORED = "ignored "  # begins the signature of a given file that git ignored
 _MODULES = ".git/modules"  # stands among the given files for the submodules' refs
 
 
@@ -80,13 +81,20 @@ def committable(it: Opened, found: Collection[Difference]) -> list[Difference]:
 
 
 async def note_as_given(it: Opened, but: Collection[str] = ()) -> None:
-    """Take what now differs for no agent's work, for as long as it stays as it is."""
-    found, sorter = await _possible_differences(it), _Sorter(it)
+    """Take what now differs for no agent's work, for as long as it stays as it is.
+
+    An ignored file must also stay ignored, unless it is a copy: those are never committed.
+    """
+    found, sorter, copied = await _possible_differences(it), _Sorter(it), set(it.note.copied)
+
+    def signature(each: Difference) -> str:
+        is_conditional = each.kind is Kind.IGNORED and each.name not in copied
+        return (_WHILE_IGNORED if is_conditional else "") + sorter.signature(each.change)
 
     def signatures() -> dict[str, str]:
         new = (x for x in found if x.reason_to_keep and x.name not in but)
         modules = {} if _MODULES in but else {_MODULES: _modules_signature(it.records)}
-        return {x.name: sorter.signature(x.change) for x in new} | modules
+        return {x.name: signature(x) for x in new} | modules
 
     it.note.given |= await anyio.to_thread.run_sync(signatures)
 
@@ -160,7 +168,9 @@ class _Sorter:
         return _content(self._top + b"/" + change.path, self._algorithm)
 
     def _sorted(self, change: Change, kind: Kind) -> Difference:
-        given = self._given.get(os.fsdecode(change.path))
+        given = self._given.get(os.fsdecode(change.path), "")
+        if kind is Kind.IGNORED:
+            given = given.removeprefix(_WHILE_IGNORED)
         if change.path in self._own:
             kind = Kind.OWN
         elif not change.committed and self._is_litter(change.path, kind):

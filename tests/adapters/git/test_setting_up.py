@@ -113,6 +113,15 @@ async def test_what_the_agent_makes_of_it_is(workspace, repo, tree, set_up):
     assert "out/report" in (await workspace.prune(tree)).kept
 
 
+@pytest.mark.parametrize("take_in", ["git add -f out/built", "echo .env > .gitignore"])
+async def test_an_ignored_file_that_the_agent_takes_in_is_work(
+    workspace, repo, tree, set_up, take_in
+):
+    await set_up(tree)
+    sh(tree.path, take_in)
+    assert "out/built" in files_on(repo, (await workspace.commit(tree, "Work")).branch)
+
+
 async def test_going_back_to_it_after_a_commit_is_work(workspace, repo, tree, set_up):
     tree = await set_up(tree)
     sh(tree.path, "echo other > a.py; git commit -qm Other a.py; echo locked > a.py")
