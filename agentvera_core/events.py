@@ -328,7 +328,7 @@ class Worktree:
     commit: str = ""  # its branch's last commit, which outlives the branch
     committed: bool = False  # whether the closing commit was made, or not needed
     missing: tuple[str, ...] = ()  # what git would use and does not find there, such as a submodule
-    elsewhere: tuple[str, ...] = ()  # the stashes and other branches that hold work made in it
+    elsewhere: tuple[str, ...] = ()  # the stashes, branches and inner repositories with its work
     discarded: bool = False  # removed by the host, whatever it held
     agent_id: str = ""  # whose it is, from its release on
 

@@ -45,6 +45,7 @@ _ORDER = {kind: place for place, kind in enumerate(Kind)}
 class Difference:
     change: Change
     kind: Kind
+    within: bytes = b""  # the folder that git named in its place, if it did
 
     @property
     def name(self) -> str:
@@ -167,7 +168,7 @@ class _Sorter:
         anyio.from_thread.check_cancelled()
         return _content(self._top + b"/" + change.path, self._algorithm)
 
-    def _sorted(self, change: Change, kind: Kind) -> Difference:
+    def _sorted(self, change: Change, kind: Kind, within: bytes = b"") -> Difference:
         given = self._given.get(os.fsdecode(change.path), "")
         if kind is Kind.IGNORED:
             given = given.removeprefix(_WHILE_IGNORED)
@@ -177,7 +178,7 @@ class _Sorter:
             kind = Kind.LITTER
         elif given and given == self.signature(change):
             kind = Kind.GIVEN
-        return Difference(change, kind)
+        return Difference(change, kind, within)
 
     def _is_litter(self, path: bytes, kind: Kind) -> bool:
         holds_own_file = any(own.startswith(path) for own in self._own)
@@ -196,7 +197,7 @@ class _Sorter:
                     if entry.is_dir(follow_symlinks=False):
                         waiting.append(folder + entry.name + b"/")
                     else:
-                        yield self._sorted(Change(folder + entry.name), kind)
+                        yield self._sorted(Change(folder + entry.name), kind, top.rstrip(b"/"))
 
 
 def _content(path: bytes, algorithm: str) -> bytes:

@@ -26,7 +26,8 @@ async def take_stock(it: Opened) -> list[Difference]:
     tips = {tip}
     if await it.has_records():
         tips.add(await it.inside.commit_of("HEAD"))
-        it.update(elsewhere=await history.work_elsewhere(it))
+        inner = {f"the repository {readable(x.within)}" for x in found if x.kind is Kind.INNER}
+        it.update(elsewhere=(*await history.work_elsewhere(it), *sorted(inner)))
     elif not tip:
         return found  # removed: what was last seen of it stands
     for commit in tips - {"", tree.base}:

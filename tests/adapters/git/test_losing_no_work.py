@@ -3,7 +3,7 @@
 import pytest
 
 from tests.adapters.git.support import ON_ASYNCIO, exists, read, sh
-from tests.support.git import commit, git, write
+from tests.support.git import commit, git, make_repo, write
 
 pytestmark = ON_ASYNCIO
 
@@ -77,3 +77,10 @@ async def test_the_librarys_own_file_keeps_it_even_in_a_cache(workspace, tree):
     write(tree.path, {".tox/.gitignore": "*", ".tox/night.db": "queue"})
     assert "library's own file" in (await workspace.prune(tree)).kept
     assert exists(tree.path, ".tox/night.db")
+
+
+async def test_work_in_a_repository_inside_is_named(workspace, tree):
+    make_repo(f"{tree.path}/apps/web")
+    write(tree.path, {"a.py": "six"})
+    tree = await workspace.release(await workspace.commit(tree, "Work"))
+    assert (tree.changed_files, tree.elsewhere) == (("a.py",), ("the repository apps/web",))
