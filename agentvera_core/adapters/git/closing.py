@@ -13,7 +13,7 @@ import anyio.to_thread
 
 from ...errors import WorkspaceError
 from . import history
-from .commands import Git
+from .commands import UPDATE_REF, Git
 from .files import Difference, Kind, committable, differences
 from .opened import Opened
 
@@ -42,7 +42,7 @@ async def commit_all(it: Opened, message: str) -> str:
             # The index first: after a crash here the work is staged, and is committed next time.
             await draft.replace(it.records / "index")
             if commit != tip:
-                await git("update-ref", "-m", "commit: closing", it.ref, commit, tip)
+                await git(*UPDATE_REF, "-m", "commit: closing", it.ref, commit, tip)
             if off_branch:
                 await git("symbolic-ref", "HEAD", it.ref)
     return commit
@@ -60,7 +60,7 @@ async def undo_changes(it: Opened, but: Collection[str]) -> None:
         await _stage(it, git, found, changed)
         copy = await _commit_staged(git, head, message)
         with anyio.CancelScope(shield=True):
-            await git("update-ref", "--create-reflog", "-m", message, UNDONE, copy)
+            await git(*UPDATE_REF, "--create-reflog", "-m", message, UNDONE, copy)
             await git("read-tree", "-m", "-u", "--no-recurse-submodules", copy, head)
             await draft.replace(it.records / "index")
 

@@ -29,6 +29,7 @@ STATUS = (
     "--ignore-submodules=dirty",
 )
 INDEX = "ls-files", "-z", "-v", "--stage"
+UPDATE_REF = "update-ref", "--no-deref"  # an agent can make its branch an alias of any other
 
 # Any other GIT_* variable may aim git at another repository, as those of a hook's caller do.
 _INHERITED = re.compile(

@@ -62,8 +62,8 @@ async def merged_branches(git: Git, base_branch: str, among: str) -> dict[str, s
     if not (targets := await merge_targets(git, base_branch)):
         return {}
     query = "--format=%(refname:lstrip=2) %(objectname)", *(f"--merged={x}" for x in targets)
-    lines = (await git.text("for-each-ref", *query, among)).splitlines()
-    return dict(line.split(" ") for line in lines)
+    lines = (await git("for-each-ref", *query, among)).splitlines()  # text would split at U+2028
+    return dict(os.fsdecode(line).split(" ") for line in lines)
 
 
 async def is_branch_needed(it: Opened, tip: str) -> bool:

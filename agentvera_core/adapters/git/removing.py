@@ -11,7 +11,7 @@ import anyio.to_thread
 
 from ...events import Worktree
 from . import history
-from .commands import readable
+from .commands import UPDATE_REF, readable
 from .files import Difference, Kind, differences
 from .notes import TRASH
 from .opened import Opened, records_of
@@ -71,4 +71,4 @@ async def delete_branch(it: Opened, tip: str) -> None:
     if tip:
         with anyio.CancelScope(shield=True):
             # Given the tip, git refuses if the branch has moved meanwhile.
-            await it.shared("update-ref", "-d", it.ref, tip)
+            await it.shared(*UPDATE_REF, "-d", it.ref, tip)

@@ -84,3 +84,16 @@ async def test_work_in_a_repository_inside_is_named(workspace, tree):
     write(tree.path, {"a.py": "six"})
     tree = await workspace.release(await workspace.commit(tree, "Work"))
     assert (tree.changed_files, tree.elsewhere) == (("a.py",), ("the repository apps/web",))
+
+
+@pytest.mark.parametrize("hands_in", [False, True])
+async def test_a_branch_that_became_an_alias_does_no_harm_to_the_other(
+    workspace, repo, tree, hands_in
+):
+    git(tree.path, "symbolic-ref", f"refs/heads/{tree.branch}", "refs/heads/main")
+    if hands_in:
+        write(tree.path, {"a.py": "six"})
+        await workspace.commit(tree, "Work")
+        assert git(repo, "show", f"{tree.branch}:a.py") == "six"
+    assert (await workspace.prune(tree)).removed
+    assert git(repo, "rev-parse", "main") == tree.base

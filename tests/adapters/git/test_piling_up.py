@@ -120,6 +120,13 @@ async def test_tidying_takes_only_what_is_merged_released_and_ours(workspace, re
     assert left == {tree.path for tree in (unmerged, anothers, visited, resumed)}
 
 
+async def test_an_oddly_named_branch_does_not_stop_the_tidying(workspace, repo, kept):
+    tree = await kept()
+    git(repo, "branch", f"{tree.branch}\u2028copy")
+    git(repo, "merge", tree.branch)
+    assert len(await workspace.tidy(always, never, DAY)) == 1
+
+
 async def test_any_host_prunes_what_its_owner_has_forgotten(
     workspace, repo, root, kept, monkeypatch
 ):
