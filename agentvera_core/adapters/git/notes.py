@@ -25,6 +25,7 @@ class Note:
     made_at: float = 0
     is_whole: bool = True  # false until it is checked out
     host_pid: int | None = None  # of the host whose job has it; None once it is released
+    kept_at: float = 0  # when it was last looked at for removal, and kept
     expires_at: float | None = None  # when that host forgets the job
     given: dict[str, str] = attrs.Factory(dict)  # the signatures of files that no agent made
     copied: list[str] = attrs.Factory(list)  # those of them that came from another checkout

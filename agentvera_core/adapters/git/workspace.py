@@ -26,8 +26,10 @@ from .probe import Fingerprinter
 T = TypeVar("T")
 
 _RETRY_SECONDS = (0.05, 0.2, 0.5)
+_LOOK_AGAIN_SECONDS = 3600  # at a worktree that is merged, and was kept all the same
 _PRUNE_AGAIN_SECONDS = 24 * 3600
 _IN_USE = "another agent works in it"
+_UNMERGED = "its branch has commits"
 
 
 @attrs.define
@@ -204,32 +206,40 @@ class GitWorkspace:
         root, looked_at = await resolved(self._root), []
         merged: dict[tuple[str, str], dict[str, str]] = {}
 
-        async def is_merged(tree: Worktree) -> bool:
+        async def is_due(note: Note) -> bool:
+            tree = note.worktree
+            if not owns(tree):
+                return note.expires_at is not None and note.expires_at < time.time()
+            if tree.kept == _IN_USE:
+                return True
             if (key := (tree.repository, tree.base_branch)) not in merged:
                 git = Git.on(tree.repository)
                 merged[key] = await history.merged_branches(git, tree.base_branch, "refs/heads/oto")
-            return merged[key].get(tree.branch, tree.base) != tree.base
+            tip = merged[key].get(tree.branch, tree.base)
+            # A look takes some 30 runs of git, too many to repeat each time that a job ends.
+            is_news = tree.kept == _UNMERGED or tip != tree.commit
+            is_stale = abs(time.time() - note.kept_at) > _LOOK_AGAIN_SECONDS
+            return tip != tree.base and (is_news or is_stale)
 
         async for trash in anyio.Path(root).glob("*" + TRASH):  # a crash cut its deletion short
             await anyio.to_thread.run_sync(removing.empty_trash, str(trash).removesuffix(TRASH))
-        for listed in await anyio.to_thread.run_sync(notes_in, root):
-            if listed.host_pid:
+        for note in await anyio.to_thread.run_sync(notes_in, root):
+            if note.host_pid:
                 continue
+            tree = note.worktree
             with suppress(WorkspaceError, OSError):  # one bad repository must not hold up the rest
-                async with self._locked(listed.worktree.path):
-                    note = await _note_of(listed.worktree)
-                    if not note or note.host_pid:
+                lacks_expiry, may_go = note.expires_at is None and owns(tree), await is_due(note)
+                if not (lacks_expiry or may_go):
+                    continue
+                async with self._locked(tree.path):
+                    if await _note_of(tree) != note:  # it was given again, say
                         continue
-                    tree, is_own = note.worktree, owns(note.worktree)
-                    if is_own and note.expires_at is None:
+                    if lacks_expiry:
                         note.expires_at = time.time() + keep
                         await anyio.to_thread.run_sync(note.save)
-                    has_expired = note.expires_at is not None and note.expires_at < time.time()
-                    is_due = (
-                        (tree.kept == _IN_USE or await is_merged(tree)) if is_own else has_expired
-                    )
-                    if is_due and not in_use(tree):
-                        looked_at.append(await self._remove_if_safe(tree, is_forgotten=not is_own))
+                    if may_go and not in_use(tree):
+                        tree = await self._remove_if_safe(tree, is_forgotten=not owns(tree))
+                        looked_at.append(tree)
         return [tree for tree in looked_at if tree.removed]
 
     async def worktrees(self) -> list[Worktree]:
@@ -276,7 +286,7 @@ class GitWorkspace:
             keeps_branch = await history.is_branch_needed(it, tip)
             kept = await history.checked_out_elsewhere(it)
             if not is_forgotten:
-                kept = "its branch has commits" if keeps_branch else kept
+                kept = _UNMERGED if keeps_branch else kept
                 kept = kept or await history.head_off_branch(it)
             if kept := kept or await removing.reason_to_keep_folder(it, tip, found):
                 it.update(kept=kept, removed=False)
@@ -340,7 +350,7 @@ async def _keep(worktree: Worktree, why: str, *, is_forgotten: bool) -> Worktree
 
 
 async def _note_as_kept(note: Note, is_forgotten: bool) -> None:
-    note.host_pid = None
+    note.host_pid, note.kept_at = None, time.time()
     if is_forgotten:
         note.expires_at = time.time() + _PRUNE_AGAIN_SECONDS
     await anyio.to_thread.run_sync(note.save)

@@ -120,6 +120,20 @@ async def test_tidying_takes_only_what_is_merged_released_and_ours(workspace, re
     assert left == {tree.path for tree in (unmerged, anothers, visited, resumed)}
 
 
+async def test_a_merged_worktree_with_other_work_is_looked_at_only_hourly(
+    workspace, repo, kept, monkeypatch
+):
+    tree = await kept()
+    git(repo, "merge", tree.branch)
+    write(tree.path, {"draft.py": "1"})
+    assert await workspace.tidy(always, never, DAY) == []
+    sh(tree.path, "rm draft.py")
+    now = time.time()
+    for minutes, removed in ((59, 0), (61, 1)):
+        monkeypatch.setattr(time, "time", lambda minutes=minutes: now + minutes * 60)
+        assert len(await workspace.tidy(always, never, DAY)) == removed
+
+
 async def test_an_oddly_named_branch_does_not_stop_the_tidying(workspace, repo, kept):
     tree = await kept()
     git(repo, "branch", f"{tree.branch}\u2028copy")
