@@ -13,6 +13,7 @@ import attrs
 import cattrs
 
 from ..._converter import converter
+from ..._own_files import real_path
 from ...events import Worktree
 
 TRASH = ".removing"  # ends the name of a folder that is being deleted
@@ -53,14 +54,17 @@ def read_note(repository: str | Path, path: str) -> Note | None:
 
 def notes_in(root: Path) -> list[Note]:
     """One for each worktree in `root`, made up from git's files for those that have none."""
-    notes = []
-    for link in sorted(root.glob("*/.git")):
-        if link.parent.suffix == TRASH or not link.is_file():
-            continue
+    links = [x for x in root.glob("*/.git") if x.parent.suffix != TRASH and x.is_file()]
+    notes, folders = [], {link.parent for link in links}
+    for link in sorted(links):
         with suppress(OSError):  # another host has just removed it
             target = os.fsdecode(link.read_bytes()).removeprefix("gitdir: ").removesuffix("\n")
             records, path = Path(os.path.normpath(link.parent / target)), str(link.parent)
-            notes.append(read_note(records.parent.parent, path) or _made_up(records, path))
+            repository = records.parent.parent
+            # An agent may have aimed the link at a note of its own, whose filters would be run.
+            is_planted = not folders.isdisjoint(real_path(_path_of(repository, path)).parents)
+            note = None if is_planted else read_note(repository, path)
+            notes.append(note or _made_up(records, path))
     return notes
 
 

@@ -1,7 +1,7 @@
 """A fingerprint of a folder: its commit, and the content of whatever differs from that commit.
 
 Git says which paths may differ, and their content settles whether they do. A folder without git
-has no commit, so all of it differs. A repository inside the folder is looked at in the same way.
+has no commit, so all of it differs. In a repository inside, all counts that is not ignored.
 """
 
 import hashlib
@@ -47,17 +47,17 @@ class Fingerprinter:
         except WorkspaceError:  # git is missing, or distrusts the folder's owner
             top = None
         if top:
-            await self._add_repository(top, folder)
+            await self._add_checkout(top, folder)
         else:
             await anyio.to_thread.run_sync(self._add, folder, "", _walk(folder))
         for inner in self._repositories:  # grows on the way
             with suppress(WorkspaceError):  # a broken one must not hide the work around it
                 if await top_of(inner) == inner:
                     self._fingerprint.update(os.fsencode(inner.relative_to(folder)) + b"\0")
-                    await self._add_repository(inner, inner)
+                    await self._add_inner_repository(inner)
         return self._fingerprint.hexdigest()[:32]
 
-    async def _add_repository(self, top: Path, folder: Path) -> None:
+    async def _add_checkout(self, top: Path, folder: Path) -> None:
         git = await Git(folder).guarded()
         commit = await git.commit_of("HEAD")
         status = await git(*STATUS, "--", ".")
@@ -70,6 +70,13 @@ class Fingerprinter:
         ]
         await anyio.to_thread.run_sync(self._add, top, commit, submodules, _listed(status, index))
 
+    async def _add_inner_repository(self, top: Path) -> None:
+        """By all its files: `status` runs filters, and here an agent can add one at any moment."""
+        git = Git(top)
+        names = await git("ls-files", "-z", "--cached", "--others", "--exclude-standard")
+        files = map(Change, names.split(b"\0")[:-1])
+        await anyio.to_thread.run_sync(self._add, top, await git.commit_of("HEAD"), files)
+
     def _add(self, top: Path, commit: str, *sources: Iterable[Change]) -> None:
         """Take in the paths that differ from `commit`, whether or not they are staged."""
         paths: dict[bytes, bytes] = {}
@@ -78,7 +85,7 @@ class Fingerprinter:
                 path = path.rstrip(b"/")
                 paths[path] = paths.get(path) or committed
         for path in paths_within(top, self._own_files):
-            paths.pop(path, None)  # not even opened: closing a file drops the locks held on it
+            paths.pop(path, None)  # not even opened, which would drop a store's POSIX locks
 
         self._fingerprint.update(commit.encode() + b"\0")
         algorithm = "sha256" if len(commit) == 64 else "sha1"

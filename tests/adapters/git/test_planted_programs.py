@@ -1,13 +1,17 @@
 """The library's git runs outside any sandbox, so it must run nothing that an agent wrote."""
 
+import os
 import re
+from pathlib import Path
 
 import anyio
+import attrs
 import pytest
 
+from agentvera_core.adapters.git.notes import read_note
 from tests.adapters.agents.support import alive, pids_in
 from tests.adapters.git.support import ON_ASYNCIO, read, sh
-from tests.support.git import commit, git, write
+from tests.support.git import commit, git, make_repo, write
 
 pytestmark = ON_ASYNCIO
 
@@ -118,3 +122,30 @@ async def test_the_worktrees_link_to_its_repository_is_not_trusted(workspace, re
     await workspace.commit(tree, "Work")
     assert git(repo, "show", f"{tree.branch}:a.py") == "six"
     assert (git(repo, "rev-parse", "main"), git(repo, "status", "--porcelain")) == (main, "")
+
+
+async def test_a_note_that_the_agent_wrote_is_not_believed(workspace, repo, tree, program, ran):
+    commit(tree.path, {".gitattributes": "a.py filter=mine"})
+    await workspace.release(tree)
+    name = Path(tree.path).name
+    sh(tree.path, f"cp -r {repo}/.git own; echo gitdir: own/worktrees/{name} > .git; touch a.py")
+    note = read_note(repo / ".git", tree.path)
+    note.worktree = attrs.evolve(note.worktree, repository=f"{tree.path}/own")
+    note.filters, note.expires_at = {"filter.mine.clean": str(program)}, 1
+    note.save()
+    await workspace.tidy(lambda tree: False, lambda tree: False, 0)
+    assert not ran.exists()
+
+
+async def test_a_filter_set_during_a_look_at_an_inner_repository_does_not_run(
+    workspace, repo, program, ran, wrap_git
+):
+    inner = make_repo(repo / "inner", {"a.py": "1", ".gitattributes": "a.py filter=mine"})
+    os.utime(inner / "a.py", (1, 1))
+    setting = f"$REAL -C {inner} config filter.mine.clean"
+    wrap_git(
+        f'[ "$3" = config ] || {setting} {program}; $REAL "$@"; code=$?; {setting} ""; '
+        f"$REAL -C {inner} config --remove-section filter.mine; exit $code"
+    )
+    await workspace.fingerprint(str(repo))
+    assert not ran.exists()
