@@ -72,7 +72,8 @@ def is_locked(folder: Path) -> bool:
 
 
 def remove(folder: Path) -> None:
-    # Tools leave read-only folders, as Go does in its cache.
+    shutil.rmtree(folder, ignore_errors=True)
+    # What is left is in read-only folders, such as Go leaves in its cache.
     for parent, names, _ in os.walk(folder):
         for inner in (Path(parent, name) for name in names):
             with suppress(OSError):

@@ -175,9 +175,8 @@ class Worktrees:
     def _owner(self, worktree: Worktree) -> AgentStatus | None:
         with contextlib.suppress(UnknownAgent):
             agent = self._engine.view.agent(worktree.agent_id)
-            if (
-                agent.worktree and agent.worktree.path == worktree.path
-            ):  # other hosts' ids repeat ours
+            # By its path too, since other hosts give the same ids.
+            if agent.worktree and agent.worktree.path == worktree.path:
                 return agent
         return None
 

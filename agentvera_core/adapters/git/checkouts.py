@@ -6,6 +6,7 @@ from pathlib import Path
 
 import anyio.to_thread
 
+from ..._own_files import real_path
 from ...errors import WorkspaceError
 from ...events import Checkout
 from .commands import Git
@@ -14,10 +15,8 @@ from .commands import Git
 async def resolved(path: str | os.PathLike[str]) -> Path:
     """The one spelling of a path: absolute, without links, and in the letter case on disk."""
     try:
-        return await anyio.to_thread.run_sync(
-            lambda: _as_on_disk(Path(path).expanduser().resolve())
-        )
-    except RuntimeError as error:  # the home of an unknown user, or a loop of links
+        return await anyio.to_thread.run_sync(lambda: _as_on_disk(real_path(path)))
+    except OSError as error:
         raise WorkspaceError(f"{path} cannot be found: {error}") from error
 
 

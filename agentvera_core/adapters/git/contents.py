@@ -56,6 +56,10 @@ def _read(path: bytes, size: int, whole: bool) -> bytes:
         os.close(file)
 
 
+def is_file_or_link(info: os.stat_result) -> bool:
+    return stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode)
+
+
 def is_placeholder(path: bytes, info: os.stat_result) -> bool:
     """Claude Code's sandbox puts empty dotfiles in the folder for as long as a command runs."""
     return info.st_size == 0 and b"/." in b"/" + path

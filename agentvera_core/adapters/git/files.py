@@ -15,7 +15,7 @@ import anyio.to_thread
 import attrs
 
 from .commands import INDEX, STATUS, Change, changes, entries, readable
-from .contents import MAX_FILE_BYTES, Digests
+from .contents import MAX_FILE_BYTES, Digests, is_file_or_link
 from .litter import Litter
 from .opened import Opened
 
@@ -208,9 +208,7 @@ def _content(path: bytes, algorithm: str) -> bytes:
         return b""
     if stat.S_ISDIR(info.st_mode):
         return b"folder"
-    if info.st_size > _MAX_HASHED_BYTES or not stat.S_ISREG(info.st_mode) | stat.S_ISLNK(
-        info.st_mode
-    ):
+    if info.st_size > _MAX_HASHED_BYTES or not is_file_or_link(info):
         return b"%d %d %d" % (info.st_size, info.st_mtime_ns, info.st_ctime_ns)
     return Digests().of(path, info, algorithm, whole=True)
 

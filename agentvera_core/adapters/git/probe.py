@@ -18,7 +18,7 @@ import anyio.to_thread
 from ...errors import WorkspaceError
 from .checkouts import top_of
 from .commands import INDEX, STATUS, Change, Git, changes, entries
-from .contents import MAX_BYTES, MAX_FILE_BYTES, MAX_FILES, Digests, is_placeholder
+from .contents import MAX_BYTES, MAX_FILE_BYTES, MAX_FILES, Digests, is_file_or_link, is_placeholder
 from .files import paths_within
 
 MAX_REPOSITORIES = 100
@@ -105,8 +105,7 @@ class Fingerprinter:
             info = os.lstat(prefix + path)
             if stat.S_ISDIR(info.st_mode):
                 self._note_repository(Path(os.fsdecode(prefix + path)))
-            is_file = stat.S_ISREG(info.st_mode) or stat.S_ISLNK(info.st_mode)
-            if not is_file or (is_new and is_placeholder(path, info)):
+            if not is_file_or_link(info) or (is_new and is_placeholder(path, info)):
                 return b""
             whole = info.st_size <= min(MAX_FILE_BYTES, self._bytes_left)
             self._files_left -= 1

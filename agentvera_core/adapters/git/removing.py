@@ -3,13 +3,13 @@
 import os
 import shutil
 from collections.abc import Collection
-from contextlib import suppress
 from pathlib import Path
 
 import anyio
 import anyio.to_thread
 
 from ...events import Worktree
+from ..temporary import remove
 from . import history
 from .commands import UPDATE_REF, readable
 from .files import Difference, Kind, differences
@@ -57,14 +57,7 @@ def empty_trash(path: str) -> None:
     trash = Path(path + TRASH)
     if trash.is_symlink():
         trash.unlink()
-    shutil.rmtree(trash, ignore_errors=True)
-    if trash.exists():  # some tools make their caches' folders read-only
-        for parent, names, _ in os.walk(trash):
-            for folder in (Path(parent, name) for name in names):
-                with suppress(OSError):
-                    if not folder.is_symlink():
-                        folder.chmod(0o700)
-        shutil.rmtree(trash, ignore_errors=True)
+    remove(trash)
 
 
 async def delete_branch(it: Opened, tip: str) -> None:
