@@ -2,6 +2,7 @@
 
 import json
 import mmap
+import os
 import re
 from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
@@ -65,9 +66,9 @@ def prepare(path: Path) -> None:
 def write_whole(path: Path, lines: Iterable[bytes]) -> None:
     """By way of a draft, so that no crash leaves half of it."""
     draft = beside(path, "new")
-    draft.touch(0o600)
+    draft.unlink(missing_ok=True)  # it may be an agent's link to any file
     try:
-        with draft.open("wb") as file:
+        with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
             file.writelines(lines)
         draft.replace(path)
     finally:

@@ -341,6 +341,14 @@ def test_deleted_recording_is_written_again_whole(path, replaced, more):
     assert [file.read_text() for file in path.parent.glob("*-replaced-1")] == ["Mine"] * replaced
 
 
+def test_writing_it_again_follows_no_link(path, tmp_path):
+    (tmp_path / "other").write_text("Mine")
+    with Recorder(path):
+        path.with_name(f"{path.name}-new").symlink_to(tmp_path / "other")
+        path.unlink()
+    assert ((tmp_path / "other").read_text(), list(read_recording(path))) == ("Mine", [])
+
+
 def test_path_may_begin_with_the_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     with Recorder("~/logs/night.jsonl") as recorder:
