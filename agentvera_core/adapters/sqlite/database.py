@@ -189,8 +189,10 @@ class Database:
             raise StoreLost(self._why_lost) from None
         if self._connection and not self._changed_files():
             return f"The lock file of the store {self.path} was removed, and has been made again."
+        # The draft first: if it fails, a store that was only touched must still be in its place.
+        draft = make_draft(self.path, {**self.rows, **changes})
         self._set_aside([file for file in self._changed_files() if os.path.lexists(file)])
-        install(make_draft(self.path, {**self.rows, **changes}), self.path)
+        install(draft, self.path)
         self._disconnect()
         self._connect()
         aside, self._moved_aside = " and ".join(map(str, self._moved_aside)), []

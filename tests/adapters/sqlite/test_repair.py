@@ -1,5 +1,6 @@
 """A store whose files are deleted or replaced while it is open."""
 
+import os
 import shutil
 import sqlite3
 
@@ -149,6 +150,20 @@ async def test_commits_fail_until_it_can_be_written_again(path):
         path.parent.unlink()
         assert await store.commit({"b": {}})
     assert await load(path) == {"a": {}, "b": {}}
+
+
+async def test_a_repair_that_fails_leaves_a_touched_store_in_place(path, monkeypatch):
+    def disk_full(*args):
+        raise sqlite3.OperationalError("database or disk is full")
+
+    async with SqliteStore(path) as store:
+        await store.commit({"a": {}})
+        os.utime(path, (1, 1))
+        with monkeypatch.context() as patch:
+            patch.setattr(database, "make_draft", disk_full)
+            with pytest.raises(StoreError, match="disk is full"):
+                await store.commit({"b": {}})
+        assert await after_a_crash(path) == {"a": {}}
 
 
 async def test_a_store_whose_path_was_taken_is_lost_and_leaves_a_copy(path, tmp_path):
