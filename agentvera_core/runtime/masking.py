@@ -26,7 +26,10 @@ from ..text import CLIP_MARK, PLACEHOLDER
 _MASK = "***"
 _PLACEHOLDER = re.compile(PLACEHOLDER)
 # These fields name things, which would no longer be found if they were changed.
-_IDENTIFIERS = {"request", "check_id", "path", "folder", "branch", "base", "repository"}
+_IDENTIFIERS = {
+    *("request", "check_id", "path", "folder", "repository", "source"),
+    *("branch", "base", "base_branch", "commit"),
+}
 _JOB_TEXTS = ("prompt", "title", "setup", "check")
 _MIN_LINE_CHARS = 20  # of a secret with several lines, those that are masked alone too
 _MIN_PIECE_CHARS = 4  # of a secret that a clip has cut

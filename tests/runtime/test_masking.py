@@ -150,6 +150,11 @@ def test_identifiers_stay_and_an_event_with_no_secret_is_not_copied(knowing):
     assert masker.mask_fields(call := ToolCall("shell", "Bash", "pytest -x", "1 failed")) is call
 
 
+def test_a_worktree_still_names_where_it_came_from(knowing):
+    tree = Worktree("/w", "/w", "oto/w", "abc", "/r", source="/swordfish", base_branch="swordfish")
+    assert knowing(A_KEY="swordfish").mask_fields(tree) == tree
+
+
 def test_runs_secret_is_dropped_with_it():
     class Process:
         secrets = ("swordfish",)
