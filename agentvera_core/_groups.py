@@ -26,4 +26,9 @@ def ungrouped() -> Iterator[None]:
         is_one_cause = all(isinstance(each, StoreLost) for each in (lone, *others))
         if others and not (interrupts or is_one_cause):
             raise
-    raise lone
+    # Raised here, it would get the group as its context, and its traceback would be shown twice.
+    context = lone.__context__
+    try:
+        raise lone
+    finally:
+        lone.__context__ = context

@@ -384,6 +384,16 @@ async def test_hosts_exception_comes_out_as_itself():
             raise KeyError
 
 
+async def test_hosts_exception_is_shown_once_with_its_own_context():
+    with pytest.raises(KeyError) as failure:
+        async with Orchestrator(Settings(), process=FakeProcesses(echo)):
+            try:
+                int("x")
+            except ValueError:
+                raise KeyError("mine")  # noqa: B904
+    assert isinstance(failure.value.__context__, ValueError)
+
+
 async def test_use_outside_the_block_says_so():
     fleet = Orchestrator(Settings(), process=FakeProcesses(), store=MemoryStore())
     with pytest.raises(AgentveraError, match="not open"):

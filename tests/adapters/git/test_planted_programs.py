@@ -144,7 +144,7 @@ async def test_a_filter_set_during_a_look_at_an_inner_repository_does_not_run(
     os.utime(inner / "a.py", (1, 1))
     setting = f"$REAL -C {inner} config filter.mine.clean"
     wrap_git(
-        f'[ "$3" = config ] || {setting} {program}; $REAL "$@"; code=$?; {setting} ""; '
+        f'[ "$3" = config ] || {setting} {program}; $REAL "$@"; code=$?; '
         f"$REAL -C {inner} config --remove-section filter.mine; exit $code"
     )
     await workspace.fingerprint(str(repo))
