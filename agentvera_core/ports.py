@@ -254,7 +254,10 @@ class ProcessPort(Protocol):
         raise AgentError("This process port cannot run commands.")
 
     async def reap(self, run_id: str) -> None:
-        """End what an earlier host left of this run, and return when it is gone."""
+        """End what an earlier host left of this run, and return when it is gone.
+
+        If that host is another process and is still alive, end nothing, and raise `AgentError`.
+        """
         return
 
     async def read_usage(self, agent: str, account: str) -> Sequence[UsageRead]:

@@ -11,6 +11,7 @@ from anyio.abc import TaskGroup
 from ..effects import Alert, Check, Effect, Notify, Prune, ReadUsage, Release, Start, Stop
 from ..engine import Engine
 from ..errors import StoreLost
+from ..events import Exited
 from ..ports import Record
 from .alerts import Alerts
 from .awake import AwakeWhileBusy
@@ -31,6 +32,10 @@ from .worktrees import Worktrees
 _READ_USAGE_SECONDS = 120
 _LAST_ALERTS_SECONDS = 5
 _TIDY_EVERY_SECONDS = 600
+_LIVE_HOST_SECONDS = 20
+
+# The runs of all orchestrators in this process, where a port cannot tell one host from another.
+_live_run_ids: set[str] = set()
 
 
 class Driver:
@@ -189,14 +194,27 @@ class Driver:
         self._tidy_due.set()
 
     async def _run(self, start: Start | Check, run: Run | CheckRun) -> None:
-        exited = await run.until_exit()
+        _live_run_ids.add(start.run_id)
+        try:
+            exited = await run.until_exit()
+        finally:
+            _live_run_ids.discard(start.run_id)
         del self._runs[start.agent_id]
         self.relays.pop(start.agent_id, None)
         self._engine.observe(start.agent_id, exited)
         self.services.masker.forget(start.run_id)
 
     async def _end_leftover(self, stop: Stop) -> None:
-        self._engine.observe(stop.agent_id, await self.services.reap(stop.run_id), stop.run_id)
+        """A copy of a store names runs that are no leftovers. They are left to their host."""
+        with anyio.move_on_after(_LIVE_HOST_SECONDS):
+            while stop.run_id in _live_run_ids:  # noqa: ASYNC110 - it may be in another thread
+                await anyio.sleep(0.1)
+        if stop.run_id in _live_run_ids:
+            why = "Its process may still be running: another orchestrator of this program has it."
+            exited = Exited(1, why, fatal=True)
+        else:
+            exited = await self.services.reap(stop.run_id)
+        self._engine.observe(stop.agent_id, exited, stop.run_id)
 
     async def _release_or_prune(self, effect: Release | Prune) -> None:
         worktrees = self.services.worktrees

@@ -105,7 +105,7 @@ async def _start_keeper(
         process = await start_process(
             [*KEEPER_COMMAND, str(theirs.fileno())],
             cwd=folder,
-            env=needs | tree.marked(mark + tree.KEEPER_SUFFIX),
+            env=needs | tree.keeper_variables(mark),
             stdin=subprocess.PIPE if talks else subprocess.DEVNULL,
             stderr=subprocess.PIPE if talks else subprocess.STDOUT,
             pass_fds=[theirs.fileno()],

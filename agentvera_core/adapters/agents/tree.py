@@ -1,17 +1,21 @@
 """A run's mark, and ending by that mark what no keeper of this host's has ended."""
 
+import os
 import secrets
 import signal
 import time
+from contextlib import suppress
 from urllib.parse import quote
 
 import anyio
+import psutil
 
 from .keeper import KILL_SECONDS, end_processes, send_signal
 from .search import MARK_VARIABLE, Search, marks_of, own_marks
 
 GRACE_SECONDS = 3.0
 KEEPER_SUFFIX = "/keeper"  # of the mark that a run's keeper carries
+_HOST_VARIABLE = "AGENTVERA_HOST"  # of a keeper: the process id of the host that started it
 
 
 def run_mark(run_id: str) -> str:
@@ -26,6 +30,22 @@ def new_mark(run_id: str) -> str:
 def marked(mark: str) -> dict[str, str]:
     """The environment entry. It keeps the marks of any agent that this host runs inside."""
     return {MARK_VARIABLE: " ".join([*own_marks(), mark])}
+
+
+def keeper_variables(mark: str) -> dict[str, str]:
+    return marked(mark + KEEPER_SUFFIX) | {_HOST_VARIABLE: str(os.getpid())}
+
+
+def other_live_host(mark: str) -> int | None:
+    """The process, if not this one, that started this run and is still alive. This blocks."""
+    for pid in Search(mark).find():
+        with suppress(psutil.Error, OSError):
+            # A keeper whose host has died has another parent, whoever gets the host's id next.
+            keeper = psutil.Process(pid)
+            host = keeper.ppid()
+            if _is_keeper(pid, mark) and keeper.environ().get(_HOST_VARIABLE) == str(host):
+                return None if host == os.getpid() else host
+    return None
 
 
 async def end_tree(mark: str, *sessions: int) -> bool:

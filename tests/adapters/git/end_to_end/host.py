@@ -28,7 +28,8 @@ class Host:
     @asynccontextmanager
     async def open(self, **options):
         agents = LocalAgents(SCRIPTED, workspace=GitWorkspace(self._root))
-        ports = {"process": agents, "notifier": self.notifier, "store": SqliteStore(self._store)}
+        self.store = SqliteStore(self._store)
+        ports = {"process": agents, "notifier": self.notifier, "store": self.store}
         async with Orchestrator(Settings(), **ports, **options) as self.fleet:
             yield self.fleet
 
