@@ -197,3 +197,9 @@ async def test_a_remote_job_with_a_command_of_the_hosts_is_refused(home, field):
     agents = agents_in(home, attrs.evolve(SHELL, prefix="sh -c"))
     with pytest.raises(JobError, match="another machine"):
         await agents.check(Job("Go", source="user", agent="shell", access="full", **{field: "ls"}))
+
+
+@pytest.mark.parametrize("records", ["agentvera", "worktrees"])
+async def test_a_job_in_the_checkout_cannot_write_the_records_of_worktrees(agents, folder, records):
+    await output_of(agents, folder, f"mkdir -p .git/{records}; touch new .git/{records}/new")
+    assert ((folder / "new").exists(), list(folder.glob(f".git/{records}/*"))) == (True, [])

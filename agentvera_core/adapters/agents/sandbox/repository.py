@@ -16,6 +16,7 @@ from .rules import Mode, PathRules, resolve
 
 # Through these, git runs a program or reaches another repository.
 GIT_SETTINGS = ("hooks", "config", "config.worktree", "commondir", "gitdir")
+_OF_WORKTREES = ("worktrees", "agentvera")  # git's records, and our notes, which name filters
 _MAX_GUARDED_BRANCHES = 200  # each is a mount, and mounts cost time at every launch
 _FILE_SETTINGS = ("core.excludesfile", "core.attributesfile", "core.hookspath", "commit.template")
 _PACK = 'git pack-objects -q --window=0 "$GIT_DIR/objects/pack/pack" <"$0" && git prune-packed -q'
@@ -59,7 +60,8 @@ class Repository:
         writable = [self.own, shared / "objects", shared / "lfs", shared / "reftable"]
         if (branch or self.own == shared) and resolve(folder)[0].is_relative_to(heads):
             of_branch = [folder, shared / "logs" / folder.relative_to(shared)]
-            for missing in (*of_branch, heads / "oto"):  # other jobs' branches may come later
+            # Other jobs' worktrees may come later, and a mount cannot guard a missing name.
+            for missing in (*of_branch, heads / "oto", *(shared / x for x in _OF_WORKTREES)):
                 with suppress(OSError):
                     missing.mkdir(parents=True, exist_ok=True)
             writable += of_branch
@@ -72,7 +74,7 @@ class Repository:
         for git_dir in (self.own, *(head.parent for head in modules)):
             for name in GIT_SETTINGS:
                 rules.narrow(git_dir / name, Mode.READ)
-        kept = ("info", "worktrees", "packed-refs", "refs", "objects/pack", "objects/info")
+        kept = ("info", *_OF_WORKTREES, "packed-refs", "refs", "objects/pack", "objects/info")
         for path in (*(shared / name for name in kept), *others[:_MAX_GUARDED_BRANCHES]):
             if path.suffix != ".lock":
                 rules.narrow(path, Mode.READ)
