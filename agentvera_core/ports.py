@@ -36,6 +36,7 @@ __all__ = [
     "AsyncClock",
     "Changes",
     "Clock",
+    "CommandResult",
     "FullWorkspace",
     "Notifier",
     "ProcessPort",

@@ -123,7 +123,9 @@ def test_job_file_runs_under_an_ascii_locale(run, tmp_path):
     write_jobs(tmp_path, {"prompt": prompt, "check": "test -f a.txt"})
     output = run("run_jobs.py", "jobs.toml", LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0")
     assert output.isascii()
-    assert_in_order(output, r"\?eviriyi g\?ncelle", "> checking", r"done, checked +Bitti \?")
+    assert_in_order(
+        output, r"\?eviriyi g\?ncelle", "> checking", r"done, checked +unknown +Bitti \?"
+    )
 
 
 @pytest.mark.parametrize(
