@@ -1,5 +1,7 @@
 """Carrying out a `Check`: the commit, `Job.check`, and then the host's own check."""
 
+import inspect
+
 import anyio
 
 from ..effects import Check, Start
@@ -56,7 +58,8 @@ async def _result(services: Services, check: Check) -> tuple[bool | None, str]:
     opinion = None
     if services.host_check and not (agent := services.engine.view.agent(check.agent_id)).parent_id:
         with anyio.CancelScope(deadline=deadline) as limit, calling_port():
-            opinion = await services.host_check(agent)
+            answer = services.host_check(agent)
+            opinion = await answer if inspect.isawaitable(answer) else answer
         if limit.cancelled_caught:
             return False, too_slow
     if not isinstance(opinion, bool | str | None):

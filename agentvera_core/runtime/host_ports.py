@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack
 import attrs
 
 from .._own_files import open_recorders
+from ..errors import ConfigError
 from ..ports import AsyncClock, Notifier, ProcessPort, Record, Store, Workspace
 from ..updates import Update
 from .masking import Masker
@@ -22,6 +23,21 @@ class HostPorts:
     approve: Approver | None
     check: HostCheck | None
     listener: Callable[[Update], None] | None
+
+    def __attrs_post_init__(self) -> None:
+        """A wrong one would otherwise show only in the night, when it is first needed."""
+        needs = [
+            ("process", self.process, "launch", "LocalAgents()"),
+            ("store", self.store, "commit", "SqliteStore(path)"),
+            ("listener", self.listener, "__call__", "Recorder(path)"),
+            ("approve", self.approve, "__call__", "a function"),
+            ("check", self.check, "__call__", "a function; a command line goes in Job.check"),
+            *(("notifier", each, "notify", "DesktopNotifier()") for each in self.notifiers),
+        ]
+        for name, port, member, example in needs:
+            if (port is not None or name == "process") and not hasattr(port, member):
+                got = type(port).__name__
+                raise ConfigError(f"{name} cannot be a {got}. Give one such as {example}.")
 
     async def open(self, stack: AsyncExitStack, masker: Masker) -> Mapping[str, Record]:
         """Enter those that are context managers, and return the saved records."""

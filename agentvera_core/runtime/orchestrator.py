@@ -52,9 +52,9 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
 
     - `notifier`: one channel, or several.
     - `approve`: answers what a job's access does not cover. With none, that is denied.
-    - `check`: an async function that is asked about each background job's hand-in, once the job's
-      own `check` has passed. True passes it; False, or text for the agent, sends it back; None
-      has no opinion.
+    - `check`: a function, async or not, that is asked about each background job's hand-in, once
+      the job's own `check` has passed. True passes it; False, or text for the agent, sends it
+      back; None has no opinion.
     - `workspace`: by default the process port's own.
     - `rater`: replaces `rate_difficulty`.
     - `listener`: is called with every update as it happens. It must be quick, and not call back.
@@ -80,7 +80,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         self._ports = HostPorts(
             clock=clock or SystemClock(),
             process=process,
-            workspace=workspace or process.workspace,
+            workspace=workspace or getattr(process, "workspace", None),
             store=store,
             notifiers=notifier if isinstance(notifier, Sequence) else [notifier],
             approve=approve,
@@ -122,6 +122,8 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         """
 
         def is_over(status: AgentStatus) -> bool:
+            if status.state is State.STOPPING:  # its slot is not free yet, nor its result whole
+                return False
             needs_attention = bool(status.attention) and not until_ended
             return needs_attention or (until_idle and status.state is State.IDLE)
 

@@ -18,7 +18,7 @@ from .stream import UpdateStream
 from .worktrees import Worktrees
 
 Approver = Callable[[AgentStatus, PermissionAsked], Awaitable[bool] | bool]
-HostCheck = Callable[[AgentStatus], Awaitable[bool | str | None]]
+HostCheck = Callable[[AgentStatus], Awaitable[bool | str | None] | bool | str | None]
 
 _REAP_SECONDS = 120
 

@@ -8,7 +8,7 @@ import anyio
 import pytest
 from anyio import wait_all_tasks_blocked as settled
 
-from agentvera_core import AgentveraError, Orchestrator, Rating, Settings, State, Tier
+from agentvera_core import AgentveraError, ConfigError, Orchestrator, Rating, Settings, State, Tier
 from agentvera_core.errors import StoreError
 from agentvera_core.events import (
     Abilities,
@@ -326,3 +326,9 @@ async def test_full_disk_holds_an_accepted_job_for_hours_and_tells_the_user_once
         assert (await fleet.wait(agent_id)).state is State.DONE
     (alert,) = notifier.alerts
     assert "The store is full" in alert.body
+
+
+@pytest.mark.parametrize("name", ["process", "store", "listener", "approve", "check", "notifier"])
+def test_a_path_or_a_command_in_place_of_a_port_is_refused_at_once(name):
+    with pytest.raises(ConfigError, match=f"{name} cannot be a str. Give one such as"):
+        Orchestrator(Settings(), **{"process": FakeProcesses(), name: "night.db"})

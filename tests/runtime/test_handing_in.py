@@ -133,7 +133,7 @@ async def test_the_hosts_check_follows_the_jobs_own_and_sees_the_branch(open_fle
     ids=repr,
 )
 async def test_only_true_from_the_host_is_a_pass(open_fleet, opinion, verdict, attention):
-    async def check(agent):
+    def check(agent):
         if isinstance(opinion, Exception):
             raise opinion
         return opinion
@@ -141,8 +141,7 @@ async def test_only_true_from_the_host_is_a_pass(open_fleet, opinion, verdict, a
     process = FakeProcesses(lambda agent, prompt: agent.finish())
     async with open_fleet(process=process, check=check) as fleet:
         result = await run(fleet, Job("Fix it", source="automation", agent="fake"))
-        await anyio.wait_all_tasks_blocked()
-        assert (fleet.agent(result.id).verdict, attention in result.attention) == (verdict, True)
+    assert (result.verdict, attention in result.attention) == (verdict, True)
 
 
 async def test_a_port_that_runs_no_commands_refuses_a_check_at_submit(open_fleet):
