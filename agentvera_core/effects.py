@@ -2,7 +2,7 @@
 
 import attrs
 
-from .events import Worktree
+from .events import Checkout, Worktree
 from .jobs import Job, Source
 from .tiers import Tier
 
@@ -47,6 +47,7 @@ class Start:
     base: str | None = None  # where a new worktree starts; with None, at the folder's commit
     builds_on: tuple[Worktree, ...] = ()  # those of the jobs in `Job.after`, to merge into it
     parent_id: str | None = None
+    trusted_checkout: Checkout | None = None  # if set, a new worktree may come from no other
     helper_tools: bool = False
     supervised: bool = True  # if so, switch off the CLI's own sub-agents
     takes_over: bool = False  # from a conversation that could not go on, as `prompt` explains

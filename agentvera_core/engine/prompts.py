@@ -1,7 +1,8 @@
 """What an agent is launched with, and what it is told next."""
 
 from ..effects import Check, Start
-from ..jobs import Job
+from ..events import Checkout
+from ..jobs import Access, Job
 from ..text import tail
 from .agent import Agent
 from .claim import Reminder
@@ -67,10 +68,19 @@ def start_effect(fleet: Fleet, agent: Agent, prompt: str) -> Start:
         base=job.base or (agent.checkout.head if agent.checkout else None),
         builds_on=fleet.dependencies.worktrees_before(agent),
         parent_id=agent.parent_id,
+        trusted_checkout=_checkout_of_confined(fleet.roster.parent_of(agent)),
         helper_tools=fleet.settings.helpers.enabled and agent.parent_id is None,
         supervised=agent.is_unattended or agent.watch.detector is not None,
         takes_over=bool(conversation.hand_over) and not conversation.has_work,
     )
+
+
+def _checkout_of_confined(parent: Agent | None) -> Checkout | None:
+    """A repository that a confined agent has made itself could have git run anything."""
+    if parent is None or parent.job.access is Access.FULL:
+        return None
+    worktree = parent.folder.worktree
+    return Checkout(worktree.path, worktree.branch) if worktree else parent.checkout
 
 
 def check_effect(fleet: Fleet, agent: Agent, check_id: str) -> Check:

@@ -70,11 +70,22 @@ class Worktrees:
     async def _create(
         self, start: Start, previous: Worktree | None, record: RecordWorktree
     ) -> Worktree | None:
+        async def record_plan(plan: Worktree) -> None:
+            trusted = start.trusted_checkout
+            if trusted and plan.source and (plan.source != trusted.path or not trusted.head):
+                raise WorkspaceError(
+                    f"{plan.source} was not a repository with a commit when the job was submitted, "
+                    "so no worktree is made from it. Open the helper without one."
+                )
+            await record(plan)
+
         assert self._workspace
         create = self._workspace.create_worktree
         if self._full:
             create = partial(self._full.create_worktree, base=start.base, builds_on=start.builds_on)
-        return await create(start.job.cwd, start.job.name, previous=previous, on_planned=record)
+        return await create(
+            start.job.cwd, start.job.name, previous=previous, on_planned=record_plan
+        )
 
     async def before_setup(self, worktree: Worktree) -> None:
         if self._full:

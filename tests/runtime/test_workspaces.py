@@ -4,10 +4,12 @@ import pytest
 from anyio import wait_all_tasks_blocked as settled
 
 from agentvera_core import Orchestrator, Settings, State
-from agentvera_core.errors import WorkspaceError
-from agentvera_core.events import Exited, Worktree
+from agentvera_core.adapters import GitWorkspace
+from agentvera_core.errors import Refused, WorkspaceError
+from agentvera_core.events import Exited, Started, Worktree
 from agentvera_core.ports import ProcessPort
 from agentvera_core.testing import FakeProcesses, ManualClock
+from tests.support.git import git, make_repo
 from tests.support.scenario import job
 
 pytestmark = pytest.mark.anyio
@@ -61,3 +63,21 @@ async def test_worktree_that_cannot_be_made_is_fatal_unless_a_person_can_mend_it
     (exited,) = [update.what for update in seen if isinstance(update.what, Exited)]
     assert (exited.error, exited.launched) == ("The branches conflict.", False)
     assert (exited.fatal, exited.needs_person) == (not needs_person, needs_person)
+
+
+@pytest.mark.parametrize("folder", ["plain", "repo/new"])
+async def test_a_confined_agent_gets_no_worktree_from_a_repository_that_it_made(tmp_path, folder):
+    make_repo(tmp_path / "repo")
+    (tmp_path / folder).mkdir()
+    process, workspace = FakeProcesses(), GitWorkspace(tmp_path / "worktrees")
+    async with Orchestrator(Settings(), process=process, workspace=workspace) as fleet:
+        with fleet.updates() as updates:
+            parent = await fleet.submit(job(cwd=tmp_path / folder))
+            async for update in updates:
+                if isinstance(update.what, Started):
+                    break
+        make_repo(tmp_path / folder, {".gitattributes": "* filter=own"})
+        git(tmp_path / folder, "config", "filter.own.smudge", f"touch {tmp_path}/ran; cat")
+        with pytest.raises(Refused, match="was not a repository with a commit when"):
+            await process.agents[parent].tools.spawn("Help", worktree=True)
+    assert not (tmp_path / "ran").exists()
