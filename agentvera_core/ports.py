@@ -1,6 +1,6 @@
 """Everything outside the library, as the orchestrator sees it.
 
-A process port, store or notifier that is an async context manager is entered when the
+A process port, workspace, store or notifier that is an async context manager is entered when the
 orchestrator opens, and left when it closes.
 
 Some members are optional, and so are not in the protocols:
@@ -203,11 +203,16 @@ class FullWorkspace(Workspace, Protocol):
         ...
 
     async def worktrees(self) -> list[Worktree]:
-        """All that are on disk, of any host, as they were last seen."""
+        """All that are on disk, of any host, as they were last seen. Each has a `kept`."""
         ...
 
-    async def discard(self, worktree: Worktree, *, with_branch: bool = False) -> Worktree:
-        """Delete one that is not in use, whatever it holds; unmerged commits only `with_branch`."""
+    async def discard(
+        self, worktree: Worktree, *, with_branch: bool = False, abandoned: bool = False
+    ) -> Worktree:
+        """Delete it, whatever it holds; unmerged commits only `with_branch`.
+
+        Refuse one that was never released, unless it is `abandoned` and no open host has it.
+        """
         ...
 
 

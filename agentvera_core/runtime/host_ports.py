@@ -42,7 +42,9 @@ class HostPorts:
     async def open(self, stack: AsyncExitStack, masker: Masker) -> Mapping[str, Record]:
         """Enter those that are context managers, and return the saved records."""
         masker.read_environment()
-        for port in (self.store, self.process, *self.notifiers):
+        # An object that is both the process port and the workspace is entered once.
+        workspace = None if id(self.workspace) == id(self.process) else self.workspace
+        for port in (self.store, workspace, self.process, *self.notifiers):
             if isinstance(port, AbstractAsyncContextManager):
                 await stack.enter_async_context(port)
             masker.read_secrets(id(port), port)

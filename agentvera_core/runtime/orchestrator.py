@@ -198,12 +198,22 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         """Every worktree that the workspace has on disk, those of forgotten jobs too."""
         return await self._services.worktrees.on_disk()
 
-    async def discard_worktree(self, worktree: Worktree, *, with_branch: bool = False) -> None:
+    async def discard_worktree(
+        self, worktree: Worktree, *, with_branch: bool = False, abandoned: bool = False
+    ) -> None:
         """Delete a worktree, whatever it holds; a branch with unmerged commits only `with_branch`.
 
-        Raises `WorkspaceError` if it is in use.
+        Raises `WorkspaceError` if it is in use, or if its job has not ended, whichever host has
+        that. `abandoned` says that the job never will, since its store is gone for good.
         """
-        await self._driver.services.worktrees.discard(worktree, with_branch=with_branch)
+        if not isinstance(worktree, Worktree):
+            raise TypeError(
+                f"discard_worktree takes a Worktree, not {worktree!r}. "
+                "Pass a result's .worktree, or one from worktrees()."
+            )
+        await self._driver.services.worktrees.discard(
+            worktree, with_branch=with_branch, abandoned=abandoned
+        )
 
     # The whole fleet
 

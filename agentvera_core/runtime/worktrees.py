@@ -52,9 +52,17 @@ class Worktrees:
         if start.wants_worktree is False:
             return start
         previous, worktree = start.worktree, None
-        if previous and previous.set_up and not await _is_still_there(previous):
-            # Saved first, or after a crash the remade worktree would pass for one that is set up.
-            await record(previous := attrs.evolve(previous, set_up=False))
+        if previous and not await _is_still_there(previous):
+            if self._full and _may_have_held_work(previous, start):
+                await record(attrs.evolve(previous, removed=True, kept="", set_up=False))
+                raise WorkspaceError(
+                    "Its worktree has vanished, with whatever was not committed. "
+                    "A message lets it go on in a new one, from its last commit.",
+                    needs_person=True,
+                )
+            if previous.set_up:
+                # Saved first, or after a crash the remade worktree would pass for one that is.
+                await record(previous := attrs.evolve(previous, set_up=False))
         if self._workspace and is_local:
             worktree = await self._create(start, previous, record)
         if worktree:
@@ -169,12 +177,13 @@ class Worktrees:
     async def on_disk(self) -> list[Worktree]:
         return await self._full.worktrees() if self._full else []
 
-    async def discard(self, worktree: Worktree, *, with_branch: bool) -> None:
+    async def discard(self, worktree: Worktree, *, with_branch: bool, abandoned: bool) -> None:
         if not self._full:
             raise WorkspaceError("This workspace cannot discard worktrees.")
         if self._is_in_use(worktree):
             raise WorkspaceError(f"{worktree.path} is in use by an agent. Stop that agent first.")
-        self._report_removed(await self._full.discard(worktree, with_branch=with_branch))
+        gone = await self._full.discard(worktree, with_branch=with_branch, abandoned=abandoned)
+        self._report_removed(gone)
 
     def _report_removed(self, worktree: Worktree) -> None:
         if (owner := self._owner(worktree)) and owner.state.ended:
@@ -215,6 +224,13 @@ def _check_needs_no_more(job: Job, workspace: Workspace) -> None:
             f"{type(workspace).__name__} cannot start a worktree from the job's {field}. "
             f"Leave {field} out, or give that workspace the methods of FullWorkspace."
         )
+
+
+def _may_have_held_work(gone: Worktree, start: Start) -> bool:
+    """Whether an agent has worked in it, and nobody has accounted for that work since."""
+    is_all_on_branch = gone.committed and gone.kept  # released after its closing commit
+    has_begun = start.resume or start.takes_over
+    return bool(has_begun) and not (gone.planned or gone.removed or is_all_on_branch)
 
 
 async def _is_still_there(worktree: Worktree) -> bool:

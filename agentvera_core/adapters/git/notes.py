@@ -15,6 +15,7 @@ import cattrs
 from ..._converter import converter
 from ..._own_files import real_path
 from ...events import Worktree
+from .claims import Claim
 
 TRASH = ".removing"  # ends the name of a folder that is being deleted
 
@@ -25,7 +26,8 @@ class Note:
     filters: dict[str, str]  # git's settings for them, from before any agent had the worktree
     made_at: float = 0
     is_whole: bool = True  # false until it is checked out
-    host_pid: int | None = None  # of the host whose job has it; None once it is released
+    has_job: bool = False  # one that has not ended: true until it is released
+    claim: Claim | None = None  # of the host that last gave it to a job
     kept_at: float = 0  # when it was last looked at for removal, and kept
     expires_at: float | None = None  # when that host forgets the job
     given: dict[str, str] = attrs.Factory(dict)  # the signatures of files that no agent made

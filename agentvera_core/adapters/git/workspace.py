@@ -3,9 +3,9 @@
 import os
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 from weakref import WeakValueDictionary
 
 import anyio
@@ -16,6 +16,7 @@ from ...errors import WorkspaceError
 from ...events import Checkout, Worktree
 from . import history, job_commands, making, removing
 from .checkouts import checkout_of, resolved, top_of
+from .claims import Claim, new_claim
 from .closing import commit_all
 from .commands import Git
 from .contents import Digests
@@ -28,6 +29,8 @@ T = TypeVar("T")
 _RETRY_SECONDS = (0.05, 0.2, 0.5)
 _LOOK_AGAIN_SECONDS = 3600  # at a worktree that is merged, and was kept all the same
 _PRUNE_AGAIN_SECONDS = 24 * 3600
+_CLAIM_SECONDS = 15  # a host that has lost its store's lock closes within this
+_NOT_ENDED = "its job has not ended"
 _IN_USE = "another agent works in it"
 _UNMERGED = "its branch has commits"
 
@@ -39,13 +42,20 @@ class _Guard:
     lock: anyio.Lock = attrs.field(factory=anyio.Lock)
 
 
+class _Claimed(WorkspaceError):
+    def __init__(self, worktree: Worktree, claim: Claim) -> None:
+        self.reason = f"another host has it, in the process {claim.pid}"
+        super().__init__(f"{worktree.path} cannot be used: {self.reason}.", needs_person=True)
+
+
 class GitWorkspace:
     """Gives agents worktrees of their own, and tells when their folders change.
 
     Worktrees are made in `root`: by default ``agentvera/worktrees`` in ``$XDG_DATA_HOME``, or in
     ``~/.local/share``. They hold unmerged work, so never choose a folder that gets cleaned.
 
-    `ports.FullWorkspace` says what each method promises.
+    `ports.FullWorkspace` says what each method promises. While it is entered, as an orchestrator
+    does, no other `GitWorkspace` works in or removes the worktrees that it has given out.
     """
 
     def __init__(self, root: str | os.PathLike[str] | None = None) -> None:
@@ -54,6 +64,20 @@ class GitWorkspace:
         self._digests = Digests()
         self._guards: WeakValueDictionary[str, _Guard] = WeakValueDictionary()
         self._own_files: frozenset[Path] = frozenset()
+        self._claim: Claim | None = None
+        self._stack = AsyncExitStack()
+        self._times_entered = 0  # orchestrators may share one
+
+    async def __aenter__(self) -> Self:
+        if not self._times_entered:
+            self._claim = await self._stack.enter_async_context(new_claim())
+        self._times_entered += 1
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        self._times_entered -= 1
+        if not self._times_entered:
+            await self._stack.aclose()
 
     def protect(self, paths: Sequence[str]) -> None:
         """Name the library's own files, which are never looked at, copied, committed or deleted."""
@@ -87,7 +111,8 @@ class GitWorkspace:
             if previous and not previous.planned:
                 return await self._give_again(previous)
             if previous:
-                await self.release(previous)
+                async with self._own(previous):
+                    await self._remove_if_safe(previous, is_forgotten=False)
             places = await resolved(folder), name, base, await resolved(self._root)
             if not (plan := await making.plan(*places, self._own_files)):
                 return None
@@ -101,14 +126,14 @@ class GitWorkspace:
 
     async def _give_again(self, previous: Worktree) -> Worktree:
         tree = attrs.evolve(previous, kept="", removed=False, committed=False)
-        async with self._locked(tree.path):
+        async with self._own(tree):
             if await anyio.to_thread.run_sync(_is_half_made, tree):
                 await self._delete_folder(tree)
             if not await anyio.Path(tree.path, ".git").exists():
                 return await self._make(tree, {})
             it = await self._open(tree)
             await job_commands.end(it)
-            it.note.host_pid, it.note.expires_at = os.getpid(), None
+            it.note.has_job, it.note.claim, it.note.expires_at = True, self._claim, None
             await it.save()
             return tree
 
@@ -129,7 +154,9 @@ class GitWorkspace:
         start = None if tip else await making.commit_to_resume_from(it)
         it.update(set_up=False)
         filters = await Git.on(tree.repository).filters()
-        it.note = Note(it.worktree, filters, time.time(), is_whole=False, host_pid=os.getpid())
+        it.note = Note(
+            it.worktree, filters, time.time(), is_whole=False, has_job=True, claim=self._claim
+        )
 
         async def undo() -> None:
             await self._delete_folder(tree)
@@ -191,13 +218,18 @@ class GitWorkspace:
     # Removing
 
     async def release(self, worktree: Worktree, *, in_use: bool = False) -> Worktree:
-        async with self._locked(worktree.path):
-            if in_use:
-                return await _keep(await self.inspect(worktree), _IN_USE, is_forgotten=False)
-            return await self._remove_if_safe(worktree, is_forgotten=False)
+        try:
+            async with self._own(worktree):
+                if in_use:
+                    return await _keep(await self.inspect(worktree), _IN_USE, is_forgotten=False)
+                return await self._remove_if_safe(worktree, is_forgotten=False)
+        except _Claimed as error:
+            return attrs.evolve(worktree, kept=error.reason)
 
     async def prune(self, worktree: Worktree) -> Worktree:
         async with self._locked(worktree.path):
+            if (note := await _note_of(worktree)) and self._is_anothers(note):
+                return note.worktree  # forgotten only in a copy of its host's store
             return await self._remove_if_safe(worktree, is_forgotten=True)
 
     async def tidy(
@@ -224,7 +256,7 @@ class GitWorkspace:
         async for trash in anyio.Path(root).glob("*" + TRASH):  # a crash cut its deletion short
             await anyio.to_thread.run_sync(removing.empty_trash, str(trash).removesuffix(TRASH))
         for note in await anyio.to_thread.run_sync(notes_in, root):
-            if note.host_pid:
+            if note.has_job or self._is_anothers(note):
                 continue
             tree = note.worktree
             with suppress(WorkspaceError, OSError):  # one bad repository must not hold up the rest
@@ -244,19 +276,28 @@ class GitWorkspace:
 
     async def worktrees(self) -> list[Worktree]:
         notes = await anyio.to_thread.run_sync(notes_in, await resolved(self._root))
-        return [note.worktree for note in notes]
+        return [
+            attrs.evolve(x.worktree, kept=_NOT_ENDED) if x.has_job else x.worktree for x in notes
+        ]
 
-    async def discard(self, worktree: Worktree, *, with_branch: bool = False) -> Worktree:
+    async def discard(
+        self, worktree: Worktree, *, with_branch: bool = False, abandoned: bool = False
+    ) -> Worktree:
         root, path = await resolved(self._root), Path(worktree.path)
         if path.parent != root or path.name == "..":
             raise WorkspaceError(f"{worktree.path} is not one of the worktrees in {root}.")
         with _explained(f"{worktree.path} could not be discarded"):
             async with self._locked(worktree.path):
                 note = await _note_of(worktree) or Note(worktree, {})
-                if note.host_pid and _is_alive(note.host_pid):
+                if note.has_job and note.claim and note.claim.holds():
                     raise WorkspaceError(
-                        f"{worktree.path} is in use by a job of the process {note.host_pid}. "
+                        f"{worktree.path} is in use by a job of the process {note.claim.pid}. "
                         "Stop that job first."
+                    )
+                if note.has_job and not abandoned:
+                    raise WorkspaceError(
+                        f"{worktree.path} is kept because {_NOT_ENDED}. Open that job's store and "
+                        "stop the job, or pass abandoned=True if the store is gone for good."
                     )
                 await self._delete_folder(worktree)
                 note.delete()
@@ -310,8 +351,22 @@ class GitWorkspace:
     @asynccontextmanager
     async def _step(self, worktree: Worktree, failure: str) -> AsyncIterator[Opened]:
         with _explained(f"{worktree.path} {failure}"):
-            async with self._locked(worktree.path):
+            async with self._own(worktree):
                 yield await self._open(worktree)
+
+    @asynccontextmanager
+    async def _own(self, worktree: Worktree) -> AsyncIterator[None]:
+        """Lock it, once no other open host has it. Raises `_Claimed` if one does not let go."""
+        deadline = anyio.current_time() + _CLAIM_SECONDS
+        async with self._locked(worktree.path):
+            while (note := await _note_of(worktree)) and note.claim and self._is_anothers(note):
+                if anyio.current_time() > deadline:
+                    raise _Claimed(worktree, note.claim)
+                await anyio.sleep(0.2)
+            yield
+
+    def _is_anothers(self, note: Note) -> bool:
+        return note.claim is not None and note.claim != self._claim and note.claim.holds()
 
     @asynccontextmanager
     async def _locked(self, path: str) -> AsyncIterator[None]:
@@ -350,7 +405,7 @@ async def _keep(worktree: Worktree, why: str, *, is_forgotten: bool) -> Worktree
 
 
 async def _note_as_kept(note: Note, is_forgotten: bool) -> None:
-    note.host_pid, note.kept_at = None, time.time()
+    note.has_job, note.kept_at = False, time.time()
     if is_forgotten:
         note.expires_at = time.time() + _PRUNE_AGAIN_SECONDS
     await anyio.to_thread.run_sync(note.save)
@@ -362,10 +417,3 @@ def _is_half_made(worktree: Worktree) -> bool:
         return True
     is_bare = [entry.name for entry in Path(worktree.path).glob("*")] == [".git"]
     return is_bare and not (records_of(worktree) / "index").exists()
-
-
-def _is_alive(pid: int) -> bool:
-    with suppress(OSError):  # another user's process is no host of this private folder
-        os.kill(pid, 0)
-        return True
-    return False

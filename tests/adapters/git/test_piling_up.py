@@ -186,8 +186,10 @@ async def test_one_with_no_note_or_no_repository_can_be_discarded(
 
 
 async def test_only_an_unused_worktree_of_its_own_is_discarded(workspace, repo, root, tree):
-    with pytest.raises(WorkspaceError, match="in use"):
-        await GitWorkspace(root).discard(tree)
+    async with workspace:
+        await workspace.create_worktree(str(repo), "fix", previous=tree)
+        with pytest.raises(WorkspaceError, match="in use"):
+            await GitWorkspace(root).discard(tree)
     for path in (repo, root / ".."):
         with pytest.raises(WorkspaceError, match="not one of the worktrees"):
             await workspace.discard(attrs.evolve(tree, path=str(path)))
