@@ -127,7 +127,8 @@ class ReplayedAgent:
             return entry.time + _lag(now.since, then.since)
         if entry.answers and now.state and not now.state.ended:
             return None  # its check is cut short or put off this time, and will come
-        return None if then.state is State.STARTING else 0.0
+        has_not_moved = now.state is None  # restored from a store, and not yet started again
+        return None if then.state is State.STARTING or has_not_moved else 0.0
 
     def _lacks_check_result(self) -> bool:
         """It is being checked, and in the recording it worked on first, or came no further."""

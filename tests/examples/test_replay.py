@@ -149,6 +149,25 @@ def test_recording_that_begins_on_a_store_replays_its_queue(tmp_path, path):
     assert times(what_if(history, "scheduler", max_running=2), Start) == [("a1", 0), ("a2", 0)]
 
 
+def test_restored_agent_that_is_revived_later_keeps_its_replies(tmp_path, path):
+    before = Night(tmp_path / "before")
+    parent = before.start(source="user")
+    before.finish(helper := before.spawn(parent))
+    before.finish(parent)
+    before.do("stop", parent)
+    before.see(parent, e.Exited())
+    night = Night(path, records=before.records)
+    night.advance(minutes=1)
+    night.do("message", parent, "Go on")
+    night.ready(parent)
+    night.do("message", helper, "More", by_parent=True)
+    night.do("stop", helper)
+    night.advance(minutes=5)
+    night.see(helper, e.Exited())
+    [history] = night.recorded()
+    assert_replays_exactly(history)
+
+
 @pytest.mark.parametrize("lost", ["nothing", "the last save", "everything"])
 def test_restart_begins_a_new_history_only_if_records_were_lost(path, lost):
     night = Night(path)
