@@ -132,7 +132,8 @@ class Started:
 
 @attrs.frozen
 class TurnStarted:
-    """`model` is the one that the CLI says it uses, where it says."""
+    """`model` is the one that the CLI says it uses, where it says. If the CLI changes that by
+    itself in mid-turn, this comes again."""
 
     model: str | None = None
 

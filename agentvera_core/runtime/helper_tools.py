@@ -121,7 +121,7 @@ class HelperToolsForParent:
         if not abilities.local:
             raise Refused(f"{job.agent} runs on another computer, and helpers must be on this one.")
         try:
-            check_measurable(parents, job.agent, abilities, self._engine.view.settings.budget)
+            await check_measurable(parents, job, abilities, self._services)
         except JobError:
             raise Refused(
                 f"Your job has a budget, and {job.agent} does not report what it spends. "

@@ -59,7 +59,7 @@ class Submissions:
     async def _abilities_for(self, job: Job) -> Abilities:
         services = self._services()
         abilities = await services.check(job)
-        check_measurable(job, job.agent, abilities, services.engine.view.settings.budget)
+        await check_measurable(job, job, abilities, services)
         if services.would_deny_commands(job, abilities):
             raise JobError(
                 f"{job.agent} cannot sandbox commands here, so with workspace access each one "

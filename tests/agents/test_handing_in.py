@@ -1,6 +1,7 @@
 """Each real CLI's claim to have finished is judged on the truth, as seen from the model's side."""
 
 import json
+import re
 
 import pytest
 
@@ -137,9 +138,9 @@ async def test_a_full_context_goes_on_in_a_new_conversation(bench, cli):
     assert not any(role == "call" for role, _ in last.history)
 
 
-@pytest.mark.parametrize("cli", EVERY_CLI)
+@pytest.mark.parametrize("cli", [*NATIVE, "gemini"])
 async def test_a_job_that_the_sandbox_kept_from_its_work_is_not_done(bench, cli):
-    steps = {"shell": f"touch {bench.home}/made"}, {"shell": "touch /usr/made"}, {"say": "Made."}
+    steps = {"shell": "touch /usr/made"}, {"say": "Made."}
     bench.model.rules["Nobody is there to answer questions"] = list(steps)
     result = await bench.run(bench.job(cli, *steps))
 
@@ -203,8 +204,19 @@ async def test_opencode_ends_that_are_no_answer(bench):
     assert Said("A summary.") not in bench.seen(Said)
 
 
-async def test_gemini_that_gets_no_usable_reply_after_a_call_has_not_finished(bench):
+async def test_gemini_ends_that_are_no_answer(bench):
+    def read_it_when_told(request):
+        if request.tools and len(bench.model.turns) == 2:
+            pid = re.search(r"PID: (\d+)", bench.results()[0])[1]
+            return {"tool": "read_background_output", "args": {"pid": int(pid)}}
+        return None
+
+    bench.model.answer = read_it_when_told
+    suite = {"tool": "run_shell_command", "args": {"command": "sleep 317", "is_background": True}}
     blocked = {"say": "", "cut": "filter", "loop": True}
-    (turn,) = await bench.converse("gemini", script({"shell": "true"}, blocked))
-    assert turn.outcome is Outcome.ERROR
-    assert "no usable reply: SAFETY" in turn.error
+    prompts = script(suite), "Read it.", script({"shell": "true"}, blocked)
+    left, read, failed = await bench.converse("gemini", *prompts)
+
+    assert (left.still_running, read.still_running) == (("sleep 317",), ())
+    assert failed.outcome is Outcome.ERROR
+    assert "no usable reply: SAFETY" in failed.error

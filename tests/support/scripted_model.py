@@ -20,9 +20,9 @@ the test does not write itself). Step N is played once N tool calls follow that 
 
 Any step may add "delay": seconds before answering, and "loop": true to repeat it forever.
 `usage` and `weekly_usage` (0..1) and `resets_at` (Unix seconds) fill the rate-limit headers.
-`headers` adds to them, as does that of a limit's step.
-While `outage` holds a step, it answers every request, and
-`answer` may give a step for any request. `served` counts the tokens of conversations.
+`headers` adds to them, as do the "headers" of a limit's step. While `outage` holds a step, it
+answers every request; the function `answer` may give a step for any one. `served` counts the
+tokens of conversations, and `scale` multiplies those of each streamed reply.
 """
 
 from __future__ import annotations
@@ -47,6 +47,7 @@ from tests.support.scripted_model_apis import (
 )
 
 MARK = "SCRIPT:"
+_COUNT = re.compile(r'(?:(?<=_tokens": )|(?<=TokenCount": ))\d+')
 
 
 def script(*steps: Json) -> str:
@@ -146,7 +147,7 @@ class Handler(BaseHTTPRequestHandler):
             reply += " " + next(
                 t for role, t in request.history[::-1] if role in ("user", "result")
             )
-        self.server.served += TOKENS * bool(request.tools)
+        self.server.served += TOKENS * self.server.scale * bool(request.tools)
         if path.endswith(":generateContent"):
             return self.send_json(200, next(write(request.model, reply))[1])
         if api == "anthropic" and not body.get("stream"):
@@ -156,6 +157,7 @@ class Handler(BaseHTTPRequestHandler):
             + f"data: {data if isinstance(data, str) else json.dumps(data)}\n\n"
             for kind, data in write(request.model, reply)
         )
+        stream = _COUNT.sub(lambda count: str(int(count[0]) * self.server.scale), stream)
         stream = cut_short(api, stream, step["cut"]) if step.get("cut") else stream
         return self.send(200, "text/event-stream", stream, self.server.usage)
 
@@ -252,6 +254,7 @@ class ScriptedModel(ThreadingHTTPServer):
         self.answer: Callable[[Request], Json | None] = lambda request: None
         self.headers: Json = {}
         self.served = 0
+        self.scale = 1
         self.missing_models: set[str] = set()
         self.usage: float | None = None
         self.weekly_usage = 0.12

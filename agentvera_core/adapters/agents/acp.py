@@ -153,10 +153,14 @@ class Acp(RpcDialect):
         elif error:
             self.end_turn(classify(error, _STATUSES.get(reply.code, reply.code)), error)
         else:
-            self.end_turn(*self.how_it_stopped(stop))
+            self.end_turn(*self.how_it_stopped(stop), still_running=self.left_running())
 
     def how_it_stopped(self, stop: str) -> tuple[Outcome, str]:
         return self.stops.get(stop, (Outcome.OK, ""))
+
+    def left_running(self) -> list[str]:
+        """The protocol does not tell."""
+        return []
 
     def count_update(self, update: Any) -> None:
         """A `usage_update`, which may hold the session's totals."""
@@ -228,10 +232,10 @@ class Acp(RpcDialect):
         if not call.closed and (asking or call.finished or call.status == "in_progress"):
             self.begin_call(key, call.describe())
             if call.finished:
-                self._close(key, call, call.tidy_output, call.failed)
+                self.close_call(key, call, call.tidy_output, call.failed)
         return call
 
-    def _close(self, key: str, call: AcpCall, output: str, failed: bool | None) -> None:
+    def close_call(self, key: str, call: AcpCall, output: str, failed: bool | None) -> None:
         self.end_call(key, output, failed, call.describe())
         remember(self._tool_calls, key, AcpCall(closed=True))
 
@@ -249,7 +253,7 @@ class Acp(RpcDialect):
             else:
                 self.respond(request, {"outcome": {"outcome": "selected", "optionId": option}})
             if not allow:  # not every agent reports the end of a call that it never ran
-                self._close(text_at(params, "toolCall", "toolCallId"), call, "Denied.", True)
+                self.close_call(text_at(params, "toolCall", "toolCallId"), call, "Denied.", True)
 
         return self.permit(str(request), call.describe(), self.allows(call), settle)
 

@@ -52,6 +52,7 @@ class Claude(Dialect):
         self._has_news = False  # a background command has ended in this turn
         self._held_result: Json | None = None
         self._tokens, self._usd = RunningTotal(), RunningTotal()
+        self._uncounted_requests = 0
         self._options = ClaudeOptions(plan)
         self._effective: Any = None  # its settings, once merged with the user's
 
@@ -193,9 +194,6 @@ class Claude(Dialect):
                 self.say(text_at(block, "text"))
 
     def _request_ended(self, message: Json) -> None:
-        def counted(report: Any) -> None:
-            self._count(table_at(report, "session", "model_usage"))
-
         stop = at(message, "event", "delta", "stop_reason")
         if not message.get("parent_tool_use_id"):
             if stop == "max_tokens":
@@ -204,7 +202,21 @@ class Claude(Dialect):
                 self._cut_answer = ""
             self._last_words = ""
         self.meter.request_ended(may_be_last=stop != "tool_use")
-        self._read_usage(counted)
+        self._uncounted_requests += 1
+        if self._uncounted_requests == 1:
+            self._ask_for_totals()
+
+    def _ask_for_totals(self) -> None:
+        """One question at a time, since an answer may wait for the provider's usage figures."""
+
+        def answered(report: Any) -> None:
+            self._count(table_at(report, "session", "model_usage"))
+            self._uncounted_requests -= covered
+            if self._uncounted_requests:
+                self._ask_for_totals()
+
+        covered = self._uncounted_requests
+        self._read_usage(answered)
 
     def _count(self, by_model: Json) -> None:
         tokens, usd, is_guess = claude_results.totals(by_model)

@@ -182,7 +182,7 @@ class Codex(RpcDialect):
     def _request_ended(self, tokens: Tokens) -> None:
         self._counted_early += tokens
         self.meter.request_ended(may_be_last=not self._tools.has_raw_call)
-        self.spend_at_listed_price(self._rerouted_to or self.model, tokens)
+        self._spend(tokens)
 
     def _total_read(self, counts: Any, is_of_this_turn: bool) -> None:
         """It comes once a request's calls have ended, and again at a resume."""
@@ -194,10 +194,15 @@ class Codex(RpcDialect):
             return
         if (uncounted := new - self._counted_early).total:
             self.meter.request_ended(may_be_last=self.in_turn and not self._tools.has_shown_call)
-            self.spend_at_listed_price(self._rerouted_to or self.model, uncounted)
+            self._spend(uncounted)
         self._counted_early -= new
         if is_of_this_turn:
             self._tools.round_ended()
+
+    def _spend(self, tokens: Tokens) -> None:
+        usd = self.plan.prices.cost(self._rerouted_to or self.model, tokens)
+        # Without raw events, a request is never told of if Codex is killed during its calls.
+        self.meter.spend(tokens.total, usd, is_estimate=usd is not None or bool(self.plan.resume))
 
     def _turn_over(self, turn: Any) -> None:
         self._turn, status = "", at(turn, "status")

@@ -32,7 +32,7 @@ from .cli import AgentCli
 from .faults import classify, is_network_refusal, is_refusal, needs_login
 from .fields import Json, parse_message
 from .plan import Plan
-from .spending import Meter, Tokens
+from .spending import Meter
 
 MAX_LINE_BYTES = 32 * 2**20
 MAX_OPEN = 256  # tool calls, and permission requests, at once
@@ -274,10 +274,6 @@ class Dialect:
         """The CLI has moved this turn to another model by itself."""
         if model and self._announced:
             self.events.append(TurnStarted(model))
-
-    def spend_at_listed_price(self, model: str | None, tokens: Tokens) -> None:
-        usd = self.plan.prices.cost(model, tokens)
-        self.meter.spend(tokens.total, usd, is_estimate=usd is not None)
 
     def say(self, text: str) -> None:
         if text.strip():

@@ -6,11 +6,14 @@ from typing import Any, ClassVar
 
 from ...events import Outcome
 from .acp import Acp
+from .acp_calls import AcpCall
+from .dialect import remember
 from .fields import at, list_at, text_at
 from .plan import Plan
 from .spending import Tokens, count_at
 
 _RETRY_REASON = re.compile(r"\[Retry \d+/\d+\] (\w+)")
+_BACKGROUND = re.compile(r"Command moved to background \(PID: (\d+)\)")
 
 
 class GeminiTurns(Acp):
@@ -30,6 +33,7 @@ class GeminiTurns(Acp):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         self._rejected = ""  # why it threw the model's last reply away
+        self._background: dict[str, str] = {}  # commands, by process id
         self._context = 0  # the size of the last request, which the next can find in the cache
         self._requests_in_turn = self._tokens_in_turn = 0
         self._usd_in_turn = 0.0
@@ -47,6 +51,19 @@ class GeminiTurns(Acp):
         if stop == "end_turn" and self._rejected:  # its retries are spent
             return Outcome.ERROR, f"The model gave no usable reply: {self._rejected}."
         return super().how_it_stopped(stop)
+
+    def close_call(self, key: str, call: AcpCall, output: str, failed: bool | None) -> None:
+        """It never says that a background command has ended. So one counts as running until a
+        later call names its process, to read it or to stop it."""
+        text = call.describe().input
+        for number in re.findall(r"\d+", text):
+            self._background.pop(number, None)
+        if moved := _BACKGROUND.match(output):
+            remember(self._background, moved[1], text)
+        super().close_call(key, call, output, failed)
+
+    def left_running(self) -> list[str]:
+        return list(self._background.values())
 
     def count_update(self, update: Any) -> None:
         if not self.in_turn:

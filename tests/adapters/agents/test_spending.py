@@ -3,7 +3,7 @@
 import attrs
 import pytest
 
-from agentvera_core import ConfigError
+from agentvera_core import ConfigError, Job, JobError, Orchestrator, Settings
 from agentvera_core.adapters import AgentCli, LocalAgents
 from agentvera_core.adapters.agents.acp_flavours import Gemini
 from agentvera_core.adapters.agents.claude import Claude
@@ -77,6 +77,14 @@ def test_claude_is_counted_after_each_request_and_the_last_comes_with_the_end():
     assert spent == Spent(20, 0.5, is_estimate=True, ends_turn=True)
 
 
+def test_claude_is_asked_for_its_totals_once_at_a_time():
+    wire = claude()
+    wire.hear(INIT, *[request_ends("tool_use")] * 3)
+    assert wire.reply(session(10, 1)) + wire.reply(session(30, 3)) == [Spent(10, 1), Spent(20, 2)]
+    assert wire.last
+    assert sum(sent["request"]["subtype"] == "get_usage" for sent in wire.written) == 2
+
+
 @pytest.mark.parametrize("before", [10, 5000])
 def test_a_resumed_claude_is_counted_from_wherever_its_total_stands(before):
     wire = Wire(Claude, resume="s")
@@ -109,7 +117,7 @@ def test_a_resumed_codex_is_not_counted_again(repeats_its_total):
     assert wire.hear(*[requests_so_far(7, turnId="old")] * repeats_its_total)[1:] == []
     codex_in_a_turn(wire)
     events = wire.hear(answer(), requests_so_far(8), requests_so_far(8), completed())
-    assert only(Spent, events) == [Spent(15, None, ends_turn=True)]
+    assert only(Spent, events) == [Spent(15, None, is_estimate=True, ends_turn=True)]
 
 
 def test_gemini_is_counted_during_the_turn_and_made_exact_at_its_end():
@@ -141,10 +149,8 @@ async def test_the_scripted_agent_spends_what_it_is_told_to_across_a_resume(agen
 def test_overage_is_told_at_once_in_mid_turn_and_never_ahead_of_an_answer():
     wire = claude()
     paying = claude_limit(status="rejected", isUsingOverage=True)
-    assert wire.hear(INIT, request_ends("end_turn"), paying, result())[1:] == [
-        TurnEnded(text="Done."),
-        Overage(RESET),
-    ]
+    assert wire.hear(INIT, request_ends("end_turn"), paying)[1:] + wire.reply({}) == []
+    assert wire.hear(result()) == [TurnEnded(text="Done."), Overage(RESET)]
     wire.hear(INIT, request_ends("tool_use"))
     assert wire.reply(session(10, 1)) == [Spent(10, 1), Overage(RESET)]
     wire.hear(result(), INIT, request_ends("tool_use"), claude_limit(status="allowed"))
@@ -208,6 +214,23 @@ async def test_dollars_are_promised_only_where_each_model_has_a_price(
     agents = local_agents(tmp_path, cli, prices={"priced": {"input": 1, "output": 2}})
     can = await agents.check(attrs.evolve(start_of(tmp_path, "mine").job, model=model))
     assert (can.counts_tokens, can.counts_usd) == counts
+
+
+@pytest.mark.anyio
+async def test_a_limit_in_dollars_needs_the_price_of_each_model_that_the_settings_name(tmp_path):
+    tiers = dict.fromkeys(("simple", "normal", "hard"), "priced")
+    clis = (
+        AgentCli("a", "sh", protocol="codex"),
+        AgentCli("b", "sh", protocol="codex", models=tiers),
+    )
+    agents = local_agents(tmp_path, *clis, prices={"priced": {"input": 1, "output": 2}})
+    settings = Settings.from_mapping({"models": {"a": tiers, "b": {"hard": "unpriced"}}})
+    fields = {"source": "automation", "cwd": tmp_path, "access": "full", "budget": {"usd": 5}}
+    async with Orchestrator(settings, process=agents, paused=True) as fleet:
+        await fleet.submit(Job("Go", agent="a", **fields))
+        await fleet.submit(Job("Go", agent="b", model="simple", **fields))
+        with pytest.raises(JobError, match="Give its models' prices"):
+            await fleet.submit(Job("Go", agent="b", **fields))
 
 
 @pytest.mark.parametrize(
