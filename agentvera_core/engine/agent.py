@@ -223,7 +223,7 @@ class Agent:
     def is_in_calm_turn(self) -> bool:
         """It has no fault or attention that a sign of work would end, and no command running."""
         run, detector = self.run, self.watch.detector
-        if run is None or run.provider_faults or self.watch.attention:
+        if run is None or self.state is State.IDLE or run.provider_faults or self.watch.attention:
             return False
         return detector is None or not detector.commands_running
 

@@ -323,3 +323,10 @@ def test_a_blocked_helper_gives_up_its_place_when_its_parent_waits_for_a_person(
     night.finish(parent, "BLOCKED: no network")
     night.see(helper, Exited())
     assert (night[helper].state, "no network" in night[helper].error) == (State.STOPPED, True)
+
+
+def test_a_loop_seen_between_turns_is_redirected_at_once():
+    night = Scenario()
+    night.see(agent := night.start(), TurnEnded(still_running=["npm test"]))
+    [send] = only(Send, night.loop(agent))
+    assert "you look stuck" in send.text
