@@ -15,7 +15,7 @@ from ..jobs import Access, Job, Source
 from ..settings import Settings
 from ..tiers import AUTOMATIC, Tier
 
-__all__ = ["abilities", "events", "jobs", "readings", "settings", "tool_calls"]
+__all__ = ["abilities", "checkouts", "events", "jobs", "readings", "settings", "tool_calls"]
 
 _MODELS = (AUTOMATIC, *map(str, Tier), "some-model")
 _NAMES = {"model": _MODELS, "timezone": ("UTC", "Europe/Paris", "America/Santiago", "Asia/Tehran")}
@@ -61,8 +61,13 @@ def jobs(
         model=st.sampled_from([None, *_MODELS]),
         access=st.just(Access.WORKSPACE) | st.sampled_from(Access),
         worktree=_UNKNOWN_OR_BOOL,
+        shared_folder=st.booleans(),
         key=st.sampled_from([None, "nightly"]),
     )
+
+
+def checkouts() -> st.SearchStrategy[ev.Checkout | None]:
+    return st.sampled_from([None, ev.Checkout("/repo", "main"), ev.Checkout("/not-in-git")])
 
 
 def abilities() -> st.SearchStrategy[ev.Abilities]:
@@ -95,6 +100,7 @@ def events(now: float) -> st.SearchStrategy[ev.Event]:
     return st.one_of(
         st.builds(ev.TurnEnded, st.sampled_from(ev.Outcome), _TEXTS, _TEXTS, _resets(now)),
         st.builds(ev.Exited, st.sampled_from([0, 1]), launched=st.booleans(), fatal=st.booleans()),
+        st.just(ev.Exited(1, "merge conflict", launched=False, needs_person=True)),
         st.builds(ev.Started, st.sampled_from([None, "conversation"]), abilities()),
         st.builds(ev.TurnStarted, st.sampled_from([None, "sonnet", "opus"])),
         st.builds(ev.ToolStarted, input=_COMMANDS),

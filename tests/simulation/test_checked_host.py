@@ -1,8 +1,8 @@
 import pytest
 
-from agentvera_core import Job, Reason, Settings
+from agentvera_core import Engine, Job, Reason, Settings
 from agentvera_core.events import Exited, Outcome, Started, ToolCall, TurnEnded
-from agentvera_core.testing import CheckedHost
+from agentvera_core.testing import CheckedHost, Violation, simulate
 
 
 @pytest.mark.parametrize("command", ["pytest test_approval.py", "echo it is stuck"])
@@ -24,3 +24,13 @@ def test_words_in_a_looping_command_mean_nothing_to_the_oracle(command):
     assert command in parked.attention
     assert Reason.ATTENTION in [wait.reason for wait in parked.waits]
     assert host.engine.agent(waiting).state == "starting"
+
+
+def test_engine_that_fails_its_own_validation_is_a_violation_with_the_history(monkeypatch):
+    def validate(engine):
+        assert not engine.status().running, "a slot is lost"
+
+    monkeypatch.setattr(Engine, "validate", validate)
+    with pytest.raises(Violation, match="a slot is lost") as caught:
+        simulate(seed=2, steps=100)
+    assert " Start(" in caught.value.__notes__[0]

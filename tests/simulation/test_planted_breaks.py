@@ -11,9 +11,10 @@ import pytest
 from agentvera_core import DailyQuota, Engine, PriorityQueue, SlotPolicy, SpawnLimits, UsageGate
 from agentvera_core.decisions import Action
 from agentvera_core.detectors import StuckDetector
-from agentvera_core.effects import Answer, Notify, Start, Stop
+from agentvera_core.effects import Answer, Notify, Prune, Release, Start, Stop
+from agentvera_core.errors import JobError
 from agentvera_core.escalation import EscalationLadder
-from agentvera_core.events import Outcome, Retrying, Started, ToolCall, TurnEnded
+from agentvera_core.events import Outcome, Retrying, SettingUp, Started, ToolCall, TurnEnded
 from agentvera_core.jobs import Source
 from agentvera_core.policy.outages import Outages
 from agentvera_core.testing import Violation, simulate
@@ -132,6 +133,37 @@ def from_the_top(start, earlier):
     return attrs.evolve(start, resume=None, prompt=start.job.prompt)
 
 
+def with_fields(**fields):
+    return lambda effect, earlier: attrs.evolve(effect, **fields)
+
+
+def one_checkout(real):
+    def submit(engine, job, checkout=None):
+        return real(engine, job, checkout=checkout and attrs.evolve(checkout, path="/"))
+
+    return submit
+
+
+def skips_unknown_names(real):
+    def submit(engine, job, **more):
+        try:
+            return real(engine, job, **more)
+        except JobError:
+            return real(engine, attrs.evolve(job, after=()), **more)
+
+    return submit
+
+
+def waits_for_all(real):
+    def submit(engine, job, **more):
+        queued = [each.id for each in engine.status().agents if each.waits]
+        return real(
+            engine, attrs.evolve(job, after=(*job.after, *queued * (job.source != "user"))), **more
+        )
+
+    return submit
+
+
 def only_once(effect, earlier):
     return None if effect in earlier else effect
 
@@ -168,6 +200,18 @@ BREAKS = {
     "conversations lost": (changes_effects(Start, from_the_top), "never rerun"),
     "messages lost": (replaces(Engine, "message", loses_the_text), "message pending"),
     "a stop asked only once": (changes_effects(Stop, only_once), "All work ends"),
+    "two writers": (changes_jobs(shared_folder=True), "while held: folder"),
+    "nobody may share": (changes_jobs(shared_folder=False), "true reason: folder"),
+    "readers take turns": (changes_jobs(access="full"), "true reason: folder"),
+    "one turn for all checkouts": (replaces(Engine, "submit", one_checkout), "true reason: folder"),
+    "after ignored": (changes_jobs(after=()), "while held: earlier_jobs"),
+    "unknown names accepted": (replaces(Engine, "submit", skips_unknown_names), "unknown name"),
+    "held jobs hold up others": (replaces(Engine, "submit", waits_for_all), "reason: earlier_jobs"),
+    "earlier work left out": (changes_effects(Start, with_fields(builds_on=())), "builds on"),
+    "base lost": (changes_effects(Start, with_fields(base=None)), "base is fixed at submit"),
+    "no time to set up": (misreads(SettingUp, lambda _: None), "stopped without a cause"),
+    "nothing committed": (changes_effects(Release, with_fields(commit=False)), "is committed"),
+    "worktrees pile up": (changes_effects(Prune, lambda *_: None), "No worktree is left behind"),
     "a job never saved": (never_saves("a2"), "No accepted job is lost"),
     "alerts never saved": (never_saves("alerts"), "Unsent alerts survive"),
 }
@@ -177,6 +221,7 @@ BREAKS = {
 def test_broken_engine_is_caught(monkeypatch, name):
     plant, fitting_rule = BREAKS[name]
     plant(monkeypatch)
+    disables(Engine, "validate")(monkeypatch)  # the oracle must see it alone
     others = set()  # one break may well break several rules
     for seed in SEEDS:
         try:

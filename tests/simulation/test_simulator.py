@@ -16,7 +16,6 @@ def test_short_slice_breaks_no_rule_and_meets_every_event_and_effect():
     for seed in range(12):
         seen.update(simulate(seed, steps=2000).seen)
     expected = {kind.__name__ for kind in (*get_args(Event), *get_args(Effect))}
-    expected.remove("Prune")  # the engine does not ask for it yet
     assert expected | {"Restarted", "Spawned", "Refused", "Configured", "Closed"} <= set(seen)
 
 

@@ -2,6 +2,7 @@
 
 import os
 
+import attrs
 import hypothesis
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
@@ -57,9 +58,17 @@ class EngineMachine(RuleBasedStateMachine):
 
     has_agents = precondition(agents)
 
-    @rule(job=strategies.jobs())
-    def submit(self, job):
-        self.host.submit(job)
+    @rule(job=strategies.jobs(), checkout=strategies.checkouts())
+    def submit(self, job, checkout):
+        self.host.submit(job, checkout=checkout)
+
+    @rule(
+        job=strategies.jobs((Source.AUTOMATION, Source.PARALLEL_TEAM)),
+        checkout=strategies.checkouts(),
+        after=st.lists(st.sampled_from(["a1", "a2", "a3", "nightly"]), min_size=1, max_size=2),
+    )
+    def submit_after(self, job, checkout, after):
+        self.host.submit(attrs.evolve(job, after=after), checkout=checkout)
 
     @rule(
         job=strategies.jobs((Source.USER,)).filter(lambda job: not job.key),

@@ -3,7 +3,7 @@
 from random import Random
 from typing import Any
 
-from ...events import FIVE_HOURS, ONE_WEEK, Abilities, UsageRead
+from ...events import FIVE_HOURS, ONE_WEEK, Abilities, Checkout, UsageRead
 from ...jobs import Access, Job, Source
 from ...settings import Settings
 
@@ -17,6 +17,12 @@ CLIS = {
     "command": Abilities(
         message=False, interrupt=False, switch_model=False, resume=False, tool_calls=False
     ),
+}
+CHECKOUTS = {  # by a job's folder
+    "/repo": Checkout("/repo", "main"),
+    "/repo/docs": Checkout("/repo", "main"),
+    "/other": Checkout("/other", "dev"),
+    "/not-in-git": Checkout("/not-in-git"),
 }
 ACCOUNTS = ("work", "home")
 # Between them: clock changes at midnight, of half an hour, and none.
@@ -76,6 +82,7 @@ def other_settings(random: Random, settings: Settings) -> Settings:
 
 
 def any_job(random: Random, source: Source) -> Job:
+    worktree = random.choice([None, None, None, True, True, False])
     return Job(
         random.choice(_TASKS),
         source=source,
@@ -83,7 +90,10 @@ def any_job(random: Random, source: Source) -> Job:
         account=random.choice(ACCOUNTS),
         model=random.choice([None] * 6 + ["automatic", "hard", "pinned-model"]),
         access=random.choice([Access.WORKSPACE] * 6 + list(Access)),
-        worktree=random.choice([None, None, True]),
+        cwd=random.choice(["/repo", "/repo", *CHECKOUTS]),
+        worktree=worktree,
+        base=random.choice([None] * 7 + [None if worktree is False else "release"]),
+        shared_folder=random.random() < 0.1,
         setup=random.choice([None] * 5 + ["uv sync"]),
         key=random.choice([None] * 6 + ["nightly", "merge-41"]),
         supervisor=random.choice([{}] * 12 + [{"repeat_count": 3}, {"enabled": False}]),

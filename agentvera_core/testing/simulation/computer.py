@@ -7,9 +7,12 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from random import Random
 
+import attrs
+
 from ... import effects, events
 from ...events import Event, Exited, TurnEnded, Worktree
 from ...updates import AlertsSent
+from .choices import CHECKOUTS
 from .host import CheckedHost
 from .oracle import Violation
 from .process import Process
@@ -70,11 +73,12 @@ class Computer:
             case effects.Stop():
                 self._later(self._delay(70), partial(self._stop, effect))
             case effects.Release() if self._random.random() >= self.loss_chance:
-                released = events.WorktreeReleased(effect.worktree)
+                is_empty = not effect.commit and self._random.random() < 0.5
+                released = events.WorktreeReleased(attrs.evolve(effect.worktree, removed=is_empty))
                 self._later(self._delay(70), partial(self._host.observe, effect.agent_id, released))
             case effects.Notify() if self._random.random() < 0.7:
                 self._later(1, partial(self._host.request, AlertsSent(effect.alert.id)))
-            case effects.Release() | effects.Notify() | effects.ReadUsage():
+            case effects.Release() | effects.Prune() | effects.Notify() | effects.ReadUsage():
                 pass
             case _ if process := self.processes.get(effect.agent_id):
                 self.report(process, process.take(effect))
@@ -107,7 +111,10 @@ class Computer:
             self.report(process, [events.Delayed("The disk is full.")])
             self._later(400, partial(self._finish_launch, process, start))
             return
-        if start.wants_worktree is not False:
+        if start.builds_on and not start.worktree and self.has_faults and random.random() < 0.2:
+            self._exit(process, Exited(1, "merge conflict", launched=False, needs_person=True))
+            return
+        if start.wants_worktree or (start.wants_worktree is None and CHECKOUTS[start.job.cwd].head):
             path = f"/worktrees/{start.agent_id}"
             worktree = Worktree(path, path, f"oto/{start.agent_id}", "base", "/repo/.git")
             self.report(process, [events.WorktreeReady(worktree)])

@@ -4,6 +4,7 @@ import json
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, get_args
 
 import attrs
@@ -12,7 +13,7 @@ from ... import updates
 from ...effects import Effect
 from ...engine import Engine, apply
 from ...errors import JobError, Refused
-from ...events import Abilities, Event
+from ...events import Abilities, Checkout, Event
 from ...jobs import Job
 from ...ports import Record
 from ...settings import Settings
@@ -91,8 +92,9 @@ class CheckedHost:
     def observe(self, agent_id: str, event: Event, run_id: str | None = None) -> None:
         self._call(event, agent_id, self.engine.observe, agent_id, event, run_id).run_id = run_id
 
-    def submit(self, job: Job) -> str | None:
-        return self._call(updates.Submitted(job), None, self.engine.submit, job).agent_id
+    def submit(self, job: Job, *, checkout: Checkout | None = None) -> str | None:
+        submit = partial(self.engine.submit, job, checkout=checkout)
+        return self._call(updates.Submitted(job, checkout=checkout), None, submit).agent_id
 
     def attach(self, job: Job, can: Abilities) -> str | None:
         return self._call(updates.Submitted(job, can), None, self.engine.attach, job, can).agent_id
@@ -133,6 +135,10 @@ class CheckedHost:
             call.agent_id = method(*args) or agent_id
         except (Refused, JobError) as refusal:
             call.refusal = refusal.with_traceback(None)
+        try:
+            self.engine.validate()
+        except AssertionError as error:
+            raise Violation(f"The engine's own invariants hold: {error}", call.agent_id) from error
         if call.outputs or not isinstance(what, Event):
             call.status = self.engine.status()
         call.is_tick_due = self.is_tick_due()

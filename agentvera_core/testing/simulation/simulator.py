@@ -6,10 +6,12 @@ from random import Random
 import attrs
 
 from ... import updates
-from ...jobs import Source
+from ...events import Checkout
+from ...jobs import Job, Source
 from ...settings import Settings
 from .choices import (
     ACCOUNTS,
+    CHECKOUTS,
     CLIS,
     DAYS_BEFORE_CLOCK_CHANGES,
     ZONES,
@@ -22,6 +24,7 @@ from .computer import Computer
 from .host import CheckedHost
 from .oracle import Violation, require
 from .oracle.fleet import Agent
+from .oracle.folders import awaited_jobs
 
 _DAY = 86400
 _MAX_WAITING = 12
@@ -77,11 +80,14 @@ class _Simulator:
         self._crash_chance = random.choice([0, 0.0005, 0.002, 0.01])
         self._pace_seconds = random.choice([10, 60, 300])
         self._ended_kept = random.choice([1, 3, 3, 20])  # each step costs time for each agent
+        self._names_checkouts = random.random() < 0.7
+        self._after_chance = random.choice([0, 0.1, 0.5])
         usual: dict[Callable[[], None], float] = {
             self._spawn: 10,
             self._message: 6,
             self._answer: 5,
             self._collect: 3,
+            self._unblock: 3,
             self._enter: 2,
             self._stop: 2,
             self._open_own: 2,
@@ -140,11 +146,20 @@ class _Simulator:
             self.host.request(updates.Entered(False), agent.id)
         for asked in agent.status.approvals:
             self.host.request(updates.Answered(asked.request, True), agent.id)
-        if agent.is_users or (agent.is_stuck and not agent.can.message):
+        failed = [earlier for earlier in awaited_jobs(agent) if earlier.has_ended]
+        if failed and not agent.has_ended:
+            self._revive_or_give_up(agent, failed[0])
+        elif agent.is_users or (agent.is_stuck and not agent.can.message):
             self.host.request(updates.StopAsked(), agent.id)
         elif agent.is_stuck:
             self.host.request(updates.Messaged("Try again."), agent.id)
         self._save_and_act()
+
+    def _revive_or_give_up(self, job: Agent, earlier: Agent) -> None:
+        if earlier.id in self._fleet.agents and self._random.random() < 0.7:
+            self.host.request(updates.Messaged("Try again."), earlier.id)
+        else:
+            self.host.request(updates.StopAsked(), job.id)
 
     def _run_for(self, seconds: float) -> None:
         until = self.host.clock.awake() + seconds
@@ -201,7 +216,20 @@ class _Simulator:
         self._forget()
         for _ in range(self._random.choice([1, 1, 1, 5])):
             if len(self._fleet.queued()) < _MAX_WAITING:
-                self.host.submit(any_job(self._random, self._random.choice(list(Source)[:3])))
+                job = any_job(self._random, self._random.choice(list(Source)[:3]))
+                job = attrs.evolve(job, after=self._earlier_jobs())
+                self.host.submit(job, checkout=self._checkout_of(job))
+
+    def _earlier_jobs(self) -> list[str]:
+        """Often the newest, so that chains grow; now and then a key, or a name that nobody has."""
+        random, names = self._random, [a.id for a in self._fleet.agents.values() if a.is_job]
+        if random.random() >= self._after_chance:
+            return []
+        names += [*names[-1:] * len(names), "nightly", random.choice(["a1", "unknown"])]
+        return random.choices(names, k=random.choice([1, 1, 2, 3]))
+
+    def _checkout_of(self, job: Job) -> Checkout | None:
+        return CHECKOUTS[job.cwd] if self._names_checkouts else None
 
     def _open_own(self) -> None:
         own = [agent for agent in self._fleet.live() if agent.is_users]
@@ -209,7 +237,7 @@ class _Simulator:
         if len(own) > 2:
             self.host.request(updates.StopAsked(), own[0].id)
         elif self._random.random() < 0.6:
-            self.host.submit(job)
+            self.host.submit(job, checkout=self._checkout_of(job))
         elif agent_id := self.host.attach(attrs.evolve(job, key=None), CLIS[job.agent]):
             self.computer.attach(agent_id, job.agent)
 
@@ -225,6 +253,12 @@ class _Simulator:
             by_parent = agent.parent is not None and random.random() < 0.7
             message = updates.Messaged(f"Note {self._messages}.", random.random() < 0.3, by_parent)
             self.host.request(message, agent.id)
+
+    def _unblock(self) -> None:
+        for job in self._fleet.queued():
+            if failed := [earlier for earlier in awaited_jobs(job) if earlier.has_ended]:
+                self._revive_or_give_up(job, failed[0])
+                return
 
     def _answer(self) -> None:
         for agent in self._fleet.live():

@@ -4,7 +4,7 @@ It shares no code with the engine or the policies, and never reads their wording
 leaves room, it keeps two bounds, what surely holds and what may, and accepts anything between.
 """
 
-from . import endings, helpers, supervision, waits, work  # noqa: F401  (they add their promises)
+from . import endings, folders, helpers, supervision, waits, work  # noqa: F401  (their promises)
 from .oracle import EFFECTS, Oracle
 from .promise import Violation, require
 

@@ -2,7 +2,7 @@
 
 from ....decisions import Action
 from ....effects import Interrupt, Send, Start, Stop
-from ....events import Delayed, Exited, Outcome, ToolCall, TurnStarted
+from ....events import Delayed, Exited, Outcome, SettingUp, ToolCall, TurnStarted
 from ....status import State
 from ....updates import Closed, Messaged, StateChanged, StopAsked
 from ..calls import Restarted
@@ -51,7 +51,9 @@ def a_stop_has_a_cause(fleet: Fleet, agent: Agent, _: Stop) -> None:
     """Between turns a stop loses nothing, and the ending or the wait that follows is judged."""
     if agent.phase not in (Phase.LAUNCHING, Phase.IN_TURN):
         return
-    is_late = fleet.has_lasted(agent.last(Start, Delayed).awake, _LAUNCH_MINUTES, surely=False)
+    set_up = agent.find(SettingUp, since=(Start, Delayed))
+    launched = agent.last(Start, Delayed).awake + (set_up[-1].what.seconds if set_up else 0)
+    is_late = fleet.has_lasted(launched, _LAUNCH_MINUTES, surely=False)
     stuck_since = max(agent.last(Start).awake, agent.last(Action.NOTIFY).awake)
     is_stuck = agent.status.attention and fleet.is_overdue(agent, stuck_since, surely=False)
     causes = [

@@ -44,6 +44,7 @@ class Agent(History):
         self.is_job = not parent and not self.is_users
         self.is_attached = False
         self.helpers: list[Agent] = []
+        self.earlier: list[Agent] = []  # those that `Job.after` named at submit
         self.status = AgentStatus(id=agent_id, job=job, state=State.QUEUED, submitted_at=0, since=0)
         self.phase = Phase.NO_PROCESS
         self.can = Abilities()
@@ -139,6 +140,18 @@ class Fleet:
 
     def queued(self) -> list[Agent]:
         return [a for a in self.agents.values() if a.status.state is State.QUEUED and a.is_job]
+
+    def job_named(self, name: str) -> Agent | None:
+        """The job with this id, or else the one with this key that was last submitted or resumed."""
+        jobs = [
+            agent for agent in self.agents.values() if agent.job.key == name and not agent.parent
+        ]
+        latest = max(
+            jobs,
+            key=lambda job: (not job.has_ended, job.last(updates.Submitted).number),
+            default=None,
+        )
+        return self.agents.get(name, latest)
 
     def supervisor(self, agent: Agent) -> SupervisorSettings:
         shared, own = self.settings.supervisor, agent.job.supervisor

@@ -61,6 +61,8 @@ class Oracle:
         if call.refusal:
             if agent and isinstance(call.refusal, Refused):
                 self._check(agent, what, [Refused])
+            elif isinstance(what, updates.Submitted):
+                require(not all(map(fleet.job_named, what.job.after)), "A sound job is accepted")
         elif isinstance(what, events.Event):
             if agent and call.run_id in (
                 None,
@@ -88,7 +90,10 @@ class Oracle:
             return
         require(agent_id not in self._ids, "Each agent has an id of its own")
         self._ids.add(agent_id)
+        earlier = [job for name in what.job.after if (job := self.fleet.job_named(name))]
+        require(len(earlier) == len(what.job.after), "An unknown name in after is refused")
         agents[agent_id] = Agent(agent_id, what.job, parent)
+        agents[agent_id].earlier = earlier
         self._show(agents[agent_id], what)
         if parent:
             parent.helpers.append(agents[agent_id])

@@ -3,6 +3,7 @@
 from ....decisions import Action, Rule, Step
 from ....effects import Notify, Start, SwitchModel
 from ....events import (
+    Exited,
     PermissionAsked,
     SwitchFailed,
     ToolCall,
@@ -117,8 +118,10 @@ def steps_have_their_consequences(fleet: Fleet, agent: Agent, what: object) -> N
             require(what.tier is Tier.HARD or not has_moved, "The hard model stays")
         case Notify() if isinstance(fleet.call.input, ToolCall) and not agent.approvals:
             require(fleet.call.led_to(agent.id, Step), "One alert an episode")
-        case AttentionChanged() if agent.is_stuck:
-            require(steps and steps[-1].action is Action.NOTIFY, "Attention has a cause")
+        case AttentionChanged() if agent.is_stuck and agent.find(Start):
+            exits = agent.find(Exited, since=(Start,))
+            is_at_top = steps and steps[-1].action is Action.NOTIFY
+            require(is_at_top or any(e.what.needs_person for e in exits), "Attention has a cause")
         case HandedIn() if not agent.is_users and _is_watched(fleet, agent):
             owed = agent.find(*_RUNGS[:2], since=(ToolCall, Messaged, Configured))
             require(all(entry.what.obstacle for entry in owed), "Words alone do not finish a job")

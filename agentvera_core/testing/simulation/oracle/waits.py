@@ -11,10 +11,12 @@ from ....jobs import Source
 from ....status import State
 from ....updates import Messaged, Submitted
 from .fleet import Agent, Fleet
+from .folders import awaited_jobs, other_writers
 from .history import Tag
 from .promise import on, require
 
-OWN_HOLDS = {Reason.BACK_OFF, Reason.ATTENTION, Reason.HELPERS}  # it rejoins the queue after them
+# A job joins the queue anew after these.
+OWN_HOLDS = {Reason.BACK_OFF, Reason.ATTENTION, Reason.HELPERS, Reason.EARLIER_JOBS}
 _LONGEST_BACK_OFF_SECONDS = 3600
 _FAILURES = (Tag.FAILED_LAUNCH, Tag.FAULT)
 
@@ -48,7 +50,10 @@ def _holds(fleet: Fleet, job: Agent, reason: Reason, *, surely: bool) -> object:
             return job.status.attention
         case Reason.HELPERS:
             return not surely and not all(helper.has_ended for helper in job.helpers)
-    return False
+        case Reason.FOLDER:
+            return other_writers(fleet, job, surely=surely)
+        case Reason.EARLIER_JOBS:
+            return awaited_jobs(job)
 
 
 @on(Start)
@@ -72,6 +77,13 @@ def every_wait_has_a_true_reason(fleet: Fleet, job: Agent, _: None) -> None:
         for wait in job.status.waits:
             is_true = _holds(fleet, job, wait.reason, surely=False)
             require(is_true, f"Every wait has a true reason: {wait.reason}")
+
+
+@on(Tag.AT_REST)
+def a_job_that_cannot_go_on_says_so(fleet: Fleet, job: Agent, _: None) -> None:
+    if job.status.state is State.QUEUED and job.earlier and not job.find(Start):
+        is_blocked = any(earlier.has_ended for earlier in awaited_jobs(job))
+        require(job.is_stuck == is_blocked, "A job needs attention while an earlier one has failed")
 
 
 def _place(job: Agent, *, latest: bool) -> tuple[int, bool, float]:

@@ -1,8 +1,8 @@
 """Nothing is lost, doubled or rerun, and an agent is spoken to only when it can listen."""
 
 from ....decisions import Step
-from ....effects import Answer, Interrupt, Release, Send, Start, Stop
-from ....events import Started, ToolCall, ToolStarted, WorktreeReady, WorktreeReleased
+from ....effects import Answer, Interrupt, Send, Start, Stop
+from ....events import Started, ToolCall, ToolStarted
 from ....status import State
 from ....updates import Answered, Forgotten, Messaged, StateChanged, StopAsked
 from .fleet import Agent, Fleet, Phase
@@ -50,10 +50,6 @@ def effects_fit_the_run(fleet: Fleet, agent: Agent, effect: object) -> None:
 @on(Tag.ENDED)
 def an_ending_loses_nothing(fleet: Fleet, agent: Agent, change: StateChanged) -> None:
     require(not agent.is_live, "An agent ends once its process is gone")
-    is_released = not agent.find(WorktreeReady, since=(Release,)) and not agent.find(
-        Release, since=(WorktreeReleased,)
-    )
-    require(is_released, "An ended agent's worktree is released")
     if change.state is State.DONE and not agent.is_attached:
         prompts = [(e.number, e.what.text) for e in agent.find(Send)]
         prompts += [(e.number, e.what.prompt) for e in agent.find(Start)]
@@ -62,11 +58,9 @@ def an_ending_loses_nothing(fleet: Fleet, agent: Agent, change: StateChanged) ->
             require(arrived, "No job is done with a message pending")
 
 
-@on(Release, Forgotten)
-def nothing_in_use_is_dropped(fleet: Fleet, agent: Agent, what: object) -> None:
-    is_in_use = any(each.is_live for each in (agent, *agent.helpers))
-    require(not is_in_use, "A worktree in use is not released")
-    require(agent.has_ended or isinstance(what, Release), "Only an ended agent is forgotten")
+@on(Forgotten)
+def only_the_ended_are_forgotten(fleet: Fleet, agent: Agent, _: Forgotten) -> None:
+    require(agent.has_ended, "Only an ended agent is forgotten")
 
 
 @on(Tag.AT_REST)
