@@ -61,7 +61,7 @@ def judge(agent: Agent, *, host_checks: bool) -> Verdict:
     if agent.result.is_accepted or agent.claim.has_passed_check:
         return Accept()
     if doubt := _blocked(agent) or _still_running(agent) or _did_nothing(agent):
-        return NotOver() if agent.entered else doubt
+        return NotOver() if agent.entered and agent.can_be_prompted else doubt
     has_check = agent.job.check or (host_checks and agent.is_background_job)
     return RunCheck() if has_check else Accept()
 

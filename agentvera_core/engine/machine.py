@@ -515,7 +515,7 @@ class Machine:
             self._exited_as_asked(agent, event)
             return
         is_told = set(agent.claim.reminders) - {Reminder.NOBODY_IS_THERE}
-        if run.still_running and agent.is_resumable and not is_told:
+        if run.still_running and agent.can_be_prompted and not is_told:
             agent.mailbox.post(prompts.REMINDERS[Reminder.COMMANDS_WERE_STOPPED])
             agent.claim.note_reminder(Reminder.COMMANDS_WERE_STOPPED)
         is_clean = event.launched and not (event.code or event.error)

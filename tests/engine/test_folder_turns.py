@@ -129,3 +129,12 @@ def test_a_worktree_starts_from_what_was_checked_out_at_submit():
         (True, "release"),
         (True, "v1"),
     ]
+
+
+def test_a_job_that_took_no_turn_is_not_resumed_in_the_shared_checkout():
+    night = Scenario()
+    member = night.start(checkout=REPO, source=Source.PARALLEL_TEAM)  # its WorktreeReady is lost
+    night.start(checkout=REPO)
+    night.edit(member)
+    resumed = {start.agent_id: start for start in only(Start, night.restart())}
+    assert resumed[member].wants_worktree is True

@@ -68,6 +68,13 @@ def test_a_command_that_dies_with_its_agent_is_no_success(end):
     assert started(end(night)) == [agent]
 
 
+def test_a_command_that_dies_with_an_agent_that_cannot_resume_is_no_success():
+    night = Scenario()
+    agent = night.start(Abilities(resume=False))
+    night.see(agent, SUITE_RUNS, Exited())
+    assert night[agent].state is State.INTERRUPTED
+
+
 def test_the_users_own_agent_is_never_judged():
     night = Scenario()
     agent = night.start(source=Source.USER)
@@ -206,6 +213,16 @@ def test_a_blocked_helper_is_news_for_its_parent_and_no_alert():
     (send,) = night.see(helper, TurnEnded(text="BLOCKED: which file?"))
     assert (send.agent_id, "needs attention" in send.text) == (parent, True)
     assert night.do("message", helper, "a.txt", by_parent=True) == [Send(helper, "a.txt")]
+
+
+def test_a_blocked_agent_that_exits_with_the_user_inside_is_not_started_again():
+    night = Scenario()
+    job, helper = night.start(), night.spawn(night.start())
+    for agent in job, helper:
+        night.do("enter", agent)
+        assert started(night.see(agent, TurnEnded(text="BLOCKED: no key"), Exited())) == []
+    assert "no key" in night[job].attention
+    assert night[helper].state is State.FAILED
 
 
 def test_a_one_shot_command_that_only_asks_has_failed():
