@@ -21,6 +21,7 @@ _MODELS = (AUTOMATIC, *map(str, Tier), "some-model")
 _NAMES = {"model": _MODELS, "timezone": ("UTC", "Europe/Paris", "America/Santiago", "Asia/Tehran")}
 # Few values, so that repeats and collisions are common.
 _COMMANDS = st.sampled_from(["pytest -x", "make", "ls"])
+_ANSWERS = st.sampled_from(["", "ok", "Which?", "BLOCKED: no key"])
 _TEXTS = st.sampled_from(["", "ok", "1 failed"])
 _REQUESTS = st.sampled_from(["request-1", "request-2"])
 _UNKNOWN_OR_BOOL = st.none() | st.booleans()
@@ -63,7 +64,12 @@ def jobs(
         worktree=_UNKNOWN_OR_BOOL,
         shared_folder=st.booleans(),
         key=st.sampled_from([None, "nightly"]),
-    )
+    ).flatmap(_perhaps_checked)
+
+
+def _perhaps_checked(job: Job) -> st.SearchStrategy[Job]:
+    checks = [None] if job.source is Source.USER else [None, "make test"]
+    return st.sampled_from([attrs.evolve(job, check=check) for check in checks])
 
 
 def checkouts() -> st.SearchStrategy[ev.Checkout | None]:
@@ -94,11 +100,18 @@ def tool_calls() -> st.SearchStrategy[ev.ToolCall]:
     )
 
 
-def events(now: float) -> st.SearchStrategy[ev.Event]:
-    """Any one event, whether or not it makes sense at this point of a run."""
+def events(now: float, check_ids: tuple[str, ...] = ("unknown",)) -> st.SearchStrategy[ev.Event]:
+    """Any one event, whether or not it makes sense at this point of a run.
+
+    A `Checked` answers one of `check_ids`.
+    """
     worktree = ev.Worktree("/worktree", "/worktree", "oto/job", "base", "/repo/.git")
     return st.one_of(
         st.builds(ev.TurnEnded, st.sampled_from(ev.Outcome), _TEXTS, _TEXTS, _resets(now)),
+        st.builds(ev.TurnEnded, text=_ANSWERS, still_running=st.sampled_from([(), ("make",)])),
+        st.builds(ev.Checked, st.sampled_from(check_ids), st.booleans(), _TEXTS, st.booleans()),
+        st.builds(ev.BackgroundEnded, _TEXTS),
+        st.just(ev.Denied("Bash", "git push")),
         st.builds(ev.Exited, st.sampled_from([0, 1]), launched=st.booleans(), fatal=st.booleans()),
         st.just(ev.Exited(1, "merge conflict", launched=False, needs_person=True)),
         st.builds(ev.Started, st.sampled_from([None, "conversation"]), abilities()),

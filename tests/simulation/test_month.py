@@ -5,6 +5,7 @@ import json
 import sys
 from types import FunctionType, ModuleType
 
+from agentvera_core import Engine
 from agentvera_core.effects import Notify, Start, Stop
 from agentvera_core.events import Exited, Outcome, Started, ToolCall, TurnEnded, UsageRead
 from tests.support.scenario import Scenario, job
@@ -49,9 +50,11 @@ def run_job(scenario, number):
 
 def test_memory_and_records_are_flat_once_retention_sets_in():
     scenario, sizes, seen = Scenario(scheduler={"daily_limit": 500}, start=20834 * 86400), {}, set()
+    scenario.engine = Engine(scenario.engine.settings, clock=scenario.clock)  # validated once a day
     for day in range(1, 31):
         for number in range(day * 500, day * 500 + 500):
             run_job(scenario, number)
+        scenario.engine.validate()
         assert scenario.engine.status().started_today == 500
         seen |= {type(effect) for effect in scenario.history}
         scenario.history.clear()

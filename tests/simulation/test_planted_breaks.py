@@ -1,6 +1,7 @@
 """Each case breaks the engine in one way, and the oracle must name a rule that fits.
 
-A break is planted in a policy, or at the engine's public surface, so that it outlives a rewrite.
+Where it can be, a break is planted in a policy, or in what the engine is given, saves and asks for,
+so that it outlives a rewrite.
 """
 
 import re
@@ -11,16 +12,28 @@ import pytest
 from agentvera_core import DailyQuota, Engine, PriorityQueue, SlotPolicy, SpawnLimits, UsageGate
 from agentvera_core.decisions import Action
 from agentvera_core.detectors import StuckDetector
-from agentvera_core.effects import Answer, Notify, Prune, Release, Start, Stop
+from agentvera_core.effects import Answer, Check, Notify, Prune, Release, Start, Stop
+from agentvera_core.engine import setbacks
 from agentvera_core.errors import JobError
 from agentvera_core.escalation import EscalationLadder
-from agentvera_core.events import Outcome, Retrying, SettingUp, Started, ToolCall, TurnEnded
+from agentvera_core.events import (
+    Checked,
+    Denied,
+    Outcome,
+    Retrying,
+    SettingUp,
+    Started,
+    ToolCall,
+    TurnEnded,
+    TurnStarted,
+)
 from agentvera_core.jobs import Source
 from agentvera_core.policy.outages import Outages
 from agentvera_core.testing import Violation, simulate
 from agentvera_core.testing.simulation.oracle import EFFECTS
+from agentvera_core.updates import Configured, Messaged, Paused
 
-SEEDS = range(60)
+SEEDS = range(300)  # most are caught by the first few
 
 
 def replaces(owner, name, make):
@@ -33,20 +46,25 @@ def disables(owner, name, answer=None):
 
 
 def misreads(kind, change):
-    """The engine takes each such event for another, or with None, misses it."""
+    """The engine takes each such input for another, or with None, misses it."""
 
     def make(real):
-        def observe(engine, agent_id, event, run_id=None):
-            if event := change(event) if isinstance(event, kind) else event:
-                real(engine, agent_id, event, run_id)
+        def handle(engine, what, *rest, **more):
+            what = change(what) if isinstance(what, kind) else what
+            return what and real(engine, what, *rest, **more)
 
-        return observe
+        return handle
 
-    return replaces(Engine, "observe", make)
+    return replaces(Engine, "handle", make)
 
 
 def takes_outcome(real, taken):
     return misreads(TurnEnded, lambda t: attrs.evolve(t, outcome=taken) if t.outcome is real else t)
+
+
+def ignores(kind, **fields):
+    """The engine takes each such input to have these values."""
+    return misreads(kind, lambda event: attrs.evolve(event, **fields))
 
 
 def changes_jobs(**fields):
@@ -54,6 +72,13 @@ def changes_jobs(**fields):
         return lambda engine, job, **more: real(engine, attrs.evolve(job, **fields), **more)
 
     return replaces(Engine, "submit", make)
+
+
+def opens_with(**options):
+    def make(real):
+        return lambda engine, settings, **more: real(engine, settings, **more | options)
+
+    return replaces(Engine, "__init__", make)
 
 
 def changes_effects(kind, change):
@@ -86,18 +111,35 @@ def changes_effects(kind, change):
     return plant
 
 
-def changes_supervisor(**values):
+def changes_settings(section, **values):
     def changed(settings):
-        return attrs.evolve(settings, supervisor=attrs.evolve(settings.supervisor, **values))
+        table = attrs.evolve(getattr(settings, section), **values)
+        return attrs.evolve(settings, **{section: table})
 
-    def make(real):
+    def opens(real):
         return lambda engine, settings, **more: real(engine, changed(settings), **more)
 
     def plant(patch):
-        replaces(Engine, "__init__", make)(patch)
-        replaces(Engine, "configure", make)(patch)
+        replaces(Engine, "__init__", opens)(patch)
+        misreads(Configured, lambda what: Configured(changed(what.settings)))(patch)
 
     return plant
+
+
+def parks_after(minutes):
+    return changes_settings("supervisor", attention_minutes=minutes)
+
+
+def forgets(field):
+    """A restart loses this from every record."""
+
+    def make(real):
+        return lambda engine: {
+            key: record and {name: value for name, value in record.items() if name != field}
+            for key, record in real(engine).items()
+        }
+
+    return replaces(Engine, "take_changes", make)
 
 
 def never_saves(word):
@@ -121,8 +163,21 @@ def ignores_pins(real):
     )
 
 
-def loses_the_text(real):
-    return lambda engine, agent_id, text, **how: real(engine, agent_id, "Go on.", **how)
+def any_check_will_do(real):
+    """A result is taken for that of the check which is running."""
+
+    def handle(engine, what, agent_id=None, parent_id=None, run_id=None):
+        if isinstance(what, Checked) and run_id:
+            for number in range(1, 9):
+                real(engine, attrs.evolve(what, check_id=f"{run_id}/{number}"), agent_id)
+            return None
+        return real(engine, what, agent_id, parent_id, run_id)
+
+    return handle
+
+
+def rewords(old, new):
+    return misreads(TurnEnded, lambda turn: attrs.evolve(turn, text=turn.text.replace(old, new)))
 
 
 def can_always_resume(started):
@@ -177,7 +232,7 @@ BREAKS = {
     "all start after a block": (disables(UsageGate, "commit"), "while held: usage"),
     "usage never cleared": (disables(UsageGate, "clear"), "true reason: (usage|exhausted)"),
     "no back-off": (disables(Outages, "check"), "while held: back_off"),
-    "no pause": (disables(Engine, "pause"), "The pause is kept"),
+    "no pause": (misreads(Paused, lambda _: None), "The pause is kept"),
     "one class": (replaces(PriorityQueue, "push", one_class), "Jobs start in order"),
     "keys ignored": (changes_jobs(key=None), "An unfinished key is one job"),
     "no limit on helpers": (disables(SpawnLimits, "check"), "At most (per_agent|total) helpers"),
@@ -185,11 +240,11 @@ BREAKS = {
     "loops unseen": (replaces(StuckDetector, "observe", blind_to_calls), "repeated in vain"),
     "stalls unseen": (disables(StuckDetector, "deadline"), "no file change"),
     "idle time never paused": (disables(StuckDetector, "pause"), "evidence for the idle rule"),
-    "ladder never reset": (disables(EscalationLadder, "reset"), "climbed in order"),
+    "ladder never reset": (ignores(Messaged, by_parent=True), "climbed in order"),
     "ladder always reset": (disables(EscalationLadder, "_has_recovered", True), "resets after"),
     "pinned model switched": (replaces(EscalationLadder, "climb", ignores_pins), "on Automatic"),
-    "stuck never parked": (changes_supervisor(attention_minutes="never"), "stuck agent is parked"),
-    "stuck parked early": (changes_supervisor(attention_minutes=1), "stopped without a cause"),
+    "stuck never parked": (parks_after("never"), "stuck agent is parked"),
+    "stuck parked early": (parks_after(1), "stopped without a cause"),
     "nobody told": (changes_effects(Notify, lambda *_: None), "third step tells the user"),
     "requests left open": (changes_effects(Answer, lambda *_: None), "old request is denied"),
     "limits do not park": (takes_outcome(Outcome.LIMIT, Outcome.ERROR), "A limit .* ends the run"),
@@ -198,7 +253,7 @@ BREAKS = {
     "done after an error": (takes_outcome(Outcome.ERROR, Outcome.OK), "done only for a cause"),
     "anything is resumable": (misreads(Started, can_always_resume), "never rerun"),
     "conversations lost": (changes_effects(Start, from_the_top), "never rerun"),
-    "messages lost": (replaces(Engine, "message", loses_the_text), "message pending"),
+    "messages lost": (ignores(Messaged, text="Go on."), "message pending"),
     "a stop asked only once": (changes_effects(Stop, only_once), "All work ends"),
     "two writers": (changes_jobs(shared_folder=True), "while held: folder"),
     "nobody may share": (changes_jobs(shared_folder=False), "true reason: folder"),
@@ -212,6 +267,27 @@ BREAKS = {
     "no time to set up": (misreads(SettingUp, lambda _: None), "stopped without a cause"),
     "nothing committed": (changes_effects(Release, with_fields(commit=False)), "is committed"),
     "worktrees pile up": (changes_effects(Prune, lambda *_: None), "No worktree is left behind"),
+    "a turn lost in a restart": (forgets("has_turn"), "while held: folder"),
+    "checks skipped": (changes_jobs(check=None), "without a pass"),
+    "the host's check skipped": (opens_with(host_checks=False), "without a pass"),
+    "every check passes": (ignores(Checked, passed=True), "without a pass"),
+    "an old result counts": (replaces(Engine, "handle", any_check_will_do), "between turns"),
+    "a turn beside a check": (misreads(TurnStarted, lambda _: None), "during a check"),
+    "a pass not recorded": (ignores(Checked, passed=None), "`checked` is true"),
+    "a check outside its run": (changes_effects(Check, with_fields(run_id="x")), "job's slot"),
+    "the wrong folder checked": (changes_effects(Check, with_fields(folder="/")), "its folder"),
+    "a check's output lost": (ignores(Checked, output=""), "output goes back"),
+    "checks retried for ever": (changes_settings("hand_in", check_attempts=20), "needs a person"),
+    "a broken check retried": (ignores(Checked, could_start=True), "needs a person"),
+    "background work killed": (ignores(TurnEnded, still_running=()), "work left running"),
+    "blocked is done": (rewords("BLOCKED:", ""), "A blocked agent is not done"),
+    "a question is done": (rewords("?", "."), "A question or a denial"),
+    "a denial is done": (misreads(Denied, lambda _: None), "A question or a denial"),
+    "a full context kept": (takes_outcome(Outcome.CONTEXT_FULL, Outcome.ERROR), "context is left"),
+    "hand-overs without end": (replaces(setbacks, "_MAX_HAND_OVERS", lambda _: 3), "twice at most"),
+    "empty turns charged": (takes_outcome(Outcome.EMPTY, Outcome.ERROR), "The count is exact"),
+    "failures untold": (changes_effects(Notify, lambda *_: None), "goes unheard"),
+    "gathered failures lost": (forgets("gathered"), "goes unheard"),
     "a job never saved": (never_saves("a2"), "No accepted job is lost"),
     "alerts never saved": (never_saves("alerts"), "Unsent alerts survive"),
 }
@@ -230,6 +306,8 @@ def test_broken_engine_is_caught(monkeypatch, name):
             if re.search(fitting_rule, violation.rule):
                 return
             others.add(violation.rule)
+        except KeyError as error:  # the broken engine fell over, which shows nothing of the oracle
+            others.add(repr(error))
     pytest.fail(f"No seed broke a rule like {fitting_rule!r}. Those broken: {others}")
 
 

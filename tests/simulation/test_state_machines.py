@@ -8,7 +8,17 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from agentvera_core import DailyQuota, Settings, Source, UsageGate, updates
-from agentvera_core.events import Exited, Outcome, Started, ToolCall, TurnEnded
+from agentvera_core.effects import Check
+from agentvera_core.events import (
+    Checked,
+    Exited,
+    Outcome,
+    Started,
+    ToolCall,
+    TurnEnded,
+    WorktreeReady,
+    WorktreeReleased,
+)
 from agentvera_core.testing import CheckedHost, ManualClock, strategies
 from agentvera_core.testing.simulation.choices import DAYS_BEFORE_CLOCK_CHANGES, ZONES
 from agentvera_core.testing.simulation.oracle.limits import DayCount, Usage
@@ -26,8 +36,12 @@ SEEDED = hypothesis.settings(
 places = st.integers(0, 5)
 seconds = st.sampled_from([1, 5, 29, 30, 300, 600, 1200, 1800, 3600, 5 * 3600, 86400])
 usual_events = st.sampled_from(
-    [Started(), TurnEnded(), TurnEnded(Outcome.INTERRUPTED), Exited(), Exited(1)]
+    [
+        *(Started(), TurnEnded(), TurnEnded(Outcome.INTERRUPTED), Exited(), Exited(1)),
+        *(Checked("last", True), Checked("last", False, "1 failed")),
+    ]
 )
+any_events = strategies.events(NOW, check_ids=("last", "a1-1/1"))
 requests = st.one_of(
     st.builds(updates.Messaged, st.just("A note."), st.booleans(), st.booleans()),
     st.builds(updates.Entered, st.booleans()),
@@ -45,9 +59,10 @@ fleet_requests = st.one_of(
 
 
 class EngineMachine(RuleBasedStateMachine):
-    @initialize(job=strategies.jobs())
-    def open(self, job):
-        self.host = CheckedHost(Settings(), start=NOW)
+    @initialize(job=strategies.jobs(), host_checks=st.booleans())
+    def open(self, job, host_checks):
+        self.host = CheckedHost(Settings(), start=NOW, host_checks=host_checks)
+        self.check_ids = {}
         self.host.submit(job)
 
     def agents(self):
@@ -83,12 +98,20 @@ class EngineMachine(RuleBasedStateMachine):
         self.host.spawn(self.agent(place), job)
 
     @has_agents
-    @rule(
-        place=places, events=st.lists(usual_events | strategies.events(NOW), min_size=1, max_size=4)
-    )
+    @rule(place=places, events=st.lists(usual_events | any_events, min_size=1, max_size=4))
     def observe(self, place, events):
+        agent_id = self.agent(place)
         for event in events:
-            self.host.observe(self.agent(place), event)
+            self.host.observe(agent_id, self.made_for(agent_id, event))
+            self.every_rule_holds()
+
+    def made_for(self, agent_id, event):
+        """No two agents share a worktree, and a check's result most often names the last."""
+        if isinstance(event, WorktreeReady | WorktreeReleased):
+            return type(event)(attrs.evolve(event.worktree, path=f"/worktrees/{agent_id}"))
+        if isinstance(event, Checked) and event.check_id == "last":
+            return attrs.evolve(event, check_id=self.check_ids.get(agent_id, ""))
+        return event
 
     @has_agents
     @rule(place=places, then=usual_events)
@@ -127,7 +150,8 @@ class EngineMachine(RuleBasedStateMachine):
     @invariant()
     def every_rule_holds(self):
         with self.host.explaining("The state machine"):
-            self.host.save()
+            checks = [effect for effect in self.host.save() if isinstance(effect, Check)]
+            self.check_ids |= {check.agent_id: check.check_id for check in checks}
             self.host.audit()
 
 

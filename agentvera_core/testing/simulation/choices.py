@@ -68,6 +68,11 @@ _SETTINGS: dict[str, dict[str, tuple[Any, ...]]] = {
         "lifetime": (2, 30),
         "stop_on_hand_in": (True, False),
     },
+    "hand_in": {
+        "background_minutes": (1, 10),
+        "check_minutes": (2, 30),
+        "check_attempts": (1, 2, 4, 4),
+    },
 }
 _TASKS = ("Fix a typo in the README", "Add a flag", "Redesign the storage engine for concurrency")
 
@@ -81,7 +86,7 @@ def other_settings(random: Random, settings: Settings) -> Settings:
     return Settings.from_mapping(mapping)
 
 
-def any_job(random: Random, source: Source) -> Job:
+def any_job(random: Random, source: Source, check_chance: float = 0.0) -> Job:
     worktree = random.choice([None, None, None, True, True, False])
     return Job(
         random.choice(_TASKS),
@@ -95,6 +100,7 @@ def any_job(random: Random, source: Source) -> Job:
         base=random.choice([None] * 7 + [None if worktree is False else "release"]),
         shared_folder=random.random() < 0.1,
         setup=random.choice([None] * 5 + ["uv sync"]),
+        check="make test" if random.random() < check_chance else None,
         key=random.choice([None] * 6 + ["nightly", "merge-41"]),
         supervisor=random.choice([{}] * 12 + [{"repeat_count": 3}, {"enabled": False}]),
     )

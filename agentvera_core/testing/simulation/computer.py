@@ -15,7 +15,7 @@ from ...updates import AlertsSent
 from .choices import CHECKOUTS
 from .host import CheckedHost
 from .oracle import Violation
-from .process import Process
+from .process import Behaviour, Process
 
 _SETUP_SECONDS = 900
 
@@ -28,12 +28,15 @@ class Computer:
         self.has_faults = True
         self.digest = 0  # of every effect carried out
         self.broken_cli: str | None = None
+        self._pass_chance = random.choice([0.2, 0.6, 0.9])  # of a check
+        self._habit = random.choice([Behaviour.WORKS, Behaviour.LOOPS, *Behaviour])
         self.processes: dict[str, Process] = {}  # by agent
         self._random = random
         self._host = host
         self._scheduled: list[tuple[float, int, Callable[[], None]]] = []  # in awake time
         self._order = itertools.count()
         self._leftovers: dict[str, Process] = {}
+        self._last_runs: dict[str, str] = {}  # by agent
 
     def next_due(self) -> float | None:
         return self._scheduled[0][0] if self._scheduled else None
@@ -61,7 +64,7 @@ class Computer:
                 self.report(process, [TurnEnded(text="done")])
 
     def attach(self, agent_id: str, cli: str) -> None:
-        process = self.processes[agent_id] = Process(self._random, agent_id, None, cli)
+        process = self.processes[agent_id] = Process(self._random, agent_id, None, cli, self._habit)
         process.is_ready = True
         self._later(5, partial(self._run, process))
 
@@ -70,6 +73,8 @@ class Computer:
         match effect:
             case effects.Start():
                 self._launch(effect)
+            case effects.Check():
+                self._begin_check(effect)
             case effects.Stop():
                 self._later(self._delay(70), partial(self._stop, effect))
             case effects.Release() if self._random.random() >= self.loss_chance:
@@ -94,12 +99,40 @@ class Computer:
                 self._later(self._random.expovariate(1 / 20), deliver)
 
     def _launch(self, start: effects.Start) -> None:
-        if start.agent_id in self.agents_with_a_process():
-            raise Violation("No agent runs twice at once", start.agent_id)
-        process = Process(self._random, start.agent_id, start.run_id, start.job.agent)
-        process.model, process.has_faults = start.model, self.has_faults
-        self.processes[start.agent_id] = process
+        process = self._open_run(start)
+        process.model = start.model
         self._later(self._delay(700), partial(self._finish_launch, process, start))
+
+    def _open_run(self, effect: effects.Start | effects.Check) -> Process:
+        if effect.agent_id in self.agents_with_a_process():
+            raise Violation("No agent runs twice at once", effect.agent_id)
+        process = Process(
+            self._random, effect.agent_id, effect.run_id, effect.job.agent, self._habit
+        )
+        process.has_faults = self.has_faults
+        self.processes[effect.agent_id], self._last_runs[effect.agent_id] = process, effect.run_id
+        return process
+
+    def _begin_check(self, check: effects.Check) -> None:
+        is_new_run = self._last_runs.get(check.agent_id) != check.run_id
+        process = self._open_run(check) if is_new_run else self.processes.get(check.agent_id)
+        if process:  # or else its exit is on the way
+            if self.loss_chance and self._random.random() < 0.5:
+                self.report(process, process.results)  # once more, at the worst moment
+            seconds = self._delay(check.seconds + 400) + self._random.choice([0, 5, 100])
+            self._later(seconds, partial(self._finish_check, process, check))
+
+    def _finish_check(self, process: Process, check: effects.Check) -> None:
+        if self.processes.get(process.agent_id) is not process:
+            return
+        roll = self._random.random()
+        if roll < self._pass_chance or not self.has_faults:
+            has_opinion = check.job.check or self._random.random() < 0.7
+            checked = events.Checked(check.check_id, True if has_opinion else None)
+        else:
+            checked = events.Checked(check.check_id, False, f"{check.check_id} failed", roll < 0.97)
+        process.results.append(checked)
+        self.report(process, [checked])
 
     def _finish_launch(
         self, process: Process, start: effects.Start, is_set_up: bool = False
@@ -133,13 +166,11 @@ class Computer:
         random = self._random
         if self.processes.get(process.agent_id) is not process:
             return
-        if self.has_faults and random.random() < 0.004:
+        if self.has_faults and random.random() < (0.004 if process.turn_open else 0.01):
             self._exit(process, random.choice([Exited(), Exited(139)]))
             return
-        if process.turn_open:
-            self.report(process, process.act(self._host.clock.now()))
-        elif self.has_faults and random.random() < (0.01 if process.run_id else 0.3):
-            self.report(process, process.open_turn())  # typed into its own terminal
+        now = self._host.clock.now()
+        self.report(process, process.act(now) if process.turn_open else process.rest())
         self._later(random.expovariate(1 / 30), partial(self._run, process))
 
     def _stop(self, stop: effects.Stop) -> None:

@@ -11,7 +11,7 @@ import attrs
 
 from ... import updates
 from ...effects import Effect
-from ...engine import Engine, apply
+from ...engine import Engine
 from ...errors import JobError, Refused
 from ...events import Abilities, Checkout, Event
 from ...jobs import Job
@@ -31,9 +31,11 @@ class CheckedHost:
     """Each request is one step. `save` makes the steps so far durable, shows them to the oracle
     and returns their effects; `restart` loses those that were not saved, as a crash does."""
 
-    def __init__(self, settings: Settings, start: float = 1_800_000_000.0) -> None:
+    def __init__(
+        self, settings: Settings, start: float = 1_800_000_000.0, *, host_checks: bool = False
+    ) -> None:
         self.clock = ManualClock(start)
-        self.oracle = Oracle(settings)
+        self.oracle = Oracle(settings, host_checks=host_checks)
         self.records: dict[str, Record] = {}
         self.steps = 0
         self.seen: Counter[str] = Counter()  # saved inputs and outputs, by type
@@ -45,8 +47,14 @@ class CheckedHost:
     def restart(self, off_seconds: float = 0.0) -> None:
         def reopen() -> None:
             records = json.loads(json.dumps(self.records, allow_nan=False))
-            settings = self.oracle.fleet.settings
-            self.engine = Engine(settings, clock=self.clock, records=records, listener=self._hear)
+            fleet = self.oracle.fleet
+            self.engine = Engine(
+                fleet.settings,
+                clock=self.clock,
+                records=records,
+                listener=self._hear,
+                host_checks=fleet.host_checks,
+            )
 
         self._unsaved.clear()
         self.clock = ManualClock(self.clock.now() + off_seconds)
@@ -103,8 +111,7 @@ class CheckedHost:
         return self._call(Spawned(parent_id, job), None, self.engine.spawn, parent_id, job).agent_id
 
     def request(self, what: updates.Request, agent_id: str = "") -> None:
-        """Make the call to the engine that this input stands for."""
-        self._call(what, agent_id or None, apply, self.engine, what, agent_id)
+        self._call(what, agent_id or None, self.engine.handle, what, agent_id)
 
     @contextmanager
     def explaining(self, heading: str) -> Iterator[None]:

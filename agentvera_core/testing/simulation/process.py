@@ -15,20 +15,29 @@ class Behaviour(Enum):
     TALKS = auto()  # and does nothing
     ERRS = auto()
     OFFLINE = auto()  # its provider is failing
+    ASKS = auto()  # or is denied, or says that it is blocked, and changes nothing
+    SERVES = auto()  # leaves a command running after each turn
+    IS_CUT_OFF = auto()  # by its CLI
+    REFUSES = auto()
+    OVERFLOWS = auto()  # its context
 
 
-_BEHAVIOURS = [Behaviour.WORKS] * 8 + [Behaviour.LOOPS] * 2 + list(Behaviour)
+_BEHAVIOURS = [Behaviour.WORKS] * 10 + [Behaviour.LOOPS] * 3 + list(Behaviour)
 _LOOP = ToolCall("shell", "Bash", "pytest -x", "1 failed")
 
 
 class Process:
-    def __init__(self, random: Random, agent_id: str, run_id: str | None, cli: str) -> None:
+    def __init__(
+        self, random: Random, agent_id: str, run_id: str | None, cli: str, habit: Behaviour
+    ) -> None:
         self.agent_id = agent_id
         self.run_id = run_id
         self.can = CLIS[cli]
-        self.is_ready = self.turn_open = False
+        self.is_ready = self.turn_open = self.has_background_work = False
         self.has_faults = True  # without them it does its work and nothing else
-        self.behaviour = random.choice(_BEHAVIOURS)
+        self._behaviours = [*_BEHAVIOURS, *[habit] * (len(_BEHAVIOURS) // 2)]
+        self.behaviour = random.choice(self._behaviours)
+        self.results: list[events.Checked] = []  # of its checks
         self.model: str | None = None
         self.request: str | None = None
         self._random = random
@@ -42,12 +51,22 @@ class Process:
     def open_turn(self) -> list[Event]:
         self.turn_open = True
         if self._random.random() < 0.25:
-            self.behaviour = self._random.choice(_BEHAVIOURS)
+            self.behaviour = self._random.choice(self._behaviours)
         return [events.TurnStarted(self.model if self._random.random() < 0.5 else None)]
 
     def end_turn(self, turn: TurnEnded) -> list[Event]:
         self.turn_open, self.request = False, None
+        self.has_background_work = bool(turn.still_running)
         return [turn]
+
+    def rest(self) -> list[Event]:
+        """What happens between turns."""
+        roll = self._random.random()
+        if self.has_background_work and roll < 0.05:
+            self.has_background_work = False
+            return [events.BackgroundEnded("exit 0")] if roll < 0.03 else self.open_turn()
+        is_typed_to = self.has_faults and roll < (0.02 if self.run_id else 0.3)
+        return self.open_turn() if is_typed_to else []
 
     def take(self, effect: effects.Effect) -> list[Event]:
         odds = 0.4 if isinstance(effect, effects.SwitchModel) else 0.15  # switches are few
@@ -91,6 +110,18 @@ class Process:
                 return self.end_turn(TurnEnded(Outcome.PROVIDER_FAULT, error="overloaded"))
             case Behaviour.OFFLINE if roll < 0.6:
                 return [events.Retrying("overloaded")]
+            case Behaviour.ASKS if roll < 0.4:
+                return [events.Denied("Bash", "git push"), *self.end_turn(TurnEnded(text="done"))]
+            case Behaviour.ASKS:
+                return self.end_turn(TurnEnded(text="Which?" if roll < 0.8 else "BLOCKED: no key"))
+            case Behaviour.SERVES:
+                return self.end_turn(TurnEnded(text="done", still_running=("npm start",)))
+            case Behaviour.IS_CUT_OFF:
+                return self.end_turn(TurnEnded(Outcome.EMPTY if roll < 0.6 else Outcome.LOOP))
+            case Behaviour.REFUSES:
+                return self.end_turn(TurnEnded(Outcome.FATAL, error="unknown model"))
+            case Behaviour.OVERFLOWS:
+                return [self._edit(), *self.end_turn(TurnEnded(Outcome.CONTEXT_FULL))]
         return []
 
     def _work(self, now: float) -> list[Event]:
@@ -118,7 +149,7 @@ class Process:
         if roll < 80:
             return self.end_turn(TurnEnded(random.choice(list(Outcome)), error="something"))
         if roll < 84:
-            self.behaviour = random.choice(_BEHAVIOURS)
+            self.behaviour = random.choice(self._behaviours)
             return []
         return self.end_turn(TurnEnded(text="done"))
 

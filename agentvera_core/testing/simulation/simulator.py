@@ -1,6 +1,7 @@
 """Days of work and faults, then no more faults, all drawn from one seed."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from random import Random
 
 import attrs
@@ -27,7 +28,6 @@ from .oracle.fleet import Agent
 from .oracle.folders import awaited_jobs
 
 _DAY = 86400
-_MAX_WAITING = 12
 _DAYS_TO_FINISH = 30
 _STEPS_TO_FINISH = 10_000
 _AUDIT_STEPS = 200
@@ -71,17 +71,19 @@ class _Simulator:
         settings = Settings.from_mapping({"scheduler": {"timezone": random.choice(ZONES)}})
         for _ in range(random.choice([0, 0, 1, 4])):
             settings = other_settings(random, settings)
-        self.host = CheckedHost(
-            settings, start=random.choice(DAYS_BEFORE_CLOCK_CHANGES) + random.random() * _DAY
-        )
+        start = random.choice(DAYS_BEFORE_CLOCK_CHANGES) + random.random() * _DAY
+        self.host = CheckedHost(settings, start, host_checks=random.random() < 0.2)
         self._fleet = self.host.oracle.fleet
         self.computer = Computer(random, self.host, loss_chance=random.choice([0, 0.01, 0.05, 0.2]))
         self.computer.broken_cli = random.choice([None] * 5 + ["claude"])
         self._crash_chance = random.choice([0, 0.0005, 0.002, 0.01])
         self._pace_seconds = random.choice([10, 60, 300])
-        self._ended_kept = random.choice([1, 3, 3, 20])  # each step costs time for each agent
+        # Each step costs time for each agent, so most fleets are small.
+        self._size = random.choice([2, 2, 3, 3, 3, 4, 4, 4, 6, 12])
         self._names_checkouts = random.random() < 0.7
         self._after_chance = random.choice([0, 0.1, 0.5])
+        self._check_chance = random.choice([0, 0.3, 0.9])
+        self._upset_chance = random.choice([0, 0.03, 0.15])  # at each step of a check
         usual: dict[Callable[[], None], float] = {
             self._spawn: 10,
             self._message: 6,
@@ -117,6 +119,7 @@ class _Simulator:
         while random.random() < self._crash_chance:  # before the save
             self._crash()
         self._save_and_act()
+        self._upset_checks()
 
     def finish(self) -> None:
         """No more faults. The user leaves, answers, and closes their own agents; the rest is the
@@ -213,12 +216,25 @@ class _Simulator:
         return self._pick(fleet.live() if self._random.random() < 0.7 else [*fleet.agents.values()])
 
     def _submit(self) -> None:
-        self._forget()
+        self._make_room()
         for _ in range(self._random.choice([1, 1, 1, 5])):
-            if len(self._fleet.queued()) < _MAX_WAITING:
-                job = any_job(self._random, self._random.choice(list(Source)[:3]))
+            if self._has_room():
+                source = self._random.choice(list(Source)[:3])
+                job = any_job(self._random, source, self._check_chance)
                 job = attrs.evolve(job, after=self._earlier_jobs())
                 self.host.submit(job, checkout=self._checkout_of(job))
+
+    def _has_room(self, extra: int = 0) -> bool:
+        return sum(not a.has_ended for a in self._fleet.agents.values()) < self._size + extra
+
+    def _make_room(self) -> None:
+        """Forget the older of the ended jobs, and now and then clear a fleet that stands still."""
+        if not (self._has_room() or self._fleet.live()) and self._random.random() < 0.3:
+            self._stop()
+            self._save_and_act()
+        agents = self._fleet.agents.values()
+        for agent in [a for a in agents if a.has_ended and not a.parent][: -(self._size // 2)]:
+            self.host.request(updates.ForgetAsked(), agent.id)
 
     def _earlier_jobs(self) -> list[str]:
         """Often the newest, so that chains grow; now and then a key, or a name that nobody has."""
@@ -234,7 +250,7 @@ class _Simulator:
     def _open_own(self) -> None:
         own = [agent for agent in self._fleet.live() if agent.is_users]
         job = any_job(self._random, Source.USER)
-        if len(own) > 2:
+        if len(own) > self._size // 4:
             self.host.request(updates.StopAsked(), own[0].id)
         elif self._random.random() < 0.6:
             self.host.submit(job, checkout=self._checkout_of(job))
@@ -242,17 +258,34 @@ class _Simulator:
             self.computer.attach(agent_id, job.agent)
 
     def _spawn(self) -> None:
-        if parent := self._anyone():
-            for _ in range(self._random.choice([1, 1, 4])):
-                self.host.spawn(parent.id, any_job(self._random, parent.job.source))
+        if self._has_room(extra=1) and (parent := self._anyone()):
+            for helper in [helper for helper in parent.helpers if helper.has_ended][:-1]:
+                if helper.id in self._fleet.agents:
+                    self.host.request(updates.ForgetAsked(), helper.id)
+            for _ in range(self._random.choice([1, 1, 1, 4])):
+                job = any_job(self._random, parent.job.source, self._check_chance / 3)
+                self.host.spawn(parent.id, job)
 
     def _message(self) -> None:
         random, self._messages = self._random, self._messages + 1
-        stuck = [agent for agent in self._fleet.queued() if agent.status.attention]
+        stuck = [agent for agent in self._fleet.agents.values() if agent.status.attention]
         if agent := (random.random() < 0.5 and self._pick(stuck)) or self._anyone():
             by_parent = agent.parent is not None and random.random() < 0.7
             message = updates.Messaged(f"Note {self._messages}.", random.random() < 0.3, by_parent)
             self.host.request(message, agent.id)
+
+    def _upset_checks(self) -> None:
+        """A check is short, so left to chance few would meet a stop, a message or a crash."""
+        fleet, random = self._fleet, self._random
+        agent = fleet.agents.get(fleet.call.agent_id or "")
+        if agent and agent.is_near_a_check and random.random() < self._upset_chance:
+            self._messages += 1
+            message = updates.Messaged(f"Note {self._messages}.", random.random() < 0.5)
+            stop = partial(self.host.request, updates.StopAsked(), agent.id)
+            tell = partial(self.host.request, message, agent.id)
+            upsets: list[Callable[[], None]] = [stop, tell, tell, self._crash, self._close]
+            random.choice(upsets)()
+            self._save_and_act()
 
     def _unblock(self) -> None:
         for job in self._fleet.queued():
@@ -267,8 +300,8 @@ class _Simulator:
                 self.host.request(answer, agent.id)
 
     def _collect(self) -> None:
-        if (parent := self._anyone()) and parent.helpers:
-            self.host.request(updates.Collected(), self._random.choice(parent.helpers).id)
+        if (parent := self._anyone()) and parent.status.helpers:
+            self.host.request(updates.Collected(), self._random.choice(parent.status.helpers).id)
 
     def _enter(self) -> None:
         inside = [agent for agent in self._fleet.agents.values() if agent.status.entered]
@@ -278,11 +311,6 @@ class _Simulator:
     def _stop(self) -> None:
         if agent := self._anyone():
             self.host.request(updates.StopAsked(), agent.id)
-
-    def _forget(self) -> None:
-        agents = self._fleet.agents.values()
-        for agent in [a for a in agents if a.has_ended and not a.parent][: -self._ended_kept]:
-            self.host.request(updates.ForgetAsked(), agent.id)
 
     def _report_usage(self) -> None:
         random, now, account = self._random, self.host.clock.now(), self._random.choice(ACCOUNTS)

@@ -4,7 +4,8 @@ It shares no code with the engine or the policies, and never reads their wording
 leaves room, it keeps two bounds, what surely holds and what may, and accepts anything between.
 """
 
-from . import endings, folders, helpers, supervision, waits, work  # noqa: F401  (their promises)
+# Importing these registers their promises.
+from . import endings, folders, hand_ins, helpers, supervision, waits, work  # noqa: F401
 from .oracle import EFFECTS, Oracle
 from .promise import Violation, require
 

@@ -1,12 +1,13 @@
 """Nothing is done without a good last turn, and nothing is stopped or ended without a cause."""
 
 from ....decisions import Action
-from ....effects import Interrupt, Send, Start, Stop
-from ....events import Delayed, Exited, Outcome, SettingUp, ToolCall, TurnStarted
+from ....effects import Check, Interrupt, Send, Start, Stop
+from ....events import Delayed, Exited, Outcome, SettingUp, ToolCall
 from ....status import State
-from ....updates import Closed, Messaged, StateChanged, StopAsked
+from ....updates import AttentionChanged, Closed, Messaged, StateChanged, StopAsked
 from ..calls import Restarted
-from .fleet import Agent, Fleet, Phase
+from .fleet import NEW_TURN, Agent, Fleet, Phase
+from .hand_ins import MAX_HAND_OVERS, is_in_doubt
 from .history import Tag
 from .promise import on, require
 
@@ -25,18 +26,21 @@ def an_ending_has_a_cause(fleet: Fleet, agent: Agent, change: StateChanged) -> N
     cannot_launch = failed_launches >= (_MAX_FAILED_LAUNCHES if agent.is_job else 1)
     causes: dict[State, list[object]] = {
         State.DONE: [
-            agent.find(Tag.GOOD_END, since=(Start, Send, TurnStarted)),
+            agent.find(Tag.GOOD_END, since=NEW_TURN),
             agent.is_users and agent.last(Exited).what == Exited(),
         ],
         State.FAILED: [
             cannot_launch or errors >= _MAX_ERRORS or lately(Outcome.FATAL),
             lately(Exited) and (agent.last(Exited).what.fatal or not agent.is_job),
             not agent.can.message,  # it has only one turn
+            len(agent.find(Outcome.CONTEXT_FULL, since=(Tag.ENDED,))) > MAX_HAND_OVERS,
+            agent.parent and is_in_doubt(agent),  # with its process gone, it cannot wait for help
         ],
         State.STOPPED: [
             agent.find(StopAsked, since=(Messaged,)),
             agent.is_users and lately(Closed, Restarted),
             agent.parent and (lately(Outcome.LIMIT, Tag.FAULT) or _has_parent_stopped(agent)),
+            _is_in_the_way_of_a_check(agent),
         ],
         State.INTERRUPTED: [
             cannot_launch or not (agent.can.resume and agent.status.conversation),
@@ -49,8 +53,9 @@ def an_ending_has_a_cause(fleet: Fleet, agent: Agent, change: StateChanged) -> N
 @on(Stop)
 def a_stop_has_a_cause(fleet: Fleet, agent: Agent, _: Stop) -> None:
     """Between turns a stop loses nothing, and the ending or the wait that follows is judged."""
-    if agent.phase not in (Phase.LAUNCHING, Phase.IN_TURN):
+    if agent.phase not in (Phase.LAUNCHING, Phase.IN_TURN, Phase.CHECKING):
         return
+    check = agent.last(Check)
     set_up = agent.find(SettingUp, since=(Start, Delayed))
     launched = agent.last(Start, Delayed).awake + (set_up[-1].what.seconds if set_up else 0)
     is_late = fleet.has_lasted(launched, _LAUNCH_MINUTES, surely=False)
@@ -59,9 +64,12 @@ def a_stop_has_a_cause(fleet: Fleet, agent: Agent, _: Stop) -> None:
     causes = [
         _must_stop(fleet, agent, surely=False),
         agent.phase is Phase.LAUNCHING and is_late,
+        agent.phase is Phase.CHECKING and fleet.awake - check.awake >= check.what.seconds,
+        agent.phase is Phase.CHECKING and agent.find(Messaged, since=(Check,)),
         agent.is_interrupted,  # in vain, so only a new process can take a message
         is_stuck and fleet.queued(),
         agent.parent and _has_parent_stopped(agent),
+        _is_in_the_way_of_a_check(agent),
     ]
     require(any(causes), "A working agent is not stopped without a cause")
 
@@ -82,14 +90,22 @@ def errors_are_not_retried_for_ever(fleet: Fleet, agent: Agent, _: object) -> No
 
 def _must_stop(fleet: Fleet, agent: Agent, *, surely: bool) -> str:
     faults = agent.faults
-    causes = {"A stop or a restart": agent.find(StopAsked, Closed, Restarted, since=(Start,))}
+    causes = {"A stop or a restart": agent.find(StopAsked, Closed, Restarted, since=(Tag.RUN,))}
+    causes["A turn during a check"] = agent.find(Tag.INTRUSION, since=(Tag.RUN,))
     if not agent.is_users:
         causes["A limit or a permanent error"] = agent.find(
-            Outcome.LIMIT, Outcome.FATAL, since=(Start,)
+            Outcome.LIMIT, Outcome.FATAL, since=(Tag.RUN,)
         )
         if faults and fleet.has_lasted(faults[0].awake, _FAULT_MINUTES, surely=surely):
             causes["A lasting provider fault"] = faults
     return next((cause for cause, entries in causes.items() if entries), "")
+
+
+def _is_in_the_way_of_a_check(agent: Agent) -> bool:
+    """Whether it is a stuck helper that was stopped as its parent's check began."""
+    checks = agent.parent.find(State.CHECKING) if agent.parent else []
+    is_at_once = any(entry.call == agent.last(State.STOPPING).call for entry in checks)
+    return is_at_once and bool(agent.find(AttentionChanged))
 
 
 def _has_parent_stopped(helper: Agent) -> bool:

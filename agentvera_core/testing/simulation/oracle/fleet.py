@@ -6,7 +6,7 @@ from enum import Enum, auto
 import attrs
 
 from .... import effects, events, updates
-from ....decisions import Step
+from ....decisions import Rule, Step
 from ....events import Abilities, Outcome
 from ....jobs import Access, Job, Source
 from ....settings import Settings, SupervisorSettings
@@ -16,6 +16,9 @@ from .history import Entry, History, Tag
 from .limits import DayCount, Usage
 
 SLACK_SECONDS = 0.01  # for rounding between the clock's two times
+NEW_TURN = (effects.Start, effects.Send, events.TurnStarted)
+_LEAST_WAIT_SECONDS = 60 - SLACK_SECONDS
+_NO_ERRORS = (Outcome.OK, Outcome.FATAL, Outcome.PROVIDER_FAULT, Outcome.LIMIT)
 
 
 class Phase(Enum):
@@ -23,14 +26,17 @@ class Phase(Enum):
     LAUNCHING = auto()
     IN_TURN = auto()
     BETWEEN_TURNS = auto()
+    CHECKING = auto()
     STOPPING = auto()
 
 
-_PHASE_AFTER: dict[type, Phase] = {
+_PHASE_AFTER: dict[object, Phase] = {
     effects.Start: Phase.LAUNCHING,
     effects.Send: Phase.IN_TURN,
     events.TurnStarted: Phase.IN_TURN,
     events.TurnEnded: Phase.BETWEEN_TURNS,
+    effects.Check: Phase.CHECKING,
+    events.Checked: Phase.BETWEEN_TURNS,
     effects.Stop: Phase.STOPPING,
     events.Exited: Phase.NO_PROCESS,
 }
@@ -58,6 +64,10 @@ class Agent(History):
         return self.phase is not Phase.NO_PROCESS
 
     @property
+    def run_id(self) -> str | None:
+        return getattr(self.last(Tag.RUN).what, "run_id", None)
+
+    @property
     def has_ended(self) -> bool:
         return self.status.state.ended
 
@@ -71,6 +81,12 @@ class Agent(History):
         return bool(self.find(effects.Interrupt, since=(events.TurnEnded, effects.Start)))
 
     @property
+    def is_near_a_check(self) -> bool:
+        """From a hand-in that is due one, until it works again or has ended."""
+        has_check = self.job.check or self.last(effects.Check).what
+        return bool(has_check and self.find(Tag.GOOD_END, since=(*NEW_TURN, Tag.ENDED)))
+
+    @property
     def faults(self) -> list[Entry]:
         return self.find(Tag.FAULT, since=(Tag.WORK, effects.Start))
 
@@ -79,24 +95,41 @@ class Agent(History):
         is_in_turn = self.phase is Phase.IN_TURN
         return is_in_turn and not (self.approvals or self.status.entered or self.faults)
 
-    def tags_of(self, what: object) -> list[object]:
+    def tags_of(self, what: object, awake: float) -> list[object]:
         also: dict[object, object] = {}  # each tag, and whether it applies
         match what:
             case events.ToolCall(kind=kind, changed_files=changed):
                 explores = kind is not events.ToolKind.SHELL or self.job.access is Access.READ_ONLY
                 also = {Tag.WORK: True, Tag.PROGRESS: changed or explores}
+                also[Tag.EDIT] = changed or (kind is events.ToolKind.EDIT and changed is None)
             case events.ToolStarted() | events.Said():
                 also = {Tag.WORK: True}
             case events.FilesChanged():
-                also = {Tag.PROGRESS: True}
+                also = {Tag.PROGRESS: True, Tag.EDIT: True}
+            case events.TurnStarted() if self.phase is Phase.CHECKING:
+                return [Tag.INTRUSION]
+            case events.Denied() | effects.Answer(allow=False):
+                also = {Tag.DENIAL: True}
+            case events.Checked(passed=False):
+                also = {Tag.FAILED_CHECK: True}
+            case effects.Start() | effects.Check() if not self.is_live:
+                is_from_queue = self.is_job and self.find(State.QUEUED, since=(events.Exited,))
+                also = {Tag.RUN: True, Tag.ADMITTED: is_from_queue}
+            case effects.Send():
+                left = self.find(Tag.LEFT_RUNNING, since=(Tag.LEFT_NOTHING, effects.Start))
+                also = {Tag.WARNED: left and awake - left[0].awake >= _LEAST_WAIT_SECONDS}
             case events.Retrying():
                 also = {Tag.FAULT: self.status.state in (State.STARTING, State.WORKING)}
             case events.TurnEnded(outcome):
                 is_good = outcome is Outcome.OK and self.status.state is not State.INTERRUPTING
                 also = {outcome: True, Tag.GOOD_END: is_good, Tag.WORK: is_good}
                 also[Tag.FAULT] = outcome is Outcome.PROVIDER_FAULT
-                also[Tag.ERROR] = outcome in (Outcome.ERROR, Outcome.INTERRUPTED)
-            case events.Exited() if self.phase is not Phase.STOPPING:
+                also[Tag.ERROR] = outcome not in _NO_ERRORS
+                also[Tag.LEFT_RUNNING if what.still_running else Tag.LEFT_NOTHING] = True
+                is_asked = self.status.state is State.INTERRUPTING
+                is_void = outcome is Outcome.EMPTY and self.is_job and not is_asked
+                also[Tag.FAILED_LAUNCH] = is_void and not self.find(Tag.WORK, since=(Tag.RUN,))
+            case events.Exited() if self.phase not in (Phase.STOPPING, Phase.CHECKING):
                 has_worked = self.find(Tag.WORK, since=(effects.Start,))
                 also = {Tag.ERROR: has_worked, Tag.FAILED_LAUNCH: not has_worked}
                 is_early = self.is_job and self.phase is Phase.LAUNCHING
@@ -109,9 +142,12 @@ class Agent(History):
             case effects.Stop():
                 also = {Tag.FAILED_LAUNCH: self.phase is Phase.LAUNCHING, Tag.FAULT: self.faults}
             case updates.Messaged():
-                also = {Tag.USER_MESSAGE: not what.by_parent}
+                is_over = self.has_ended or self.status.state is State.STOPPING
+                also = {Tag.USER_MESSAGE: not what.by_parent, Tag.REVIVED: is_over}
             case updates.StateChanged(state):
                 also = {Tag.ENDED if state.ended else state: True}
+            case Step() if what.finding.rule is Rule.CHECK:
+                return [Rule.CHECK]  # it is no rung of the ladder
             case Step(action, finding, _, obstacle):
                 last = self.last(Step).what
                 is_new = not (obstacle and attrs.evolve(what, obstacle="") == last)  # or it failed
@@ -123,8 +159,8 @@ class Agent(History):
 class Fleet:
     call: Call  # the one being judged
 
-    def __init__(self, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, settings: Settings, host_checks: bool) -> None:
+        self.settings, self.host_checks = settings, host_checks
         self.now = self.awake = self._hosts_awake = 0.0
         self.calls = self._entries = 0
         self.is_paused = self.is_closed = False
@@ -142,16 +178,13 @@ class Fleet:
         return [a for a in self.agents.values() if a.status.state is State.QUEUED and a.is_job]
 
     def job_named(self, name: str) -> Agent | None:
-        """The job with this id, or else the one with this key that was last submitted or resumed."""
-        jobs = [
-            agent for agent in self.agents.values() if agent.job.key == name and not agent.parent
-        ]
-        latest = max(
-            jobs,
-            key=lambda job: (not job.has_ended, job.last(updates.Submitted).number),
-            default=None,
-        )
-        return self.agents.get(name, latest)
+        """By id; or by key, the one unfinished longest, or else the one that ended last."""
+        keyed = [a for a in self.agents.values() if a.job.key == name and not a.parent]
+        keyed.sort(key=lambda a: a.last(Tag.ENDED).number)
+        unfinished = [a for a in keyed if not a.has_ended]
+        unfinished.sort(key=lambda a: a.find(updates.StateChanged, since=(Tag.ENDED,))[0].number)
+        named = self.agents.get(name) or next(iter(unfinished or keyed[-1:]), None)
+        return named if named and named.is_job else None
 
     def supervisor(self, agent: Agent) -> SupervisorSettings:
         shared, own = self.settings.supervisor, agent.job.supervisor
@@ -204,18 +237,18 @@ class Fleet:
         )
         agent.add(entry, tags)
         self.clis[agent.job.account][agent.job.agent].add(entry, tags)
-        agent.phase = _PHASE_AFTER.get(type(what), agent.phase)
+        agent.phase = _PHASE_AFTER.get(tags[0], agent.phase)
         match what:
             case updates.Submitted(attached=Abilities() as can):
                 agent.is_attached, agent.can, agent.phase = True, can, Phase.BETWEEN_TURNS
             case updates.StateChanged(State.STOPPING) if agent.is_attached:
                 agent.phase = Phase.NO_PROCESS  # it is the host's again
-            case effects.Start() if agent.is_job:
+            case effects.Start() | effects.Check() if Tag.ADMITTED in tags:
                 usage.start(self.now)
                 if not agent.is_charged:
                     agent.receipt = self.day.count(self.now, self.settings.scheduler.timezone)
                     agent.is_charged = True
-            case events.Exited(launched=False) if agent.receipt is not None:
+            case events.Exited() if agent.receipt is not None and _made_nothing(agent, what):
                 self.day.refund(agent.receipt)
                 agent.is_charged, agent.receipt = False, None
             case events.Exited() | Restarted():
@@ -233,3 +266,9 @@ class Fleet:
                 agent.approvals.pop(request, None)
         if isinstance(what, events.TurnEnded | effects.Stop | events.Exited):
             agent.approvals.clear()
+
+
+def _made_nothing(agent: Agent, exited: events.Exited) -> bool:
+    """No process, or one whose CLI answered with nothing at all."""
+    failures = agent.find(Tag.FAILED_LAUNCH, since=(Tag.RUN,))
+    return not exited.launched or any(isinstance(e.what, events.TurnEnded) for e in failures)

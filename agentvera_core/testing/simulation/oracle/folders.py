@@ -1,7 +1,7 @@
 """Turns in a checkout, jobs that build on earlier ones, and what becomes of a worktree."""
 
 from ....effects import Prune, Release, Start
-from ....events import Exited, Started, WorktreeReady, WorktreeReleased
+from ....events import Started, ToolStarted, WorktreeReady, WorktreeReleased
 from ....jobs import Access, Source
 from ....status import State
 from ....updates import Forgotten, Submitted
@@ -14,14 +14,17 @@ def other_writers(fleet: Fleet, job: Agent, *, surely: bool) -> list[Agent]:
     """The jobs that have their turn in the checkout in which this one would write."""
     checkout = _checkout_written(job)
     others = (agent for agent in fleet.agents.values() if agent is not job and not agent.has_ended)
-    return [
-        a for a in others if checkout and _checkout_written(a) == checkout and _has_turn(a, surely)
-    ]
+    writers = (agent for agent in others if checkout and _has_turn(agent, surely))
+    return [agent for agent in writers if _checkout_written(agent) == checkout]
 
 
 def awaited_jobs(job: Agent) -> list[Agent]:
-    """Those in `Job.after` that have not been done at any time since it was submitted."""
-    return [earlier for earlier in job.earlier if not _done_for(job, earlier)]
+    return [earlier for earlier in job.earlier if earlier.status.state is not State.DONE]
+
+
+def has_begun(job: Agent, *, surely: bool) -> bool:
+    signs = (Tag.WORK,) if surely else (Tag.GOOD_END, Started, WorktreeReady, ToolStarted)
+    return bool(job.last(*signs).what)
 
 
 @on(Start)
@@ -46,7 +49,8 @@ def a_worktree_loses_nothing(fleet: Fleet, agent: Agent, what: object) -> None:
                 not any(a.is_live for a in (agent, *agent.helpers)),
                 "No worktree in use is released",
             )
-            require(what.commit == agent.status.handed_in, "What is handed in is committed")
+            is_due = agent.status.handed_in and not agent.status.checked  # a check commits first
+            require(what.commit == is_due, "What is handed in is committed, and no more")
         case Prune():
             require(agent.find(Forgotten), "Only a forgotten agent's worktree is pruned")
         case Forgotten():
@@ -60,25 +64,27 @@ def a_worktree_loses_nothing(fleet: Fleet, agent: Agent, what: object) -> None:
 
 
 def _checkout_written(agent: Agent) -> str | None:
-    job, checkout = agent.job, agent.is_job and agent.last(Submitted).what.checkout
-    if not checkout or job.shared_folder or job.access is Access.READ_ONLY:
+    if not agent.is_job or agent.job.shared_folder or agent.job.access is Access.READ_ONLY:
         return None
-    by_default = job.base or (job.source is Source.PARALLEL_TEAM and checkout.head)
-    return None if job.worktree or (job.worktree is None and by_default) else checkout.path
+    if agent.status.worktree:
+        return agent.status.worktree.path
+    checkout = agent.last(Submitted).what.checkout
+    return checkout.path if checkout and not _gets_worktree(agent) else None
+
+
+def _gets_worktree(agent: Agent) -> bool:
+    job, checkout = agent.job, agent.last(Submitted).what.checkout
+    if job.base or job.worktree is not None:
+        return bool(job.base or job.worktree)
+    follows_one = any(
+        each.last(Submitted).what.checkout == checkout and _gets_worktree(each)
+        for each in agent.earlier
+    )
+    return bool(checkout and checkout.head) and (job.source is Source.PARALLEL_TEAM or follows_one)
 
 
 def _has_turn(agent: Agent, surely: bool) -> bool:
-    """From a start to its end, unless it never got as far as a process."""
-    since = (Tag.ENDED,) if surely else ()
-    had_process = any(entry.what.launched for entry in agent.find(Exited, since=since))
-    has_started = agent.find(Start, since=(Tag.ENDED,))
-    return agent.is_live or bool(has_started and (had_process or agent.find(Started, since=since)))
-
-
-def _done_for(job: Agent, earlier: Agent) -> bool:
-    submitted = job.last(Submitted).number
-    return any(
-        end.what.state is State.DONE
-        and not any(end.number < e.number < submitted for e in earlier.find(State.QUEUED))
-        for end in earlier.find(Tag.ENDED)
-    )
+    """From a start to its end, unless it never got as far as any work."""
+    has_started = agent.find(Tag.RUN, since=(Tag.ENDED,))
+    is_leaving = not surely and agent.status.state is State.STOPPING
+    return agent.is_live or bool(has_started and (is_leaving or has_begun(agent, surely=surely)))

@@ -1,21 +1,33 @@
 """What has happened to an agent, in a form that promises can ask questions of."""
 
+from bisect import bisect
 from collections import defaultdict
-from enum import Enum, auto
+from enum import IntEnum, auto
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 
-class Tag(Enum):
+class Tag(IntEnum):
     """A thing's tags are its type, its `Outcome`, `Action` or unfinished `State`, and these."""
 
+    RUN = auto()  # a `Start`, or a `Check` that is a run of its own
+    ADMITTED = auto()  # a job's run that comes from the queue
     WORK = auto()  # a word, a tool call or a good turn
     PROGRESS = auto()  # it may have changed a file
+    EDIT = auto()  # the same, with no allowance for exploring
+    DENIAL = auto()
     GOOD_END = auto()  # of a turn, or of a process that ends its one turn by exiting
+    LEFT_RUNNING = auto()  # a turn that left a command running
+    LEFT_NOTHING = auto()  # any other
+    WARNED = auto()  # a prompt that may have said that such commands will be stopped
+    INTRUSION = auto()  # a turn that began by itself during a check
+    FAILED_CHECK = auto()
     FAULT = auto()  # of its provider
     ERROR = auto()  # a turn or a process that may count as one
     FAILED_LAUNCH = auto()  # a run that may count as one
     DIED_AT_LAUNCH = auto()  # a job's run that surely does
     USER_MESSAGE = auto()
+    REVIVED = auto()  # a message that may have resumed an ended agent
     FINDING = auto()  # a step for new evidence, as opposed to one after a step that failed
     ENDED = auto()
     AT_REST = auto()  # no tick is due, so nothing may be left undone; not kept in histories
@@ -31,6 +43,9 @@ class Entry(NamedTuple):
     busy_seconds: float = 0.0  # for which the agent had been expected to work, in all
 
 
+_NOTHING, _NUMBER = Entry(), attrgetter("number")
+
+
 class History:
     def __init__(self) -> None:
         self._entries: defaultdict[object, list[Entry]] = defaultdict(list)
@@ -41,10 +56,16 @@ class History:
 
     def last(self, *tags: object) -> Entry:
         """The latest entry with one of these tags, or else an empty one from before all others."""
-        latest = [entries[-1] for tag in tags if (entries := self._entries[tag])]
-        return max(latest, key=lambda entry: entry.number) if latest else Entry()
+        latest = _NOTHING
+        for tag in tags:
+            if (entries := self._entries[tag]) and entries[-1].number > latest.number:
+                latest = entries[-1]
+        return latest
 
     def find(self, *tags: object, since: tuple[object, ...] = ()) -> list[Entry]:
         """The entries with these tags that came after the last with a tag in `since`."""
-        start = self.last(*since).number
-        return [entry for tag in tags for entry in self._entries[tag] if entry.number > start]
+        start, found = self.last(*since).number, []
+        for tag in tags:
+            if (entries := self._entries[tag]) and entries[-1].number > start:
+                found += entries[bisect(entries, start, key=_NUMBER) :]
+        return found

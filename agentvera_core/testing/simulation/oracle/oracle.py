@@ -3,16 +3,19 @@
 from typing import get_args
 
 from .... import effects, events, updates
+from ....effects import Check
 from ....errors import Refused
 from ....settings import Settings
 from ....status import FleetStatus
 from ..calls import Call, Restarted, Spawned
+from .alerts import Alerts
 from .fleet import Agent, Fleet, Phase
 from .history import Tag
 from .promise import PROMISES, Violation, require
 
 EFFECTS = frozenset(get_args(effects.Effect))
 _AT_ANY_TIME = (events.UsageRead, events.WorktreeReleased)
+_CALLS = (events.ToolStarted, events.ToolCall)
 _OUTSIDE_TURNS = (
     events.Delayed,
     events.SettingUp,
@@ -25,11 +28,10 @@ _OUTSIDE_TURNS = (
 class Oracle:
     """Raises `Violation` at the first broken promise. Show it only calls that were saved."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.fleet = Fleet(settings)
+    def __init__(self, settings: Settings, *, host_checks: bool = False) -> None:
+        self.fleet = Fleet(settings, host_checks)
         self._ids: set[str] = set()
-        self._unsent: list[effects.Alert] = []
-        self._last_alert_id = 0
+        self._alerts = Alerts()
 
     def see(self, call: Call) -> None:
         """The input, then the new status, then the notices, and last the effects."""
@@ -41,7 +43,7 @@ class Oracle:
         for update in sorted(call.outputs, key=lambda update: type(update.what) in EFFECTS):
             if update.agent_id in fleet.agents:
                 self._show(fleet.agents[update.agent_id], update.what)
-        self._see_alerts(call)
+        self._alerts.see(fleet, call)
         for update in call.outputs:
             if isinstance(update.what, updates.Forgotten):
                 del fleet.agents[update.agent_id or ""]
@@ -64,10 +66,7 @@ class Oracle:
             elif isinstance(what, updates.Submitted):
                 require(not all(map(fleet.job_named, what.job.after)), "A sound job is accepted")
         elif isinstance(what, events.Event):
-            if agent and call.run_id in (
-                None,
-                getattr(agent.last(effects.Start).what, "run_id", None),
-            ):
+            if agent and call.run_id in (None, agent.run_id):
                 self._see_event(agent, what)
         elif isinstance(what, updates.Submitted | Spawned):
             self._see_job(call.agent_id or "", what)
@@ -102,9 +101,16 @@ class Oracle:
         """Events may be lost, late or repeated. Keep only those that can still mean something."""
         if isinstance(event, _AT_ANY_TIME) or (agent.is_live and isinstance(event, _OUTSIDE_TURNS)):
             self._show(agent, event)
-        elif agent.phase is Phase.STOPPING and isinstance(
-            event, events.ToolStarted | events.ToolCall
-        ):
+        elif isinstance(event, events.Checked):
+            if agent.phase is Phase.CHECKING and event.check_id == agent.last(Check).what.check_id:
+                self._show(agent, event)
+        elif agent.phase is Phase.CHECKING:
+            if isinstance(event, events.TurnStarted | events.FilesChanged):
+                self._show(agent, event)
+        elif isinstance(event, events.BackgroundEnded):
+            if agent.phase is Phase.BETWEEN_TURNS:
+                self._show(agent, event)
+        elif agent.phase is Phase.STOPPING and isinstance(event, _CALLS):
             self.fleet.note(agent, event, [events.ToolStarted])  # it counts only as work begun
         elif agent.phase not in (Phase.STOPPING, Phase.NO_PROCESS):
             if agent.phase is Phase.LAUNCHING and not isinstance(event, events.FilesChanged):
@@ -123,22 +129,8 @@ class Oracle:
                 raise Violation("No accepted job is lost", agent.id)
             agent.status = shown.get(agent.id, agent.status)
 
-    def _see_alerts(self, call: Call) -> None:
-        alerts = [u.what.alert for u in call.outputs if isinstance(u.what, effects.Notify)]
-        if isinstance(call.input, updates.AlertsSent):
-            self._unsent = [alert for alert in self._unsent if alert.id > call.input.through_id]
-        elif isinstance(call.input, Restarted):
-            require(all(a in alerts for a in self._unsent), "Unsent alerts survive a restart")
-            alerts = [alert for alert in alerts if alert not in self._unsent]
-        for alert in alerts:
-            require(alert.id > self._last_alert_id, "A sent alert does not come again")
-            self._unsent, self._last_alert_id = (
-                [*self._unsent, alert][-effects.MAX_UNSENT_ALERTS :],
-                alert.id,
-            )
-
     def _show(self, agent: Agent, what: object) -> None:
-        tags = agent.tags_of(what)
+        tags = agent.tags_of(what, self.fleet.awake)
         self._check(agent, what, tags)
         self.fleet.note(agent, what, tags)
 

@@ -4,6 +4,7 @@ from ....decisions import Action, Rule, Step
 from ....effects import Notify, Start, SwitchModel
 from ....events import (
     Exited,
+    Outcome,
     PermissionAsked,
     SwitchFailed,
     ToolCall,
@@ -15,6 +16,8 @@ from ....events import (
 from ....tiers import AUTOMATIC, Tier
 from ....updates import AttentionChanged, Configured, Entered, HandedIn, Messaged, StateChanged
 from .fleet import SLACK_SECONDS, Agent, Fleet, Phase
+from .folders import awaited_jobs
+from .hand_ins import is_in_doubt
 from .history import Tag
 from .promise import on, require
 from .waits import OWN_HOLDS
@@ -53,7 +56,7 @@ def a_step_has_evidence(fleet: Fleet, agent: Agent, step: Step) -> None:
         Rule.ERROR: settings.error_rule
         and failures >= min(settings.error_turns, settings.error_calls),
         Rule.IDLE: settings.idle_rule and idle_minutes >= settings.idle_minutes,
-        Rule.NOWHERE: settings.nowhere_rule,
+        Rule.NOWHERE: settings.nowhere_rule or agent.find(Outcome.LOOP, since=(Tag.FINDING,)),
         Rule.WORDS_ONLY: last.what,
     }
     require(evidence[rule], f"A step needs fresh evidence for the {rule} rule")
@@ -95,22 +98,23 @@ def the_ladder_is_climbed_in_order(fleet: Fleet, agent: Agent, step: Step) -> No
     else:
         rung = _RUNGS.index(earlier[-1].what.action) + 1 if earlier else 0
         require(_RUNGS.index(step.action) == rung, "The ladder is climbed in order")
-    if step.action is Action.SWITCH_MODEL and not step.obstacle:
-        model = agent.job.model or (None if agent.is_users else fleet.settings.scheduler.model)
-        require(model == AUTOMATIC, "Only an agent on Automatic model moves up")
     if step.action is Action.NOTIFY:
         require(fleet.call.led_to(agent.id, Notify), "The third step tells the user")
 
 
+@on(Action.SWITCH_MODEL, Rule.CHECK)
+def a_pinned_model_is_not_switched(fleet: Fleet, agent: Agent, step: Step) -> None:
+    model = agent.job.model or (None if agent.is_users else fleet.settings.scheduler.model)
+    require(step.obstacle or model == AUTOMATIC, "Only an agent on Automatic model moves up")
+
+
 @on(SwitchModel, Start, Notify, AttentionChanged, HandedIn)
 def steps_have_their_consequences(fleet: Fleet, agent: Agent, what: object) -> None:
-    steps = agent.status.steps
     match what:
         case SwitchModel():
-            is_due = (
-                agent.find(Action.SWITCH_MODEL, since=(SwitchModel,)) and agent.can.switch_model
-            )
-            require(is_due and what.tier is Tier.HARD, "The model changes only as the second step")
+            is_due = agent.find(Action.SWITCH_MODEL, Rule.CHECK, since=(SwitchModel,))
+            is_right = is_due and agent.can.switch_model and what.tier is Tier.HARD
+            require(is_right, "The model changes only as a step")
         case Start():
             require(agent.job.model in (None, AUTOMATIC, what.tier, what.model), "A pin is kept")
             doubts = agent.find(SwitchFailed, TurnStarted, since=(SwitchModel,))
@@ -120,8 +124,12 @@ def steps_have_their_consequences(fleet: Fleet, agent: Agent, what: object) -> N
             require(fleet.call.led_to(agent.id, Step), "One alert an episode")
         case AttentionChanged() if agent.is_stuck and agent.find(Start):
             exits = agent.find(Exited, since=(Start,))
-            is_at_top = steps and steps[-1].action is Action.NOTIFY
-            require(is_at_top or any(e.what.needs_person for e in exits), "Attention has a cause")
+            causes = [
+                getattr(agent.last(Step).what, "action", None) is Action.NOTIFY,
+                any(e.what.needs_person for e in exits) or awaited_jobs(agent),
+                is_in_doubt(agent),
+            ]
+            require(any(causes), "Attention has a cause")
         case HandedIn() if not agent.is_users and _is_watched(fleet, agent):
             owed = agent.find(*_RUNGS[:2], since=(ToolCall, Messaged, Configured))
             require(all(entry.what.obstacle for entry in owed), "Words alone do not finish a job")

@@ -11,13 +11,14 @@ from ....jobs import Source
 from ....status import State
 from ....updates import Messaged, Submitted
 from .fleet import Agent, Fleet
-from .folders import awaited_jobs, other_writers
+from .folders import awaited_jobs, has_begun, other_writers
 from .history import Tag
 from .promise import on, require
 
 # A job joins the queue anew after these.
 OWN_HOLDS = {Reason.BACK_OFF, Reason.ATTENTION, Reason.HELPERS, Reason.EARLIER_JOBS}
 _LONGEST_BACK_OFF_SECONDS = 3600
+_QUEUED_OR_ADMITTED = (State.QUEUED, State.STARTING, State.CHECKING)
 _FAILURES = (Tag.FAILED_LAUNCH, Tag.FAULT)
 
 
@@ -44,7 +45,7 @@ def _holds(fleet: Fleet, job: Agent, reason: Reason, *, surely: bool) -> object:
             recent = (fleet.now < e.at + _LONGEST_BACK_OFF_SECONDS for e in cli.find(*_FAILURES))
             return job.find(Tag.ERROR, *_FAILURES, since=(Start,)) or any(recent)
         case Reason.ATTENTION if surely:
-            told = job.find(State.QUEUED, since=(Messaged, Start))
+            told = job.find(State.QUEUED, since=(Messaged, Tag.RUN))
             return any(wait.reason is reason for entry in told for wait in entry.what.waits)
         case Reason.ATTENTION:
             return job.status.attention
@@ -53,18 +54,16 @@ def _holds(fleet: Fleet, job: Agent, reason: Reason, *, surely: bool) -> object:
         case Reason.FOLDER:
             return other_writers(fleet, job, surely=surely)
         case Reason.EARLIER_JOBS:
-            return awaited_jobs(job)
+            return awaited_jobs(job) and not has_begun(job, surely=not surely)
 
 
-@on(Start)
-def limits_and_order_are_kept(fleet: Fleet, job: Agent, _: Start) -> None:
-    if not job.is_job:
-        return
+@on(Tag.ADMITTED)
+def limits_and_order_are_kept(fleet: Fleet, job: Agent, _: object) -> None:
     for reason in Reason:
         require(not _holds(fleet, job, reason, surely=True), f"No job starts while held: {reason}")
     for other in fleet.agents.values():
         # The status is the one after this call, so a job that starts later in it shows as starting.
-        waits = other.status.state in (State.QUEUED, State.STARTING) and not other.is_live
+        waits = other.status.state in _QUEUED_OR_ADMITTED and not other.is_live
         if waits and other.is_job and _place(other, latest=True) < _place(job, latest=False):
             is_held = any(_holds(fleet, other, w.reason, surely=False) for w in other.status.waits)
             require(is_held, f"Jobs start in order, and {other.id} was ahead")
@@ -82,8 +81,12 @@ def every_wait_has_a_true_reason(fleet: Fleet, job: Agent, _: None) -> None:
 @on(Tag.AT_REST)
 def a_job_that_cannot_go_on_says_so(fleet: Fleet, job: Agent, _: None) -> None:
     if job.status.state is State.QUEUED and job.earlier and not job.find(Start):
-        is_blocked = any(earlier.has_ended for earlier in awaited_jobs(job))
-        require(job.is_stuck == is_blocked, "A job needs attention while an earlier one has failed")
+        require(job.is_stuck == _is_blocked(job), "A job needs attention if an earlier one failed")
+
+
+def _is_blocked(job: Agent) -> bool:
+    waits = any(wait.reason is Reason.EARLIER_JOBS for wait in job.status.waits)
+    return waits and any(each.has_ended or _is_blocked(each) for each in awaited_jobs(job))
 
 
 def _place(job: Agent, *, latest: bool) -> tuple[int, bool, float]:

@@ -1,8 +1,8 @@
 """Nothing is lost, doubled or rerun, and an agent is spoken to only when it can listen."""
 
-from ....decisions import Step
-from ....effects import Answer, Interrupt, Send, Start, Stop
-from ....events import Started, ToolCall, ToolStarted
+from ....decisions import Rule, Step
+from ....effects import Answer, Check, Interrupt, Send, Start, Stop
+from ....events import Outcome, Started, ToolCall, ToolStarted
 from ....status import State
 from ....updates import Answered, Forgotten, Messaged, StateChanged, StopAsked
 from .fleet import Agent, Fleet, Phase
@@ -10,20 +10,32 @@ from .history import Tag
 from .promise import on, require
 
 
-@on(Start)
-def no_work_is_doubled_or_rerun(fleet: Fleet, agent: Agent, start: Start) -> None:
+@on(Start, Tag.RUN)
+def no_run_is_doubled(fleet: Fleet, agent: Agent, run: Start | Check) -> None:
     require(not (agent.is_live or agent.is_attached), "No agent runs twice at once")
-    require(all(e.what.run_id != start.run_id for e in agent.find(Start)), "A run's id is its own")
+    require(all(e.what.run_id != run.run_id for e in agent.find(Tag.RUN)), "A run's id is its own")
     require(not fleet.is_closed, "Nothing starts once closed")
+
+
+@on(Start)
+def no_work_is_rerun(fleet: Fleet, agent: Agent, start: Start) -> None:
     has_task = agent.job.prompt in start.prompt.split("\n\n")
     require(start.resume or has_task, "A new conversation gets the task")
-    if agent.find(ToolStarted, ToolCall):
+    if start.takes_over:
+        is_again = getattr(agent.last(Start).what, "takes_over", False)
+        causes = [
+            agent.find(Outcome.CONTEXT_FULL, since=(Start,)),
+            not agent.can.resume,
+            is_again and not agent.find(ToolCall, since=(Start,)),
+        ]
+        require(any(causes), "A conversation is given up only for a cause")
+    elif agent.find(ToolStarted, ToolCall):
         named = [e.what.conversation for e in agent.find(Started, since=(Start,))]
         is_same = all(name in (None, start.resume) for name in named[-1:])
         require(agent.can.resume and is_same and not has_task, "Work is never rerun")
 
 
-@on(Start, Send)
+@on(Start, Send, Check)
 def a_stop_is_final(fleet: Fleet, agent: Agent, _: object) -> None:
     require(not agent.find(StopAsked, since=(Messaged,)), "A stopped agent gets no more work")
 
@@ -44,7 +56,7 @@ def effects_fit_the_run(fleet: Fleet, agent: Agent, effect: object) -> None:
             require(is_hosts or (is_late and not allow), "Only the host allows a request")
         case Stop(run_id=run_id):
             require(not agent.is_attached, "The host's own agent is never stopped")
-            require(agent.is_live and agent.last(Start).what.run_id == run_id, "Stop names the run")
+            require(agent.is_live and agent.run_id == run_id, "Stop names the run")
 
 
 @on(Tag.ENDED)
@@ -67,6 +79,7 @@ def only_the_ended_are_forgotten(fleet: Fleet, agent: Agent, _: Forgotten) -> No
 def nothing_is_left_behind(fleet: Fleet, agent: Agent, _: None) -> None:
     told, steps = agent.last(StateChanged).what, agent.status.steps
     require(told and told.state is agent.status.state, "Each change of state is told and kept")
-    require((steps[-1] if steps else None) == agent.last(Step).what, "The ladder's steps are kept")
+    for step in agent.last(Step).what, agent.last(Rule.CHECK).what:
+        require(step is None or step in steps, "The steps taken are kept")
     for asked_at in agent.approvals.values():
         require(not fleet.is_overdue(agent, asked_at, surely=True), "An old request is denied")
