@@ -64,7 +64,7 @@ class Spending:
         if not (limits or meter.is_active or meter.over_budget or meter.due_at):
             return
         spent = meter.total(awake)
-        over = self._budget.check_job(spent, limits) if limits else None
+        over = self._budget.check_job(spent, agent.job.budget) if limits else None
         if not (limits or meter.is_told_as_long) and round(spent.minutes, 9) >= _LONG_MINUTES:
             meter.note_told_as_long()
             body = f"It has no budget, so it goes on. Spent: {spent}."

@@ -89,6 +89,13 @@ def test_a_jobs_own_limit_wins_over_the_setting():
     assert night.see(night.start(budget={"usd": "unlimited"}), Spent(usd=9)) == []
 
 
+def test_a_job_is_exempt_from_one_limit_of_the_settings_while_it_has_another():
+    night = Scenario(budget={"job_usd": 1})
+    agent = night.start(budget={"usd": "unlimited", "tokens": 100})
+    assert night.see(agent, Spent(usd=9)) == []
+    assert only(Stop, night.see(agent, Spent(tokens=100)))
+
+
 def test_an_answer_that_comes_with_the_last_spend_is_heard_and_checked():
     night = Scenario()
     agent = night.start(budget={"usd": 1}, check="pytest")
