@@ -18,7 +18,12 @@ from ..tiers import AUTOMATIC, Tier
 __all__ = ["abilities", "checkouts", "events", "jobs", "readings", "settings", "tool_calls"]
 
 _MODELS = (AUTOMATIC, *map(str, Tier), "some-model")
-_NAMES = {"model": _MODELS, "timezone": ("UTC", "Europe/Paris", "America/Santiago", "Asia/Tehran")}
+_NAMES = {
+    "model": _MODELS,
+    "timezone": ("UTC", "Europe/Paris", "America/Santiago", "Asia/Tehran"),
+    "hours": ("always", "22:00-07:00", "09:00-24:00"),
+}
+_BUDGETS: tuple[dict[str, Any], ...] = ({}, {"usd": 1}, {"tokens": 1000, "minutes": 10})
 # Few values, so that repeats and collisions are common.
 _COMMANDS = st.sampled_from(["pytest -x", "make", "ls"])
 _ANSWERS = st.sampled_from(["", "ok", "Which?", "BLOCKED: no key"])
@@ -64,12 +69,20 @@ def jobs(
         worktree=_UNKNOWN_OR_BOOL,
         shared_folder=st.booleans(),
         key=st.sampled_from([None, "nightly"]),
-    ).flatmap(_perhaps_checked)
+    ).flatmap(_as_background_job)
 
 
-def _perhaps_checked(job: Job) -> st.SearchStrategy[Job]:
-    checks = [None] if job.source is Source.USER else [None, "make test"]
-    return st.sampled_from([attrs.evolve(job, check=check) for check in checks])
+def _as_background_job(job: Job) -> st.SearchStrategy[Job]:
+    """With the fields that the user's own agent cannot have."""
+    if job.source is Source.USER:
+        return st.just(job)
+    return st.builds(
+        attrs.evolve,
+        st.just(job),
+        check=st.sampled_from([None, "make test"]),
+        budget=st.just({}) | st.sampled_from(_BUDGETS),
+        fallback=st.none() | st.sampled_from([[], [{"account": "home"}, {"agent": "codex"}]]),
+    )
 
 
 def checkouts() -> st.SearchStrategy[ev.Checkout | None]:
@@ -110,6 +123,14 @@ def events(now: float, check_ids: tuple[str, ...] = ("unknown",)) -> st.SearchSt
         st.builds(ev.TurnEnded, st.sampled_from(ev.Outcome), _TEXTS, _TEXTS, _resets(now)),
         st.builds(ev.TurnEnded, text=_ANSWERS, still_running=st.sampled_from([(), ("make",)])),
         st.builds(ev.Checked, st.sampled_from(check_ids), st.booleans(), _TEXTS, st.booleans()),
+        _resets(now).map(lambda at: ev.TurnEnded("limit", resets_at=at, limited_model="opus")),
+        st.builds(
+            ev.Spent,
+            st.sampled_from([None, 600]),
+            st.sampled_from([None, 0.5]),
+            ends_turn=st.booleans(),
+        ),
+        st.builds(ev.Overage, _resets(now)),
         st.builds(ev.BackgroundEnded, _TEXTS),
         st.just(ev.Denied("Bash", "git push")),
         st.builds(ev.Exited, st.sampled_from([0, 1]), launched=st.booleans(), fatal=st.booleans()),

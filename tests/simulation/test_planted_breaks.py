@@ -9,19 +9,32 @@ import re
 import attrs
 import pytest
 
-from agentvera_core import DailyQuota, Engine, PriorityQueue, SlotPolicy, SpawnLimits, UsageGate
+from agentvera_core import (
+    Budget,
+    DailyQuota,
+    Engine,
+    PriorityQueue,
+    SlotPolicy,
+    SpawnLimits,
+    UsageGate,
+)
 from agentvera_core.decisions import Action
 from agentvera_core.detectors import StuckDetector
 from agentvera_core.effects import Answer, Check, Notify, Prune, Release, Start, Stop
 from agentvera_core.engine import setbacks
+from agentvera_core.engine.machine import Machine
+from agentvera_core.engine.model import Model
+from agentvera_core.engine.spending import Spending
 from agentvera_core.errors import JobError
 from agentvera_core.escalation import EscalationLadder
 from agentvera_core.events import (
     Checked,
     Denied,
     Outcome,
+    Overage,
     Retrying,
     SettingUp,
+    Spent,
     Started,
     ToolCall,
     TurnEnded,
@@ -31,7 +44,7 @@ from agentvera_core.jobs import Source
 from agentvera_core.policy.outages import Outages
 from agentvera_core.testing import Violation, simulate
 from agentvera_core.testing.simulation.oracle import EFFECTS
-from agentvera_core.updates import Configured, Messaged, Paused
+from agentvera_core.updates import BudgetChanged, Configured, Messaged, Paused
 
 SEEDS = range(300)  # most are caught by the first few
 
@@ -176,6 +189,21 @@ def any_check_will_do(real):
     return handle
 
 
+def charges_a_move(real):
+    def move_to(machine, agent, place):
+        before = agent.job
+        real(machine, agent, place)
+        if agent.job is not before:
+            machine._fleet.scheduler.quota.commit()
+
+    return move_to
+
+
+def moved_elsewhere(start, earlier):
+    has_moved = any(s.agent_id == start.agent_id and s.job != start.job for s in earlier)
+    return attrs.evolve(start, folder="/elsewhere") if has_moved else start
+
+
 def rewords(old, new):
     return misreads(TurnEnded, lambda turn: attrs.evolve(turn, text=turn.text.replace(old, new)))
 
@@ -288,6 +316,22 @@ BREAKS = {
     "empty turns charged": (takes_outcome(Outcome.EMPTY, Outcome.ERROR), "The count is exact"),
     "failures untold": (changes_effects(Notify, lambda *_: None), "goes unheard"),
     "gathered failures lost": (forgets("gathered"), "goes unheard"),
+    "spend uncounted": (ignores(Spent, tokens=None), "total is the sum"),
+    "a job's spend lost in a restart": (forgets("spent"), "A total is the sum"),
+    "the day's spend lost in a restart": (never_saves("spend"), "The day's total"),
+    "active time never saved": (disables(Spending, "catch_up", []), "Active time is counted"),
+    "a job's budget ignored": (disables(Budget, "check_job"), "A budget .* ends the run"),
+    "a budget never raised": (misreads(BudgetChanged, lambda _: None), "true reason: budget"),
+    "no budget for the day": (changes_settings("budget", daily_usd=1e6), "daily_budget|A budget"),
+    "work at any hour": (changes_settings("budget", hours="always"), "while held: hours"),
+    "work goes on past the hours": (disables(Budget, "closes_at"), "the hour ends the run"),
+    "overage paid for": (misreads(Overage, lambda _: None), "A limit .* ends the run"),
+    "one model holds all": (ignores(TurnEnded, limited_model=None), "reason: exhausted"),
+    "a spent model used": (disables(Model, "avoid_limit"), "model that is at its limit"),
+    "no fallback": (changes_jobs(fallback=[]), "moves to an open fallback"),
+    "a move to any account": (changes_jobs(fallback=[{"account": "other"}]), "only as named"),
+    "a move costs a start": (replaces(Machine, "_move_to", charges_a_move), "The count is exact"),
+    "a move to another folder": (changes_effects(Start, moved_elsewhere), "keeps its folder"),
     "a job never saved": (never_saves("a2"), "No accepted job is lost"),
     "alerts never saved": (never_saves("alerts"), "Unsent alerts survive"),
 }

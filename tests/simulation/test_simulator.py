@@ -9,6 +9,7 @@ import pytest
 from agentvera_core.effects import Effect
 from agentvera_core.events import Event
 from agentvera_core.testing import simulate
+from agentvera_core.updates import Request
 
 
 def test_short_slice_breaks_no_rule_and_meets_every_event_and_effect():
@@ -16,7 +17,8 @@ def test_short_slice_breaks_no_rule_and_meets_every_event_and_effect():
     for seed in range(12):
         seen.update(simulate(seed, steps=2000).seen)
     expected = {kind.__name__ for kind in (*get_args(Event), *get_args(Effect))}
-    assert expected | {"Restarted", "Spawned", "Refused", "Configured", "Closed"} <= set(seen)
+    requests = {kind.__name__ for kind in get_args(Request)} - {"Opened", "CeilingMet"}
+    assert expected | requests | {"Restarted", "Spawned", "Refused", "Moved"} <= set(seen)
 
 
 def test_same_seed_gives_the_same_effects_whatever_the_hash_seed():

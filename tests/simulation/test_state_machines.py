@@ -46,6 +46,7 @@ requests = st.one_of(
     st.builds(updates.Messaged, st.just("A note."), st.booleans(), st.booleans()),
     st.builds(updates.Entered, st.booleans()),
     st.builds(updates.Answered, st.just("request-1"), st.booleans()),
+    st.builds(updates.BudgetChanged, st.sampled_from([{"usd": 0.5}, {"usd": "unlimited"}])),
     st.sampled_from([updates.StopAsked(), updates.Collected(), updates.ForgetAsked()]),
 )
 fleet_requests = st.one_of(
@@ -95,7 +96,7 @@ class EngineMachine(RuleBasedStateMachine):
     @has_agents
     @rule(place=places, job=strategies.jobs())
     def spawn(self, place, job):
-        self.host.spawn(self.agent(place), job)
+        self.host.spawn(self.agent(place), attrs.evolve(job, budget={}, fallback=None))
 
     @has_agents
     @rule(place=places, events=st.lists(usual_events | any_events, min_size=1, max_size=4))

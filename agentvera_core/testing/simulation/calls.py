@@ -38,7 +38,7 @@ class Call:
     run_id: str | None = None
     outputs: list[Update] = attrs.Factory(list)
     refusal: Exception | None = None
-    status: FleetStatus | None = None  # not taken after an event that led to nothing
+    status: FleetStatus | None = None  # not taken after a routine input that led to nothing
     is_tick_due: bool = False  # afterwards, so the engine may yet have something to do
 
     def led_to(self, agent_id: str, *kinds: type) -> bool:

@@ -3,7 +3,7 @@
 from random import Random
 from typing import Any
 
-from ...events import FIVE_HOURS, ONE_WEEK, Abilities, Checkout, UsageRead
+from ...events import FIVE_HOURS, ONE_WEEK, Abilities, Checkout, Spent, UsageRead
 from ...jobs import Access, Job, Source
 from ...settings import Settings
 
@@ -38,6 +38,7 @@ DAYS_BEFORE_CLOCK_CHANGES = (
     1790985600,
 )
 
+_NO_LIMIT = ("unlimited",) * 3
 _SETTINGS: dict[str, dict[str, tuple[Any, ...]]] = {
     "scheduler": {
         "max_running": (1, 2, 3, 6, 12),
@@ -47,6 +48,7 @@ _SETTINGS: dict[str, dict[str, tuple[Any, ...]]] = {
         "model": ("automatic", "automatic", "normal", "my-model"),
         "timezone": ZONES,
         "keep_days": (1, 7),
+        "fallback_minutes": (1, 30),
     },
     "supervisor": {
         "enabled": (True, True, True, False),
@@ -73,7 +75,29 @@ _SETTINGS: dict[str, dict[str, tuple[Any, ...]]] = {
         "check_minutes": (2, 30),
         "check_attempts": (1, 2, 4, 4),
     },
+    "budget": {
+        "job_usd": (1, *_NO_LIMIT),
+        "job_tokens": (5000, *_NO_LIMIT),
+        "job_minutes": (10, *_NO_LIMIT),
+        "daily_usd": (10, *_NO_LIMIT),
+        "daily_tokens": (30_000, *_NO_LIMIT),
+        # The last two begin or end in an hour that some zone skips or repeats.
+        "hours": (*["always"] * 4, "22:00-07:00", "00:00-23:30", "02:30-02:15"),
+    },
 }
+_FALLBACKS: tuple[list[dict[str, str]], ...] = (
+    [],
+    [{"account": "home"}],
+    [{"account": "work"}, {"agent": "codex"}],
+    [{"agent": "no-resume", "account": "home"}, {"agent": "claude", "model": "pinned-model"}],
+)
+_BUDGETS: tuple[dict[str, Any], ...] = (
+    {"usd": 0.5},
+    {"usd": 4, "tokens": 3000},
+    {"minutes": 3},
+    {"minutes": 60, "usd": "unlimited"},
+)
+NO_BUDGET = {"usd": "unlimited", "tokens": "unlimited", "minutes": "unlimited"}
 _TASKS = ("Fix a typo in the README", "Add a flag", "Redesign the storage engine for concurrency")
 
 
@@ -83,6 +107,8 @@ def other_settings(random: Random, settings: Settings) -> Settings:
     for section, values in _SETTINGS.items():
         for key in random.sample(list(values), 2):
             mapping[section][key] = random.choice(values[key])
+    account = {"paid_overage": random.random() < 0.3, "fallback": random.choice(_FALLBACKS)}
+    mapping["accounts"][random.choice(ACCOUNTS)] = random.choice([{}, account])
     return Settings.from_mapping(mapping)
 
 
@@ -104,6 +130,20 @@ def any_job(random: Random, source: Source, check_chance: float = 0.0) -> Job:
         key=random.choice([None] * 6 + ["nightly", "merge-41"]),
         supervisor=random.choice([{}] * 12 + [{"repeat_count": 3}, {"enabled": False}]),
     )
+
+
+def any_budget(random: Random) -> dict[str, Any]:
+    return random.choice([*_BUDGETS, NO_BUDGET])
+
+
+def any_fallback(random: Random) -> list[dict[str, str]]:
+    return random.choice(_FALLBACKS)
+
+
+def any_spend(random: Random, *, ends_turn: bool) -> Spent:
+    """Dollars come in eighths, so that their sums are exact in any order."""
+    tokens, usd = random.choice([None, 0, 500, 2000]), random.choice([None, 0, 0.125, 0.5])
+    return Spent(tokens, usd, random.random() < 0.1, ends_turn)
 
 
 def any_reading(random: Random, now: float) -> UsageRead:

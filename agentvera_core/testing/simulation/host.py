@@ -13,7 +13,17 @@ from ... import updates
 from ...effects import Effect
 from ...engine import Engine
 from ...errors import JobError, Refused
-from ...events import Abilities, Checkout, Event
+from ...events import (
+    Abilities,
+    Checkout,
+    Event,
+    FilesChanged,
+    Retrying,
+    Said,
+    ToolCall,
+    ToolStarted,
+    TurnStarted,
+)
 from ...jobs import Job
 from ...ports import Record
 from ...settings import Settings
@@ -23,6 +33,7 @@ from .calls import Call, Input, Looked, Restarted, Spawned
 from .oracle import EFFECTS, Oracle, Violation, require
 
 _OUTPUTS = EFFECTS | frozenset(get_args(updates.Notice))
+_ROUTINE = (ToolStarted, ToolCall, Said, TurnStarted, FilesChanged, Retrying, updates.AlertsSent)
 _CALLS_KEPT = 3000
 _LINES_SHOWN = 60
 
@@ -146,7 +157,7 @@ class CheckedHost:
             self.engine.validate()
         except AssertionError as error:
             raise Violation(f"The engine's own invariants hold: {error}", call.agent_id) from error
-        if call.outputs or not isinstance(what, Event):
+        if call.outputs or not isinstance(what, _ROUTINE):
             call.status = self.engine.status()
         call.is_tick_due = self.is_tick_due()
         return call

@@ -5,7 +5,7 @@ from random import Random
 
 from ... import effects, events
 from ...events import Event, Outcome, ToolCall, TurnEnded
-from .choices import CLIS, any_reading, any_reset
+from .choices import CLIS, any_reading, any_reset, any_spend
 
 
 class Behaviour(Enum):
@@ -19,6 +19,8 @@ class Behaviour(Enum):
     SERVES = auto()  # leaves a command running after each turn
     IS_CUT_OFF = auto()  # by its CLI
     REFUSES = auto()
+    SPENDS = auto()
+    RUNS_OUT = auto()  # of its account's or its model's usage
     OVERFLOWS = auto()  # its context
 
 
@@ -57,7 +59,8 @@ class Process:
     def end_turn(self, turn: TurnEnded) -> list[Event]:
         self.turn_open, self.request = False, None
         self.has_background_work = bool(turn.still_running)
-        return [turn]
+        is_counted = self._random.random() < 0.3
+        return [any_spend(self._random, ends_turn=True), turn] if is_counted else [turn]
 
     def rest(self) -> list[Event]:
         """What happens between turns."""
@@ -118,6 +121,10 @@ class Process:
                 return self.end_turn(TurnEnded(text="done", still_running=("npm start",)))
             case Behaviour.IS_CUT_OFF:
                 return self.end_turn(TurnEnded(Outcome.EMPTY if roll < 0.6 else Outcome.LOOP))
+            case Behaviour.SPENDS:
+                return [self._edit(), any_spend(self._random, ends_turn=False)]
+            case Behaviour.RUNS_OUT:
+                return [self._edit(), *self._run_out(now)]
             case Behaviour.REFUSES:
                 return self.end_turn(TurnEnded(Outcome.FATAL, error="unknown model"))
             case Behaviour.OVERFLOWS:
@@ -127,6 +134,8 @@ class Process:
     def _work(self, now: float) -> list[Event]:
         random = self._random
         roll = random.random() * 100
+        if roll < 8:
+            return [any_spend(random, ends_turn=False)]
         if roll < 30:
             return [self._edit()]
         if roll < 40:
@@ -145,13 +154,20 @@ class Process:
         if roll < 76:
             return [any_reading(random, now)]
         if roll < 77:
-            return self.end_turn(TurnEnded(Outcome.LIMIT, resets_at=any_reset(random, now)))
+            return self._run_out(now)
         if roll < 80:
             return self.end_turn(TurnEnded(random.choice(list(Outcome)), error="something"))
         if roll < 84:
             self.behaviour = random.choice(self._behaviours)
             return []
         return self.end_turn(TurnEnded(text="done"))
+
+    def _run_out(self, now: float) -> list[Event]:
+        roll, resets_at = self._random.random(), any_reset(self._random, now)
+        if roll < 0.3:
+            return [events.Overage(resets_at)]
+        model = (self.model or "its own") if roll < 0.7 else None
+        return self.end_turn(TurnEnded(Outcome.LIMIT, resets_at=resets_at, limited_model=model))
 
     def _edit(self) -> ToolCall:
         self._edits += 1

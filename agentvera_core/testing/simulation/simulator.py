@@ -3,10 +3,12 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 from random import Random
+from typing import Any
 
 import attrs
 
 from ... import updates
+from ...decisions import Reason
 from ...events import Checkout
 from ...jobs import Job, Source
 from ...settings import Settings
@@ -15,7 +17,10 @@ from .choices import (
     CHECKOUTS,
     CLIS,
     DAYS_BEFORE_CLOCK_CHANGES,
+    NO_BUDGET,
     ZONES,
+    any_budget,
+    any_fallback,
     any_job,
     any_reading,
     any_reset,
@@ -83,6 +88,8 @@ class _Simulator:
         self._names_checkouts = random.random() < 0.7
         self._after_chance = random.choice([0, 0.1, 0.5])
         self._check_chance = random.choice([0, 0.3, 0.9])
+        self._budget_chance = random.choice([0, 0.2, 0.8])
+        self._fallback_chance = random.choice([0, 0.2, 0.8])
         self._upset_chance = random.choice([0, 0.03, 0.15])  # at each step of a check
         usual: dict[Callable[[], None], float] = {
             self._spawn: 10,
@@ -90,6 +97,7 @@ class _Simulator:
             self._answer: 5,
             self._collect: 3,
             self._unblock: 3,
+            self._set_budget: 2,
             self._enter: 2,
             self._stop: 2,
             self._open_own: 2,
@@ -149,6 +157,9 @@ class _Simulator:
             self.host.request(updates.Entered(False), agent.id)
         for asked in agent.status.approvals:
             self.host.request(updates.Answered(asked.request, True), agent.id)
+        if any(wait.reason is Reason.BUDGET for wait in agent.status.waits) and agent.is_job:
+            self.host.request(updates.BudgetChanged(NO_BUDGET), agent.id)
+            self._save_and_act()
         failed = [earlier for earlier in awaited_jobs(agent) if earlier.has_ended]
         if failed and not agent.has_ended:
             self._revive_or_give_up(agent, failed[0])
@@ -221,8 +232,19 @@ class _Simulator:
             if self._has_room():
                 source = self._random.choice(list(Source)[:3])
                 job = any_job(self._random, source, self._check_chance)
-                job = attrs.evolve(job, after=self._earlier_jobs())
+                job = attrs.evolve(job, after=self._earlier_jobs(), **self._spending())
                 self.host.submit(job, checkout=self._checkout_of(job))
+
+    def _spending(self) -> dict[str, Any]:
+        random = self._random
+        return {
+            "budget": any_budget(random) if random.random() < self._budget_chance else {},
+            "fallback": any_fallback(random) if random.random() < self._fallback_chance else None,
+        }
+
+    def _set_budget(self) -> None:
+        if agent := self._pick([a for a in self._fleet.queued() if a.is_stuck]) or self._anyone():
+            self.host.request(updates.BudgetChanged(any_budget(self._random)), agent.id)
 
     def _has_room(self, extra: int = 0) -> bool:
         return sum(not a.has_ended for a in self._fleet.agents.values()) < self._size + extra
@@ -331,7 +353,10 @@ class _Simulator:
 
     def _jump(self) -> None:
         """A suspend, or a clock set either way: the wall clock moves, and awake time does not."""
-        self.host.clock.jump(self._random.choice([-_DAY, -3600, -45, 45, 3600, 8 * 3600, _DAY]))
+        seconds = self._random.choice([-_DAY, -3600, -45, 45, 3600, 8 * 3600, _DAY])
+        self.host.clock.jump(seconds)
+        if seconds < 0:  # no deadline can foresee that, so a host also ticks now and then
+            self.host.tick()
 
     def _close(self) -> None:
         self.host.request(updates.Closed(cancel=self._random.random() < 0.2))

@@ -5,7 +5,7 @@ leaves room, it keeps two bounds, what surely holds and what may, and accepts an
 """
 
 # Importing these registers their promises.
-from . import endings, folders, hand_ins, helpers, supervision, waits, work  # noqa: F401
+from . import endings, folders, hand_ins, helpers, spending, supervision, waits, work  # noqa: F401
 from .oracle import EFFECTS, Oracle
 from .promise import Violation, require
 

@@ -1,6 +1,6 @@
 """Nothing is done without a good last turn, and nothing is stopped or ended without a cause."""
 
-from ....decisions import Action
+from ....decisions import Action, Reason
 from ....effects import Check, Interrupt, Send, Start, Stop
 from ....events import Delayed, Exited, Outcome, SettingUp, ToolCall
 from ....status import State
@@ -10,6 +10,7 @@ from .fleet import NEW_TURN, Agent, Fleet, Phase
 from .hand_ins import MAX_HAND_OVERS, is_in_doubt
 from .history import Tag
 from .promise import on, require
+from .spending import SPENDING, is_at_limit, is_ending_its_turn
 
 _MAX_ERRORS = 10
 _MAX_FAILED_LAUNCHES = 3
@@ -39,8 +40,9 @@ def an_ending_has_a_cause(fleet: Fleet, agent: Agent, change: StateChanged) -> N
         State.STOPPED: [
             agent.find(StopAsked, since=(Messaged,)),
             agent.is_users and lately(Closed, Restarted),
-            agent.parent and (lately(Outcome.LIMIT, Tag.FAULT) or _has_parent_stopped(agent)),
+            agent.parent and (lately(Tag.AT_LIMIT, Tag.FAULT) or _has_parent_stopped(agent)),
             _is_in_the_way_of_a_check(agent),
+            agent.parent and any(wait.reason in SPENDING for wait in change.waits),
         ],
         State.INTERRUPTED: [
             cannot_launch or not (agent.can.resume and agent.status.conversation),
@@ -90,14 +92,20 @@ def errors_are_not_retried_for_ever(fleet: Fleet, agent: Agent, _: object) -> No
 
 def _must_stop(fleet: Fleet, agent: Agent, *, surely: bool) -> str:
     faults = agent.faults
+    causes: dict[str, object]
     causes = {"A stop or a restart": agent.find(StopAsked, Closed, Restarted, since=(Tag.RUN,))}
     causes["A turn during a check"] = agent.find(Tag.INTRUSION, since=(Tag.RUN,))
     if not agent.is_users:
         causes["A limit or a permanent error"] = agent.find(
-            Outcome.LIMIT, Outcome.FATAL, since=(Tag.RUN,)
+            Tag.AT_LIMIT, Outcome.FATAL, since=(Tag.RUN,)
         )
         if faults and fleet.has_lasted(faults[0].awake, _FAULT_MINUTES, surely=surely):
             causes["A lasting provider fault"] = faults
+    # A plain command could never go on, so only its own budget ends it.
+    limits = SPENDING if agent.can.message or not surely else [Reason.BUDGET]
+    if is_at_limit(fleet, agent, *limits, surely=surely):
+        is_free = agent.phase is Phase.CHECKING or agent.status.handed_in
+        causes["A budget or the hour"] = not (surely and (is_free or is_ending_its_turn(agent)))
     return next((cause for cause, entries in causes.items() if entries), "")
 
 

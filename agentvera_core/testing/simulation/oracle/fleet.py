@@ -10,14 +10,16 @@ from ....decisions import Rule, Step
 from ....events import Abilities, Outcome
 from ....jobs import Access, Job, Source
 from ....settings import Settings, SupervisorSettings
+from ....spend import Spend
 from ....status import AgentStatus, State
 from ..calls import Call, Restarted
 from .history import Entry, History, Tag
-from .limits import DayCount, Usage
+from .limits import Amounts, DayCount, DaySpend, Usage, add
 
 SLACK_SECONDS = 0.01  # for rounding between the clock's two times
 NEW_TURN = (effects.Start, effects.Send, events.TurnStarted)
 _LEAST_WAIT_SECONDS = 60 - SLACK_SECONDS
+_ACTIVE = (State.WORKING, State.INTERRUPTING, State.CHECKING)
 _NO_ERRORS = (Outcome.OK, Outcome.FATAL, Outcome.PROVIDER_FAULT, Outcome.LIMIT)
 
 
@@ -45,7 +47,8 @@ _PHASE_AFTER: dict[object, Phase] = {
 class Agent(History):
     def __init__(self, agent_id: str, job: Job, parent: "Agent | None") -> None:
         super().__init__()
-        self.id, self.job, self.parent = agent_id, job, parent
+        self.id, self.parent = agent_id, parent
+        self.job = self.first_job = job  # they differ once it has moved
         self.is_users = not parent and job.source is Source.USER
         self.is_job = not parent and not self.is_users
         self.is_attached = False
@@ -56,6 +59,9 @@ class Agent(History):
         self.can = Abilities()
         self.approvals: dict[str, float] = {}  # open requests, and when each was made
         self.busy_seconds = 0.0
+        self.active_seconds = 0.0  # with its helpers, as is `reported`
+        self.reported: Amounts = (None, None)
+        self.budget = dict(job.budget)
         self.is_charged = False  # to the day's limit
         self.receipt: int | None = None  # for that charge, while it can be refunded
 
@@ -65,7 +71,7 @@ class Agent(History):
 
     @property
     def run_id(self) -> str | None:
-        return getattr(self.last(Tag.RUN).what, "run_id", None)
+        return getattr(self.last(Tag.RUN).what, "run_id", None) if self.is_live else None
 
     @property
     def has_ended(self) -> bool:
@@ -95,7 +101,7 @@ class Agent(History):
         is_in_turn = self.phase is Phase.IN_TURN
         return is_in_turn and not (self.approvals or self.status.entered or self.faults)
 
-    def tags_of(self, what: object, awake: float) -> list[object]:
+    def tags_of(self, what: object, fleet: "Fleet") -> list[object]:
         also: dict[object, object] = {}  # each tag, and whether it applies
         match what:
             case events.ToolCall(kind=kind, changed_files=changed):
@@ -117,12 +123,16 @@ class Agent(History):
                 also = {Tag.RUN: True, Tag.ADMITTED: is_from_queue}
             case effects.Send():
                 left = self.find(Tag.LEFT_RUNNING, since=(Tag.LEFT_NOTHING, effects.Start))
-                also = {Tag.WARNED: left and awake - left[0].awake >= _LEAST_WAIT_SECONDS}
+                also = {Tag.WARNED: left and fleet.awake - left[0].awake >= _LEAST_WAIT_SECONDS}
+            case events.Overage():
+                is_in_turn = self.phase in (Phase.LAUNCHING, Phase.IN_TURN)
+                also = {Tag.AT_LIMIT: is_in_turn and not fleet.usage(self.job.account).is_paid}
             case events.Retrying():
                 also = {Tag.FAULT: self.status.state in (State.STARTING, State.WORKING)}
             case events.TurnEnded(outcome):
                 is_good = outcome is Outcome.OK and self.status.state is not State.INTERRUPTING
                 also = {outcome: True, Tag.GOOD_END: is_good, Tag.WORK: is_good}
+                also[Tag.AT_LIMIT] = outcome is Outcome.LIMIT
                 also[Tag.FAULT] = outcome is Outcome.PROVIDER_FAULT
                 also[Tag.ERROR] = outcome not in _NO_ERRORS
                 also[Tag.LEFT_RUNNING if what.still_running else Tag.LEFT_NOTHING] = True
@@ -166,7 +176,8 @@ class Fleet:
         self.is_paused = self.is_closed = False
         self.agents: dict[str, Agent] = {}
         self.day = DayCount(lambda: self._hosts_awake)
-        self.usage: defaultdict[str, Usage] = defaultdict(Usage)  # by account
+        self.day_spend, self.spent_today = DaySpend(), Spend()  # as reported, and as shown
+        self._usage: defaultdict[str, Usage] = defaultdict(Usage)  # by account
         # The history of all the agents of one CLI, by account and CLI.
         self.clis: defaultdict[str, defaultdict[str, History]]
         self.clis = defaultdict(lambda: defaultdict(History))
@@ -176,6 +187,19 @@ class Fleet:
 
     def queued(self) -> list[Agent]:
         return [a for a in self.agents.values() if a.status.state is State.QUEUED and a.is_job]
+
+    def usage(self, account: str) -> Usage:
+        usage = self._usage[account]
+        usage.is_paid = bool(self.settings.accounts.get(account, {}).get("paid_overage"))
+        return usage
+
+    def places_named(self, agent: Agent) -> list[tuple[str, str]]:
+        """Each CLI and account on which it may run: the one it came with, and its fallback."""
+        job, listed = agent.first_job, agent.job.fallback
+        if listed is None:
+            listed = self.settings.accounts.get(job.account, {}).get("fallback", ())
+        named = [(cli := to.get("agent", job.agent), to.get("account", cli)) for to in listed]
+        return [(job.agent, job.account), *named]
 
     def job_named(self, name: str) -> Agent | None:
         """By id; or by key, the one unfinished longest, or else the one that ended last."""
@@ -203,8 +227,12 @@ class Fleet:
         seconds = 0 if isinstance(call.input, Restarted) else call.awake - self._hosts_awake
         for agent in self.live():
             agent.busy_seconds += seconds * agent.is_expected_to_work
-        for usage in self.usage.values():
-            usage.time_moves(self.now, call.at, self.settings.scheduler)
+        active = [agent for agent in self.live() if agent.status.state in _ACTIVE]
+        for agent in {*active, *(agent.parent for agent in active if agent.parent)}:
+            agent.active_seconds += seconds
+        for account in self._usage:
+            self.usage(account).time_moves(self.now, call.at, self.settings.scheduler)
+        self.day_spend.time_moves(call.at, self.settings.scheduler.timezone)
         self.call, self.calls, self.now = call, self.calls + 1, call.at
         self.awake, self._hosts_awake = self.awake + seconds, call.awake
 
@@ -212,7 +240,8 @@ class Fleet:
         match what:
             case updates.Configured(settings):
                 self.settings = settings
-                for usage in self.usage.values():
+                self.day_spend.time_moves(self.now, settings.scheduler.timezone)
+                for usage in self._usage.values():
                     usage.settings_change()
             case updates.Paused(paused):
                 self.is_paused = paused
@@ -222,19 +251,17 @@ class Fleet:
                 self.is_closed = False
                 self.day.restart_hours()
             case updates.UsageReported(account, reading):
-                self.usage[account].read(self.now, reading)
+                self.usage(account).read(self.now, reading)
             case updates.LimitReported(account, resets_at):
-                self.usage[account].limit(self.now, resets_at)
+                self.usage(account).limit(self.now, resets_at)
             case updates.UsageCleared(account):
-                self.usage[account], self.clis[account] = Usage(), defaultdict(History)
+                self._usage[account], self.clis[account] = Usage(), defaultdict(History)
 
     def note(self, agent: Agent, what: object, tags: list[object]) -> None:
         self._entries += 1
         times = self.now, self.awake, agent.busy_seconds
-        entry, usage = (
-            Entry(what, agent.id, self._entries, self.calls, *times),
-            self.usage[agent.job.account],
-        )
+        entry = Entry(what, agent.id, self._entries, self.calls, *times)
+        usage = self.usage(agent.job.account)
         agent.add(entry, tags)
         self.clis[agent.job.account][agent.job.agent].add(entry, tags)
         agent.phase = _PHASE_AFTER.get(tags[0], agent.phase)
@@ -244,7 +271,8 @@ class Fleet:
             case updates.StateChanged(State.STOPPING) if agent.is_attached:
                 agent.phase = Phase.NO_PROCESS  # it is the host's again
             case effects.Start() | effects.Check() if Tag.ADMITTED in tags:
-                usage.start(self.now)
+                if isinstance(what, effects.Start):
+                    usage.start(self.now)
                 if not agent.is_charged:
                     agent.receipt = self.day.count(self.now, self.settings.scheduler.timezone)
                     agent.is_charged = True
@@ -258,6 +286,19 @@ class Fleet:
                 agent.phase = Phase.IN_TURN if agent.phase is Phase.LAUNCHING else agent.phase
             case events.UsageRead() if 0 <= what.percent <= 100:
                 usage.read(self.now, what)
+            case events.Spent():
+                for each in filter(None, (agent, agent.parent)):
+                    each.reported = add(each.reported, what)
+                if (agent.parent or agent).is_job:
+                    self.day_spend.amounts = add(self.day_spend.amounts, what)
+            case updates.BudgetChanged(budget):
+                agent.budget |= budget
+            case updates.Moved():
+                agent.job, agent.can = agent.status.job, Abilities()
+            case events.TurnEnded(Outcome.LIMIT, limited_model=str()):
+                usage.models[self._model_of(agent)].limit(self.now, what.resets_at)
+            case events.Overage(resets_at) if not usage.is_paid:
+                usage.limit(self.now, resets_at)
             case events.TurnEnded(Outcome.LIMIT):
                 usage.limit(self.now, what.resets_at)
             case events.PermissionAsked(request):
@@ -266,6 +307,12 @@ class Fleet:
                 agent.approvals.pop(request, None)
         if isinstance(what, events.TurnEnded | effects.Stop | events.Exited):
             agent.approvals.clear()
+
+    def _model_of(self, agent: Agent) -> str | None:
+        """None for its CLI's own choice."""
+        assert self.call.status
+        is_named = getattr(agent.last(effects.Start, effects.SwitchModel).what, "model", None)
+        return is_named and next(a.model for a in self.call.status.walk() if a.id == agent.id)
 
 
 def _made_nothing(agent: Agent, exited: events.Exited) -> bool:

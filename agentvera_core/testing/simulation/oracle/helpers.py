@@ -9,6 +9,7 @@ from ..calls import Spawned
 from .fleet import Agent, Fleet
 from .history import Tag
 from .promise import on, require
+from .spending import SPENDING, is_at_limit
 
 
 @on(Spawned, Messaged)
@@ -54,7 +55,8 @@ def _limit_reached(fleet: Fleet, parent: Agent, job: Job, *, surely: bool) -> st
         "At most per_agent helpers": sum(h.parent is parent for h in alive) >= limits.per_agent,
         "At most total helpers": len(alive) >= limits.total,
         "A job's helpers have a ceiling": parent.is_job and opened >= limits.lifetime,
-        "An exhausted account refuses": fleet.usage[job.account].is_exhausted(
+        "No helper opens past a limit": is_at_limit(fleet, parent, *SPENDING, surely=surely),
+        "An exhausted account refuses": fleet.usage(job.account).is_exhausted(
             fleet.now, surely=surely
         ),
     }

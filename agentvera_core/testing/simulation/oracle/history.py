@@ -22,6 +22,7 @@ class Tag(IntEnum):
     WARNED = auto()  # a prompt that may have said that such commands will be stopped
     INTRUSION = auto()  # a turn that began by itself during a check
     FAILED_CHECK = auto()
+    AT_LIMIT = auto()  # of its account or its model, in a way that ends the run
     FAULT = auto()  # of its provider
     ERROR = auto()  # a turn or a process that may count as one
     FAILED_LAUNCH = auto()  # a run that may count as one

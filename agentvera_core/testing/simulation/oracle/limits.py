@@ -1,14 +1,52 @@
-"""The day's count and an account's usage, as the manual words them."""
+"""The day's count, the day's spend and an account's usage, as the manual words them."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from datetime import date, datetime
 from zoneinfo import ZoneInfo
 
 import attrs
 
-from ....events import FIVE_HOURS, ONE_WEEK, UsageRead
+from ....events import FIVE_HOURS, ONE_WEEK, Spent, UsageRead
 from ....settings import SchedulerSettings
+
+_UNSETTLED_SECONDS = 50 * 3600  # the longest day, and then the rest of another
+
+Amounts = tuple[int | None, float | None]  # tokens and dollars
+
+
+def zone_of(name: str) -> ZoneInfo | None:
+    return None if name == "local" else ZoneInfo(name)
+
+
+def add(amounts: Amounts, spent: Spent) -> Amounts:
+    """Unknown stays None until something is reported."""
+    tokens, usd = amounts
+    return (
+        tokens if spent.tokens is None else (tokens or 0) + spent.tokens,
+        usd if spent.usd is None else (usd or 0) + spent.usd,
+    )
+
+
+class DaySpend:
+    """The sum for today's date. Once the date has gone back or the zone has changed, when the day
+    began is the engine's to say, until every day that was then open is over."""
+
+    def __init__(self) -> None:
+        self.amounts: Amounts = (None, None)
+        self.is_exact = True
+        self._zone, self._date = "", date.min
+        self._latest = self._exact_from = 0.0
+
+    def time_moves(self, now: float, zone: str) -> None:
+        today = datetime.fromtimestamp(math.floor(now), zone_of(zone)).date()
+        self._latest = max(self._latest, now)
+        if today < self._date or self._zone not in ("", zone):
+            self._exact_from = self._latest + _UNSETTLED_SECONDS
+        if today != self._date:
+            self.amounts = (None, None)
+        self._zone, self._date, self.is_exact = zone, today, now >= self._exact_from
 
 
 class DayCount:
@@ -29,7 +67,7 @@ class DayCount:
     def count(self, now: float, zone: str) -> int:
         """Count a start, and return the receipt for `refund`."""
         if self._is_over(now):
-            self._zone = None if zone == "local" else ZoneInfo(zone)
+            self._zone = zone_of(zone)
             self._date, self._day_number, self._starts = self._date_at(now), self._day_number + 1, 0
             self.restart_hours()
         self._starts += 1
@@ -69,6 +107,8 @@ class Usage:
         self._limit = Period()
         self._first_job = Period()  # after a block it starts alone, to bring a fresh reading
         self._was_blocked = False
+        self.is_paid = False  # it goes on at a price, so that only a limit holds it
+        self.models: defaultdict[str | None, Usage] = defaultdict(Usage)  # limits on one alone
 
     def read(self, now: float, reading: UsageRead) -> None:
         percent, period = self._windows.get(reading.window_minutes, (0, Period()))
@@ -95,6 +135,8 @@ class Usage:
         self._was_blocked = False
 
     def time_moves(self, then: float, now: float, settings: SchedulerSettings) -> None:
+        for model in self.models.values():
+            model.time_moves(then, now, settings)
         if now < then:  # what had run out may or may not come back
             for period in (self._limit, self._first_job, *(p for _, p in self._windows.values())):
                 period.sure_until = period.sure_until if period.lasts(then, surely=True) else 0
@@ -102,7 +144,11 @@ class Usage:
             self._was_blocked = self._is_blocked(then, settings, surely=True)
 
     def is_exhausted(self, now: float, *, surely: bool) -> bool:
-        full = (period for percent, period in self._windows.values() if percent >= 100)
+        full = (
+            period
+            for percent, period in self._windows.values()
+            if percent >= 100 and not self.is_paid
+        )
         return any(period.lasts(now, surely) for period in (self._limit, *full))
 
     def holds_jobs(self, now: float, settings: SchedulerSettings, *, surely: bool) -> bool:
@@ -114,7 +160,7 @@ class Usage:
             ONE_WEEK: settings.weekly_threshold_percent,
         }
         for minutes, threshold in thresholds.items():
-            if minutes in self._windows and threshold != "unlimited":
+            if minutes in self._windows and threshold != "unlimited" and not self.is_paid:
                 percent, period = self._windows[minutes]
                 if percent > threshold and period.lasts(now, surely):
                     return True

@@ -14,7 +14,7 @@ from .history import Tag
 from .promise import PROMISES, Violation, require
 
 EFFECTS = frozenset(get_args(effects.Effect))
-_AT_ANY_TIME = (events.UsageRead, events.WorktreeReleased)
+_AT_ANY_TIME = (events.UsageRead, events.Spent, events.WorktreeReleased)
 _CALLS = (events.ToolStarted, events.ToolCall)
 _OUTSIDE_TURNS = (
     events.Delayed,
@@ -101,6 +101,9 @@ class Oracle:
         """Events may be lost, late or repeated. Keep only those that can still mean something."""
         if isinstance(event, _AT_ANY_TIME) or (agent.is_live and isinstance(event, _OUTSIDE_TURNS)):
             self._show(agent, event)
+        elif isinstance(event, events.Overage):
+            if agent.is_live and agent.phase is not Phase.STOPPING:
+                self._show(agent, event)
         elif isinstance(event, events.Checked):
             if agent.phase is Phase.CHECKING and event.check_id == agent.last(Check).what.check_id:
                 self._show(agent, event)
@@ -122,6 +125,10 @@ class Oracle:
                 self._show(agent, event)
 
     def _see_status(self, status: FleetStatus, call: Call) -> None:
+        self.fleet.spent_today = today = status.spent_today
+        day = self.fleet.day_spend
+        is_right = (today.tokens, today.usd) == day.amounts or not day.is_exact
+        require(is_right, "The day's total is the sum of what was reported")
         shown = {agent.id: agent for agent in status.walk()}
         require(shown.keys() <= self.fleet.agents.keys(), "A forgotten agent does not come back")
         for agent in self.fleet.agents.values():
@@ -130,7 +137,7 @@ class Oracle:
             agent.status = shown.get(agent.id, agent.status)
 
     def _show(self, agent: Agent, what: object) -> None:
-        tags = agent.tags_of(what, self.fleet.awake)
+        tags = agent.tags_of(what, self.fleet)
         self._check(agent, what, tags)
         self.fleet.note(agent, what, tags)
 

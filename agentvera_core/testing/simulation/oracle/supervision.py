@@ -1,6 +1,6 @@
 """No step without evidence, no plain loop or stall without a step, and the steps in order."""
 
-from ....decisions import Action, Rule, Step
+from ....decisions import Action, Reason, Rule, Step
 from ....effects import Notify, Start, SwitchModel
 from ....events import (
     Exited,
@@ -20,6 +20,7 @@ from .folders import awaited_jobs
 from .hand_ins import is_in_doubt
 from .history import Tag
 from .promise import on, require
+from .spending import is_at_limit
 from .waits import OWN_HOLDS
 
 _RUNGS = list(Action)
@@ -119,7 +120,9 @@ def steps_have_their_consequences(fleet: Fleet, agent: Agent, what: object) -> N
             require(agent.job.model in (None, AUTOMATIC, what.tier, what.model), "A pin is kept")
             doubts = agent.find(SwitchFailed, TurnStarted, since=(SwitchModel,))
             has_moved = agent.find(SwitchModel) and all(e.what == TurnStarted() for e in doubts)
-            require(what.tier is Tier.HARD or not has_moved, "The hard model stays")
+            is_hard = what.tier is Tier.HARD or agent.status.model_note
+            is_pinned = (agent.job.model or fleet.settings.scheduler.model) != AUTOMATIC
+            require(is_hard or is_pinned or not has_moved, "The hard model stays")
         case Notify() if isinstance(fleet.call.input, ToolCall) and not agent.approvals:
             require(fleet.call.led_to(agent.id, Step), "One alert an episode")
         case AttentionChanged() if agent.is_stuck and agent.find(Start):
@@ -128,6 +131,7 @@ def steps_have_their_consequences(fleet: Fleet, agent: Agent, what: object) -> N
                 getattr(agent.last(Step).what, "action", None) is Action.NOTIFY,
                 any(e.what.needs_person for e in exits) or awaited_jobs(agent),
                 is_in_doubt(agent),
+                is_at_limit(fleet, agent, Reason.BUDGET, surely=False),
             ]
             require(any(causes), "Attention has a cause")
         case HandedIn() if not agent.is_users and _is_watched(fleet, agent):
@@ -141,7 +145,7 @@ def a_stuck_agent_makes_room(fleet: Fleet, agent: Agent, _: None) -> None:
     if is_left and agent.phase in (Phase.IN_TURN, Phase.BETWEEN_TURNS):
         since = agent.last(Start, Entered, AttentionChanged).awake
         waits = [{wait.reason for wait in job.status.waits} for job in fleet.queued()]
-        holds_up = not all(reasons & OWN_HOLDS for reasons in waits)
+        holds_up = not all(reasons & {*OWN_HOLDS, Reason.BUDGET} for reasons in waits)
         is_overdue = fleet.is_overdue(agent, since, surely=True)
         require(not (holds_up and is_overdue), "A stuck agent is parked while jobs wait")
 

@@ -4,7 +4,7 @@ from ....decisions import Rule, Step
 from ....effects import Answer, Check, Interrupt, Send, Start, Stop
 from ....events import Outcome, Started, ToolCall, ToolStarted
 from ....status import State
-from ....updates import Answered, Forgotten, Messaged, StateChanged, StopAsked
+from ....updates import Answered, Forgotten, Messaged, Moved, StateChanged, StopAsked
 from .fleet import Agent, Fleet, Phase
 from .history import Tag
 from .promise import on, require
@@ -24,7 +24,7 @@ def no_work_is_rerun(fleet: Fleet, agent: Agent, start: Start) -> None:
     if start.takes_over:
         is_again = getattr(agent.last(Start).what, "takes_over", False)
         causes = [
-            agent.find(Outcome.CONTEXT_FULL, since=(Start,)),
+            agent.find(Outcome.CONTEXT_FULL, Moved, since=(Start,)),
             not agent.can.resume,
             is_again and not agent.find(ToolCall, since=(Start,)),
         ]
