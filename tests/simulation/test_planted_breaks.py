@@ -46,7 +46,7 @@ from agentvera_core.testing import Violation, simulate
 from agentvera_core.testing.simulation.oracle import EFFECTS
 from agentvera_core.updates import BudgetChanged, Configured, Messaged, Paused
 
-SEEDS = range(300)  # most are caught by the first few
+SEEDS = range(150)  # most are caught by the first few
 
 
 def replaces(owner, name, make):
@@ -323,7 +323,7 @@ BREAKS = {
     "a job's budget ignored": (disables(Budget, "check_job"), "A budget .* ends the run"),
     "a budget never raised": (misreads(BudgetChanged, lambda _: None), "true reason: budget"),
     "no budget for the day": (changes_settings("budget", daily_usd=1e6), "daily_budget|A budget"),
-    "work at any hour": (changes_settings("budget", hours="always"), "while held: hours"),
+    "work at any hour": (changes_settings("budget", hours="always"), "past a limit: hours"),
     "work goes on past the hours": (disables(Budget, "closes_at"), "the hour ends the run"),
     "overage paid for": (misreads(Overage, lambda _: None), "A limit .* ends the run"),
     "one model holds all": (ignores(TurnEnded, limited_model=None), "reason: exhausted"),

@@ -79,10 +79,10 @@ _SETTINGS: dict[str, dict[str, tuple[Any, ...]]] = {
         "job_usd": (1, *_NO_LIMIT),
         "job_tokens": (5000, *_NO_LIMIT),
         "job_minutes": (10, *_NO_LIMIT),
-        "daily_usd": (10, *_NO_LIMIT),
-        "daily_tokens": (30_000, *_NO_LIMIT),
+        "daily_usd": (3, *_NO_LIMIT),
+        "daily_tokens": (15_000, *_NO_LIMIT),
         # The last two begin or end in an hour that some zone skips or repeats.
-        "hours": (*["always"] * 4, "22:00-07:00", "00:00-23:30", "02:30-02:15"),
+        "hours": (*["always"] * 3, "22:00-07:00", "00:00-23:30", "02:30-02:15"),
     },
 }
 _FALLBACKS: tuple[list[dict[str, str]], ...] = (

@@ -1,9 +1,11 @@
 """Days of work and faults, then no more faults, all drawn from one seed."""
 
 from collections.abc import Callable, Mapping
+from datetime import datetime, time
 from functools import partial
 from random import Random
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import attrs
 
@@ -106,6 +108,7 @@ class _Simulator:
             self._pause: 1,
             self._break_a_cli: 1,
             self._jump: 1,
+            self._sleep_until_late: 1,
             self._close: 0.2,
         }
         self._actions = [self._submit, *usual]
@@ -357,6 +360,14 @@ class _Simulator:
         self.host.clock.jump(seconds)
         if seconds < 0:  # no deadline can foresee that, so a host also ticks now and then
             self.host.tick()
+
+    def _sleep_until_late(self) -> None:
+        """Wake just before the working hours end, or else the day, with the agents at work."""
+        hours, zone = self._fleet.settings.budget.hours, self._fleet.settings.scheduler.timezone
+        end = time() if hours == "always" else time.fromisoformat(hours[-5:])
+        now = datetime.fromtimestamp(self.host.clock.now(), ZoneInfo(zone))
+        seconds = datetime.combine(now, end, now.tzinfo).timestamp() - now.timestamp()
+        self.host.clock.jump((seconds - 20) % _DAY)
 
     def _close(self) -> None:
         self.host.request(updates.Closed(cancel=self._random.random() < 0.2))
