@@ -121,6 +121,7 @@ class Agent(History):
             case effects.Start() | effects.Check() if not self.is_live:
                 is_from_queue = self.is_job and self.find(State.QUEUED, since=(events.Exited,))
                 also = {Tag.RUN: True, Tag.ADMITTED: is_from_queue}
+                also[Tag.HAND_OVER] = isinstance(what, effects.Start) and what.takes_over
             case effects.Send():
                 left = self.find(Tag.LEFT_RUNNING, since=(Tag.LEFT_NOTHING, effects.Start))
                 also = {Tag.WARNED: left and fleet.awake - left[0].awake >= _LEAST_WAIT_SECONDS}

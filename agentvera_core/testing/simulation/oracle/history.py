@@ -11,6 +11,7 @@ class Tag(IntEnum):
     """A thing's tags are its type, its `Outcome`, `Action` or unfinished `State`, and these."""
 
     RUN = auto()  # a `Start`, or a `Check` that is a run of its own
+    HAND_OVER = auto()  # a `Start` in a new conversation
     ADMITTED = auto()  # a job's run that comes from the queue
     WORK = auto()  # a word, a tool call or a good turn
     PROGRESS = auto()  # it may have changed a file

@@ -135,7 +135,7 @@ def steps_have_their_consequences(fleet: Fleet, agent: Agent, what: object) -> N
             ]
             require(any(causes), "Attention has a cause")
         case HandedIn() if not agent.is_users and _is_watched(fleet, agent):
-            owed = agent.find(*_RUNGS[:2], since=(ToolCall, Messaged, Configured))
+            owed = agent.find(*_RUNGS[:2], since=(ToolCall, Messaged, Configured, Tag.HAND_OVER))
             require(all(entry.what.obstacle for entry in owed), "Words alone do not finish a job")
 
 

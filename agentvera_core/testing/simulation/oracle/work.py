@@ -22,7 +22,7 @@ def no_work_is_rerun(fleet: Fleet, agent: Agent, start: Start) -> None:
     has_task = agent.job.prompt in start.prompt.split("\n\n")
     require(start.resume or has_task, "A new conversation gets the task")
     if start.takes_over:
-        is_again = getattr(agent.last(Start).what, "takes_over", False)
+        is_again = agent.last(Start).number == agent.last(Tag.HAND_OVER).number > 0
         causes = [
             agent.find(Outcome.CONTEXT_FULL, Moved, since=(Start,)),
             not agent.can.resume,
