@@ -8,6 +8,7 @@ import pytest
 from agentvera_core import Action, Rule, State, Tier
 from agentvera_core.events import Denied, Outcome, Said, Started, ToolCall, TurnEnded
 from agentvera_core.tiers import DEFAULT_MODELS
+from tests.adapters.agents.support import launched, start_of
 from tests.agents.bench import EVERY_CLI, NATIVE, until
 from tests.support.git import write
 from tests.support.scripted_model import script
@@ -105,6 +106,20 @@ async def test_a_forgotten_server_holds_neither_the_idle_rule_nor_the_job(bench,
     assert result.text.endswith("Let it go.")
     assert "sleep 318" in bench.seen(TurnEnded)[-1].still_running
     assert not bench.processes()
+
+
+@pytest.mark.parametrize("own_turn", [[], [{"shell": "true"}]], ids=["ends", "takes it in"])
+async def test_a_prompt_that_crosses_a_turn_of_claudes_own_gets_its_own_answer(bench, own_turn):
+    first, *rest = *own_turn, {"say": "Built."}
+    bench.model.rules[NEWS["claude"]] = [first | {"delay": 1}, *rest]
+    bench.model.answer = lambda request: "One more" in str(request.body) and {"say": "That too."}
+    build = in_background("claude", "until [ -e go ]; do sleep 0.1; done")
+    start = start_of(bench.repo, "claude", access="workspace")
+    async with bench.agents() as agents, launched(agents, start) as talk:
+        await talk.turn(script(build))
+        (bench.repo / "go").touch()
+        await until(lambda: bench.model.turns[-1].mentions(NEWS["claude"]))
+        assert (await talk.turn("One more thing.")).text == "That too."
 
 
 async def test_codex_is_not_done_while_it_has_a_goal(bench):

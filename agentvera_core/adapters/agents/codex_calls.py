@@ -143,8 +143,12 @@ class CodexCalls:
     def _end(self, key: str, call: ToolStarted, item: Any) -> None:
         result = words(at(item, "result", "content")) or text_at(item, "error", "message")
         failed = at(item, "status") in ("failed", "declined") or bool(at(item, "exitCode"))
-        self._dialect.end_call(key, text_at(item, "aggregatedOutput") or result, failed, call)
-        self.patches.pop(key, None)
+        output, plan = text_at(item, "aggregatedOutput") or result, self._dialect.plan
+        # A patch fails with no reason given.
+        paths = self.patches.pop(key, None)
+        is_outside = paths is not None and not (plan.unrestricted or plan.may_edit(paths))
+        is_refused = is_outside and at(item, "status") == "failed"
+        self._dialect.end_call(key, output, failed, call, is_refused=is_refused)
         if self._running.pop(key, None) is not None and key in self._outlasting:
             self._round.news.append((call.input, _news(call.input, item)))
 

@@ -17,7 +17,8 @@ _LIMIT = re.compile(
 )
 _PER_MINUTE = re.compile(r"per[ _-]?(minute|second)|retry in \d\d?(\.\d+)?m?s\b", re.I)
 _PER_DAY = re.compile(r"per[ _-]?day|daily", re.I)
-_FILTERED = re.compile(r"reason: content_filter")
+# Codex calls these a broken stream.
+_INCOMPLETE = {"reason: content_filter": Outcome.FATAL, "reason: max_output_tokens": Outcome.ERROR}
 _NO_SUCH_MODEL = re.compile(
     r"model.{0,120}(not.found|not exist|not supported)"
     r"|(unknown|invalid|unsupported) model|requested entity was not found",
@@ -62,8 +63,9 @@ def classify(error: str, status: float | None = None) -> Outcome:
     if _LIMIT.search(error):
         is_brief = _PER_MINUTE.search(error) and not _PER_DAY.search(error)
         return Outcome.PROVIDER_FAULT if is_brief else Outcome.LIMIT
-    if _FILTERED.search(error):
-        return Outcome.FATAL
+    for words, outcome in _INCOMPLETE.items():
+        if words in error:
+            return outcome
     # This ends the job, so it takes more than the 404 or the 502 of a gateway having a bad night.
     no_such_model = _NO_SUCH_MODEL.search(error) or (status == 404 and "model" in error.lower())
     if no_such_model and status not in _OUTAGES:

@@ -273,6 +273,7 @@ def test_the_source_fixes_the_unit_of_usage():
         ("You exceeded your current quota. Please retry in 2.5s.", 429, Outcome.PROVIDER_FAULT),
         ("Quota exceeded: RequestsPerDay. Please retry in 40s.", 429, Outcome.LIMIT),
         ("Incomplete response returned, reason: content_filter", 503, Outcome.FATAL),
+        ("stream disconnected: Incomplete, reason: max_output_tokens", 503, Outcome.ERROR),
         ("model: typo", 404, Outcome.FATAL),
         ("unexpected status 404 Not Found: <html>nginx</html>", 404, Outcome.PROVIDER_FAULT),
         ("The model's upstream was not found, try again", 502, Outcome.PROVIDER_FAULT),
