@@ -218,4 +218,4 @@ def new_bench():
             yield bench
         finally:
             print(*(f"{u.agent_id} {u.what}"[:600] for u in bench.updates), sep="\n")  # on failure
-        assert not bench.processes()
+        assert not (left := bench.processes()), [process.cmdline() for process in left]

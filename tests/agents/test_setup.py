@@ -11,7 +11,7 @@ from agentvera_core import State
 from agentvera_core.adapters.agents import CATALOGUE
 from agentvera_core.effects import Start
 from agentvera_core.events import Exited, Outcome, Started, TurnEnded, UsageRead
-from tests.agents.bench import EVERY_CLI, allow
+from tests.agents.bench import EVERY_CLI, allow, until
 from tests.support.git import write
 
 pytestmark = [pytest.mark.agents, pytest.mark.anyio]
@@ -59,6 +59,7 @@ async def test_a_cli_runs_through_a_prefix(bench, cli):
     assert result.state is State.DONE
     assert (bench.repo / "app.txt").read_text() == "fixed\n"
     assert not any("spawn_agent" in name for name in bench.model.turns[-1].tools)
+    await until(lambda: not bench.processes())  # the far side's watcher leaves a moment later
 
 
 @pytest.mark.parametrize("cli", EVERY_CLI)

@@ -26,7 +26,7 @@ async def test_a_reading_of_90_percent_holds_the_next_job(bench, cli):
     async with bench.fleet() as fleet:
         first = await fleet.submit(bench.job(cli, {"shell": "true"}, {"shell": "sleep 317"}))
         await until(lambda: bench.processes("sleep 317"))
-        second = fleet.agent(await fleet.submit(bench.job(cli, task="Second.")))
+        second = fleet.agent(await fleet.submit(bench.job(cli, task="Second.", shared_folder=True)))
 
         assert fleet.agent(first).state is State.WORKING
         assert second.state is State.QUEUED
