@@ -105,13 +105,13 @@ class Engine:
             agent = fleet.roster[agent_id]  # raises
         if run_id is not None and run_id != agent.run_id:
             return
-        accounts_before = fleet.accounts.version
+        was_working, accounts_before = agent.state is WORKING, fleet.accounts.version
         if fleet.outbox.listener is not None:
             fleet.outbox.tell(event, agent)
         self._machine.give(event, agent)
         # Most events are tool calls, and those cannot let another job start.
         if (
-            agent.state is not WORKING
+            not (was_working and agent.state is WORKING)
             or agent.parent_id
             or type(event) is Spent
             or fleet.accounts.version != accounts_before

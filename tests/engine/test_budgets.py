@@ -6,7 +6,16 @@ import pytest
 from agentvera_core import JobError, Reason, Source, Spend, State
 from agentvera_core.effects import Check, Send, Start, Stop
 from agentvera_core.errors import Refused
-from agentvera_core.events import Abilities, Checked, Exited, Overage, Spent, TurnEnded, UsageRead
+from agentvera_core.events import (
+    Abilities,
+    Checked,
+    Exited,
+    Overage,
+    Spent,
+    TurnEnded,
+    TurnStarted,
+    UsageRead,
+)
 from tests.support.scenario import Scenario, alerts, job, kinds, only, started
 
 UNWATCHED = {"enabled": False}
@@ -101,6 +110,13 @@ def test_an_answer_that_comes_with_the_last_spend_is_heard_and_checked():
     agent = night.start(budget={"usd": 1}, check="pytest")
     assert kinds(night.see(agent, Spent(usd=2, ends_turn=True), TurnEnded(text="Done."))) == [Check]
     assert only(Check, night.restart())
+
+
+def test_a_turn_that_the_cli_begins_past_the_limit_is_stopped():
+    night = Scenario()
+    night.do("enter", agent := night.start(budget={"usd": 1}))
+    assert night.see(agent, Spent(usd=2, ends_turn=True), TurnEnded(text="Done.")) == []
+    assert kinds(night.see(agent, TurnStarted())) == [Stop]
 
 
 def test_past_its_limit_a_job_gets_no_further_turn():
