@@ -42,6 +42,7 @@ def an_ending_has_a_cause(fleet: Fleet, agent: Agent, change: StateChanged) -> N
             agent.is_users and lately(Closed, Restarted),
             agent.parent and (lately(Tag.AT_LIMIT, Tag.FAULT) or _has_parent_stopped(agent)),
             _is_in_the_way_of_a_check(agent),
+            agent.parent and _needs_a_parked_parent(agent),
             agent.parent and any(wait.reason in SPENDING for wait in change.waits),
         ],
         State.INTERRUPTED: [
@@ -110,10 +111,21 @@ def _must_stop(fleet: Fleet, agent: Agent, *, surely: bool) -> str:
 
 
 def _is_in_the_way_of_a_check(agent: Agent) -> bool:
-    """Whether it is a stuck helper that was stopped as its parent's check began."""
-    checks = agent.parent.find(State.CHECKING) if agent.parent else []
-    is_at_once = any(entry.call == agent.last(State.STOPPING).call for entry in checks)
-    return is_at_once and bool(agent.find(AttentionChanged))
+    """A helper is stopped as its parent's check begins, if it is stuck or the parent is gone."""
+    if not (parent := agent.parent):
+        return False
+    stopped = agent.last(State.STOPPING)
+    is_at_once = any(entry.call == stopped.call for entry in parent.find(State.CHECKING))
+    is_gone = not parent.is_live or any(e.call == stopped.call for e in parent.find(Tag.RUN))
+    return is_at_once and (is_gone or bool(agent.find(AttentionChanged)))
+
+
+def _needs_a_parked_parent(helper: Agent) -> bool:
+    """It was waiting for an answer from one that waits for a person."""
+    assert helper.parent
+    own, parents = helper.find(State.STOPPING)[-1:], helper.parent.find(State.QUEUED)
+    reasons = ({wait.reason for e in each for wait in e.what.waits} for each in (own, parents))
+    return all(Reason.ATTENTION in each for each in reasons)
 
 
 def _has_parent_stopped(helper: Agent) -> bool:
