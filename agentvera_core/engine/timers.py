@@ -34,6 +34,7 @@ class Deadline(IntEnum):
 
 Due = tuple[float, Deadline]
 _WORKING, _IDLE_TOO_LONG = State.WORKING, Deadline.IDLE_TOO_LONG  # needed for every tool call
+_PAST_ITS_TURNS = (State.STOPPING, State.CHECKING)
 
 
 def next_due(agent: Agent) -> Due | None:
@@ -43,16 +44,15 @@ def next_due(agent: Agent) -> Due | None:
         if watch.detector and (at := watch.probe_ends or watch.detector.deadline()) is not None:
             due.append((at, _IDLE_TOO_LONG))
     elif state is State.STOPPING:
-        is_unanswered = run or agent.folder.is_releasing
-        at = agent.time_limit_from + _STOP_SECONDS
-        return (at, Deadline.STOP_UNANSWERED) if is_unanswered else None
+        if run or agent.folder.is_releasing:
+            due.append((agent.time_limit_from + _STOP_SECONDS, Deadline.STOP_UNANSWERED))
     elif state is State.STARTING:
         due.append((agent.time_limit_from + _LAUNCH_SECONDS, Deadline.LAUNCH_TOO_SLOW))
     elif state is State.INTERRUPTING:
         at = agent.time_limit_from + watch.settings.interrupt_seconds
         due.append((at, Deadline.INTERRUPT_IGNORED))
     elif state is State.CHECKING:
-        return agent.time_limit_from + _CHECK_GRACE_SECONDS, Deadline.CHECK_UNANSWERED
+        due.append((agent.time_limit_from + _CHECK_GRACE_SECONDS, Deadline.CHECK_UNANSWERED))
     elif agent.holds.back_off_ends is not None:
         due.append((agent.holds.back_off_ends, Deadline.BACK_OFF_OVER))
     elif run and run.waits_until is not None and not run.has_waited_enough:
@@ -60,6 +60,8 @@ def next_due(agent: Agent) -> Due | None:
 
     if (at := agent.meter.due_at) is not None and not (due and due[0][0] < at):
         due.append((at, Deadline.ACTIVE_TOO_LONG))
+    if state in _PAST_ITS_TURNS:  # a helper may still be using up its minutes
+        return min(due, default=None)
     if run and run.provider_faults and agent.is_unattended:
         at = run.provider_failing_since + _PROVIDER_SECONDS
         due.append((at, Deadline.PROVIDER_DOWN_TOO_LONG))

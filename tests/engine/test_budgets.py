@@ -119,6 +119,16 @@ def test_a_turn_that_the_cli_begins_past_the_limit_is_stopped():
     assert kinds(night.see(agent, TurnStarted())) == [Stop]
 
 
+def test_a_helper_is_stopped_at_the_minutes_of_a_parent_that_is_slow_to_stop():
+    night = Scenario()
+    helper = night.spawn(agent := night.start(budget={"minutes": 3}))
+    night.see(agent, TurnEnded("limit"))
+    night.advance(seconds=179)
+    assert (night[agent].state, night[helper].state) == (State.STOPPING, State.WORKING)
+    night.advance(seconds=1)
+    assert night[helper].state is State.STOPPING
+
+
 def test_past_its_limit_a_job_gets_no_further_turn():
     night = Scenario()
     agent = night.start(budget={"usd": 1})
