@@ -22,7 +22,7 @@ def an_ending_has_a_cause(fleet: Fleet, agent: Agent, change: StateChanged) -> N
     def lately(*tags: object) -> bool:
         return bool(agent.find(*tags, since=(Start, Send)))
 
-    errors = len(agent.find(Tag.ERROR, since=(Tag.GOOD_END, Tag.ENDED)))
+    errors = len(agent.find(Tag.ERROR, since=(Tag.GOOD_TURN, Tag.ENDED)))
     failed_launches = len(agent.find(Tag.FAILED_LAUNCH, since=(ToolCall, Tag.ENDED)))
     cannot_launch = failed_launches >= (_MAX_FAILED_LAUNCHES if agent.is_job else 1)
     causes: dict[State, list[object]] = {

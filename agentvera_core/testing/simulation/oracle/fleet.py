@@ -132,7 +132,10 @@ class Agent(History):
                 also = {Tag.FAULT: self.status.state in (State.STARTING, State.WORKING)}
             case events.TurnEnded(outcome):
                 is_good = outcome is Outcome.OK and self.status.state is not State.INTERRUPTING
-                also = {outcome: True, Tag.GOOD_END: is_good, Tag.WORK: is_good}
+                also = {
+                    outcome: True,
+                    **dict.fromkeys((Tag.GOOD_TURN, Tag.GOOD_END, Tag.WORK), is_good),
+                }
                 also[Tag.AT_LIMIT] = outcome is Outcome.LIMIT
                 also[Tag.FAULT] = outcome is Outcome.PROVIDER_FAULT
                 also[Tag.ERROR] = outcome not in _NO_ERRORS

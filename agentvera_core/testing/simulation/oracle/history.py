@@ -17,7 +17,8 @@ class Tag(IntEnum):
     PROGRESS = auto()  # it may have changed a file
     EDIT = auto()  # the same, with no allowance for exploring
     DENIAL = auto()
-    GOOD_END = auto()  # of a turn, or of a process that ends its one turn by exiting
+    GOOD_TURN = auto()
+    GOOD_END = auto()  # of such a turn, or of a process that ends its one turn by exiting
     LEFT_RUNNING = auto()  # a turn that left a command running
     LEFT_NOTHING = auto()  # any other
     WARNED = auto()  # a prompt that may have said that such commands will be stopped
