@@ -41,6 +41,7 @@ class Recorder:
         self.path = Path(path)
         self.error: RecordingError | None = None
         self._digests: set[str] = set()
+        self._size = 0  # of the file, as this recorder last left it
         try:
             self._real_path = real_path(path)
             self._file = self._open()
@@ -57,7 +58,9 @@ class Recorder:
         if self.error or type(update.what).__name__ not in _KINDS:  # the engine refuses those
             return
         with self._ending_on_error():
+            self._begin_again_if_cut()
             append_line(self._file, self._line(update))
+            self._size = self._file.tell()
             self._restore_if_deleted()
 
     def close(self) -> None:
@@ -88,7 +91,16 @@ class Recorder:
         self._real_path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         prepare(self._real_path)
         hide_from_git([self._real_path])
-        return self._real_path.open("a+b")
+        file = self._real_path.open("a+b")
+        self._size = file.tell()
+        return file
+
+    def _begin_again_if_cut(self) -> None:
+        """Emptied, as log rotation does, it has lost its header and the texts that lines share."""
+        if os.fstat(self._file.fileno()).st_size < self._size:
+            self._file.close()
+            self._digests.clear()
+            self._file = self._open()
 
     def _restore_if_deleted(self) -> None:
         """A deleted file can still be read through our handle. What took its place is kept."""

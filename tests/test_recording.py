@@ -341,6 +341,16 @@ def test_deleted_recording_is_written_again_whole(path, replaced, more):
     assert [file.read_text() for file in path.parent.glob("*-replaced-1")] == ["Mine"] * replaced
 
 
+def test_emptied_recording_goes_on_and_can_be_read(path):
+    made = [Update(n, n, events.Said("y" * 200), "a1", None) for n in range(3)]
+    with Recorder(path) as recorder:
+        recorder(made[0])
+        path.write_text("")
+        recorder(made[1])
+        recorder(made[2])
+    assert list(read_recording(path)) == made[1:]
+
+
 def test_writing_it_again_follows_no_link(path, tmp_path):
     (tmp_path / "other").write_text("Mine")
     with Recorder(path):
