@@ -306,6 +306,7 @@ class Checkout:
 
     path: str
     head: str | None = None
+    submodule: str = ""  # its top, if the folder is in one; `head` is then that submodule's
 
 
 @attrs.frozen
@@ -330,6 +331,7 @@ class Worktree:
     committed: bool = False  # whether the closing commit was made, or not needed
     missing: tuple[str, ...] = ()  # what git would use and does not find there, such as a submodule
     elsewhere: tuple[str, ...] = ()  # the stashes, branches and inner repositories with its work
+    left_out: tuple[str, ...] = ()  # files that its last closing commit left out, but for caches
     discarded: bool = False  # removed by the host, whatever it held
     agent_id: str = ""  # whose it is, from its release on
 

@@ -149,7 +149,8 @@ class FullWorkspace(Workspace, Protocol):
         builds_on: Sequence[Worktree] = (),
     ) -> Worktree | None:
         """As in `Workspace`, but from `base`, and with the work of `builds_on` merged in, even of
-        those that are `removed`. If that work conflicts, the error `needs_person`.
+        those that are `removed`. If that work conflicts or is not on their branches, the error
+        `needs_person`.
         """
         ...
 
@@ -168,8 +169,9 @@ class FullWorkspace(Workspace, Protocol):
     async def commit(self, worktree: Worktree, message: str) -> Worktree:
         """Commit its uncommitted work on its branch, so that the branch holds what the folder does.
 
-        Where that cannot be, as in the middle of a rebase, raise and change nothing. With
-        nothing new it makes no commit, so it is safe to repeat.
+        Where that cannot be, as in the middle of a rebase, raise and change nothing. If only
+        a part cannot go on it, such as a repository inside, commit the rest and raise. With nothing
+        new it makes no commit, so it is safe to repeat.
         """
         ...
 
@@ -180,7 +182,7 @@ class FullWorkspace(Workspace, Protocol):
         ...
 
     async def after_check(self, worktree: Worktree) -> None:
-        """Undo the check's changes. Its ignored files stay, and are not work."""
+        """Undo the check's changes and commits. Its ignored files stay, and are not work."""
         ...
 
     async def release(self, worktree: Worktree, *, in_use: bool = False) -> Worktree:

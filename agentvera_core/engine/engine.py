@@ -386,6 +386,11 @@ class Engine:
         going_on = (agent for agent in agents if not (agent.state.ended or agent.ending))
         return {a.folder.worktree.path if a.folder.worktree else a.job.cwd for a in going_on}
 
+    def bases_in_use(self) -> set[str]:
+        """Those that unfinished jobs name. O(agents)."""
+        agents = self._fleet.roster.agents.values()
+        return {a.job.base for a in agents if a.job.base and not (a.state.ended or a.ending)}
+
     def helpers(self, parent_id: str, ids: Sequence[str] = ()) -> list[AgentStatus]:
         """These helpers of the parent, or all of them. Another agent's raises `Refused`."""
         own = refusals.own_helpers(self._fleet.roster[parent_id], ids)

@@ -80,7 +80,8 @@ class Worktrees:
     ) -> Worktree | None:
         async def record_plan(plan: Worktree) -> None:
             trusted = start.trusted_checkout
-            if trusted and plan.source and (plan.source != trusted.path or not trusted.head):
+            source = trusted and trusted.head and (trusted.submodule or trusted.path)
+            if trusted and plan.source and plan.source != source:
                 raise WorkspaceError(
                     f"{plan.source} was not a repository with a commit when the job was submitted, "
                     "so no worktree is made from it. Open the helper without one."
@@ -201,7 +202,10 @@ class Worktrees:
         return None
 
     def _is_in_use(self, worktree: Worktree) -> bool:
-        """By its own agent, or by one that was sent there, say to review it. O(agents)."""
+        """By its own agent, by one that was sent there, or as the base of a job. O(agents)."""
+        bases = self._engine.view.bases_in_use()
+        if worktree.branch and any(worktree.branch in base for base in bases):  # also "BRANCH~1"
+            return True
         folders = map(os.path.realpath, self._engine.view.folders_in_use())
         return any(Path(folder).is_relative_to(worktree.path) for folder in folders)
 

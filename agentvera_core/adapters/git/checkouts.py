@@ -37,15 +37,31 @@ def _as_on_disk(path: Path) -> Path:
 
 async def top_of(folder: Path) -> Path | None:
     """The top of the working tree that `folder` is part of. One that ignores it does not count."""
+    top = await _top_around(folder)
+    return None if top and top != folder and await ignores(top, folder) else top
+
+
+async def _top_around(folder: Path) -> Path | None:
     if not await anyio.to_thread.run_sync(_nearest_top, folder):
         return None
     try:
-        top = Path(await Git(folder).text("rev-parse", "--show-toplevel"))
+        return Path(await Git(folder).text("rev-parse", "--show-toplevel"))
     except WorkspaceError as error:
         if "not a git repository" in str(error):
             return None
         raise
-    return None if top != folder and await ignores(top, folder) else top
+
+
+async def _place_of_turns(folder: Path, top: Path | None) -> Path:
+    """A repository's jobs also build in the folders that it ignores, and in its submodules."""
+    if not top:
+        top = await _top_around(folder)
+        # A repository of dotfiles ignores all else in the home folder, and has no part in it.
+        if not top or top == await resolved("~"):
+            return folder
+    while outer := await Git(top).text("rev-parse", "--show-superproject-working-tree"):
+        top = Path(outer)
+    return top
 
 
 def _nearest_top(folder: Path) -> Path | None:
@@ -60,6 +76,7 @@ async def checkout_of(folder: Path, base: str | None) -> Checkout:
     try:
         top = await top_of(folder)
         commit, branch = await starting_point(top, None) if top else ("", "")
+        place = await _place_of_turns(folder, top)
     except WorkspaceError:  # git is missing, too old, or distrusts the folder's owner
         if base:
             raise
@@ -68,9 +85,8 @@ async def checkout_of(folder: Path, base: str | None) -> Checkout:
         raise WorkspaceError(f"There is no base {base!r}: {folder} is in no git repository.")
     if base and top:
         await starting_point(top, base)
-    return Checkout(
-        str(top or folder), (commit and branch.removeprefix("refs/heads/")) or commit or None
-    )
+    head = (commit and branch.removeprefix("refs/heads/")) or commit or None
+    return Checkout(str(place), head, submodule=str(top) if top and top != place else "")
 
 
 async def starting_point(top: Path, base: str | None) -> tuple[str, str]:

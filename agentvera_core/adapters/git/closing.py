@@ -13,11 +13,14 @@ import anyio.to_thread
 
 from ...errors import WorkspaceError
 from . import history
-from .commands import UPDATE_REF, Git
+from .commands import UPDATE_REF, Git, readable
 from .files import Difference, Kind, committable, differences
+from .inner import inner_work
 from .opened import Opened
+from .removing import MAX_LISTED
 
 UNDONE = "refs/agentvera/undone"
+_UNDONE_MESSAGE = "Changed during the check of {}"
 
 
 async def with_identity(git: Git) -> Git:
@@ -28,8 +31,8 @@ async def with_identity(git: Git) -> Git:
     return git.using({"user.name": name, "user.email": email})
 
 
-async def commit_all(it: Opened, message: str) -> str:
-    """Return the branch's last commit, which now holds what the folder does."""
+async def commit_all(it: Opened, message: str) -> None:
+    """Make the branch hold what the folder does, or as much as it can before raising."""
     tip, head = await it.tip(), await it.inside.commit_of("HEAD")
     off_branch = await history.head_off_branch(it)
     if obstacle := await _obstacle(it, tip, head, off_branch):
@@ -45,7 +48,27 @@ async def commit_all(it: Opened, message: str) -> str:
                 await git(*UPDATE_REF, "-m", "commit: closing", it.ref, commit, tip)
             if off_branch:
                 await git("symbolic-ref", "HEAD", it.ref)
-    return commit
+    if problems := await inner_work(it, found):
+        named = "; ".join(f"{what} ({advice})" for what, advice in problems.items())
+        raise WorkspaceError(f"Some work cannot go on the branch: {named}.")
+    # Only a person can tell these from build output, so they are named and not refused.
+    left_out = sorted(x.change.path for x in found if x.is_rewritten)
+    left_out += sorted(x.change.path for x in found if x.kind is Kind.IGNORED)
+    it.update(commit=commit, committed=True, left_out=tuple(map(readable, left_out[:MAX_LISTED])))
+
+
+async def undo_commits(it: Opened, checked: str) -> None:
+    """Put the branch and HEAD back on the commit that was checked. What the later ones changed is
+    then staged, for `undo_changes`, and the reflog of `UNDONE` keeps them."""
+    moved = {await it.tip(), await it.inside.commit_of("HEAD")} - {checked}
+    if not (moved or await history.head_off_branch(it)) or await history.unfinished_operation(it):
+        return
+    git = await with_identity(it.inside)
+    with anyio.CancelScope(shield=True):
+        for commit in moved - {""}:
+            await _keep_as_undone(it, git, commit)
+        await git(*UPDATE_REF, "-m", "reset: undoing the check", it.ref, checked)
+        await git("symbolic-ref", "HEAD", it.ref)
 
 
 async def undo_changes(it: Opened, but: Collection[str]) -> None:
@@ -55,14 +78,18 @@ async def undo_changes(it: Opened, but: Collection[str]) -> None:
     head = await it.inside.commit_of("HEAD")
     if not changed or await _obstacle(it, head, head, ""):
         return
-    message = f"Changed during the check of {it.worktree.branch}"
     async with _copy_of_index(it) as (git, draft):
         await _stage(it, git, found, changed)
-        copy = await _commit_staged(git, head, message)
+        copy = await _commit_staged(git, head, _UNDONE_MESSAGE.format(it.worktree.branch))
         with anyio.CancelScope(shield=True):
-            await git(*UPDATE_REF, "--create-reflog", "-m", message, UNDONE, copy)
+            await _keep_as_undone(it, git, copy)
             await git("read-tree", "-m", "-u", "--no-recurse-submodules", copy, head)
             await draft.replace(it.records / "index")
+
+
+async def _keep_as_undone(it: Opened, git: Git, commit: str) -> None:
+    message = _UNDONE_MESSAGE.format(it.worktree.branch)
+    await git(*UPDATE_REF, "--create-reflog", "-m", message, UNDONE, commit)
 
 
 @asynccontextmanager
@@ -128,9 +155,10 @@ async def uncommitted_work(it: Opened) -> str:
     """Why the branch is not all of the worktree's work, or nothing."""
     if not await it.has_folder():
         return ""
-    work = committable(it, await differences(it))
+    work = committable(it, found := await differences(it))
     return (
         await history.unfinished_operation(it)
         or await history.head_off_branch(it)
         or (work[0].reason_to_keep if work else "")
+        or "; ".join(await inner_work(it, found))
     )

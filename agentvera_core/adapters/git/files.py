@@ -20,7 +20,7 @@ from .litter import Litter
 from .opened import Opened
 
 _MAX_HASHED_BYTES = 1 << 20
-_SUBMODULE = b"160000"
+SUBMODULE = b"160000"
 _WHILE_IGNORED = "ignored "  # begins the signature of a given file that git ignored
 _MODULES = ".git/modules"  # stands among the given files for the submodules' refs
 
@@ -46,6 +46,7 @@ class Difference:
     change: Change
     kind: Kind
     within: bytes = b""  # the folder that git named in its place, if it did
+    is_rewritten: bool = False  # a tracked file, by the set-up
 
     @property
     def name(self) -> str:
@@ -150,7 +151,7 @@ class _Sorter:
                 found.append(self._sorted(change, Kind.IGNORED if change.ignored else Kind.CHANGED))
         seen, has_filter = {change.path: change for change in listed}, set(filtered)
         for tag, change in indexed:
-            if change.committed.startswith(_SUBMODULE):
+            if change.committed.startswith(SUBMODULE):
                 found += self._walk(change.path + b"/", Kind.INNER)
             elif tag != b"H" or (change.path in has_filter and change.path not in seen):
                 content = self._content(change)
@@ -177,7 +178,8 @@ class _Sorter:
         elif not change.committed and self._is_litter(change.path, kind):
             kind = Kind.LITTER
         elif given and given == self.signature(change):
-            kind = Kind.GIVEN
+            is_rewritten = kind is Kind.CHANGED and bool(change.committed)
+            return Difference(change, Kind.GIVEN, within, is_rewritten)
         return Difference(change, kind, within)
 
     def _is_litter(self, path: bytes, kind: Kind) -> bool:

@@ -12,6 +12,9 @@ from .files import has_work_in_submodules
 from .opened import Opened
 
 _MAKES_A_COMMIT = re.compile(r"(commit|merge|pull|rebase|cherry-pick|revert|am)\b")
+# These only move to a commit that was there, such as the one to rebase onto.
+_ONLY_MOVES = re.compile(r"[^:]*\((start|finish|abort|reset)\):|(merge|pull)[^:]*: Fast-forward")
+_BRANCH, _STASH = "the branch ", "the stash "  # as `Worktree.elsewhere` names them
 _REBASES = re.compile(r"(pull [^:]*)?rebase\b|pull [^:]*\((pick|squash|fixup|continue)\)")
 _OPERATIONS = {
     "rebase-merge": "rebase",
@@ -46,15 +49,14 @@ async def _reflog(git: Git, ref: str) -> list[_Move]:
 
 
 async def merge_targets(git: Git, base_branch: str) -> list[str]:
-    """The branch that a worktree began from, its upstream, and that of the main checkout.
+    """The branch that a worktree began from, and its upstream.
 
-    Any other branch that holds the work may be only a copy, or a push for review.
+    Any other branch that holds the work may be only a copy, a trial or a push for review.
     """
-    checked_out = await git.branch()
-    names = [base_branch, "" if checked_out.startswith("refs/heads/oto/") else checked_out]
-    if base_branch:
-        names.append(await git.text("for-each-ref", "--format=%(upstream)", base_branch))
-    return [name for name in set(names) if name and await git.commit_of(name)]
+    if not base_branch:
+        return []
+    upstream = await git.text("for-each-ref", "--format=%(upstream)", base_branch)
+    return [name for name in (base_branch, upstream) if name and await git.commit_of(name)]
 
 
 async def merged_branches(git: Git, base_branch: str, among: str) -> dict[str, str]:
@@ -134,12 +136,25 @@ async def work_elsewhere(it: Opened) -> tuple[str, ...]:
     moves = await _reflog(it.inside, "HEAD")
     switches = (x.subject for x in moves if x.subject.startswith("checkout: "))
     visited = {it.worktree.branch} | {subject.split()[-1] for subject in switches}
-    found = [f"the branch {name}" for name in await _other_branches(it, moves, visited)]
-    found += [f"the stash {commit[:12]}" for commit in await _stashes(it, moves, visited)]
+    found = [_BRANCH + name for name in await _other_branches(it, moves, visited)]
+    found += [_STASH + commit[:12] for commit in await _stashes(it, moves, visited)]
     return tuple(readable(os.fsencode(place)) for place in found)
 
 
+async def still_elsewhere(it: Opened, base: str) -> list[str]:
+    """Those of its stashes that are not dropped, and of its other branches that are neither
+    deleted nor merged into its own or into `base`."""
+    if not (places := it.worktree.elsewhere):
+        return []
+    left = {_STASH + entry.commit[:12] for entry in await _reflog(it.shared, "refs/stash")}
+    unmerged = (f"--no-merged={commit}" for commit in (base, await it.tip()) if commit)
+    names = await it.shared("for-each-ref", "--format=%(refname:lstrip=2)", *unmerged, "refs/heads")
+    left |= {_BRANCH + readable(name) for name in names.splitlines()}
+    return [place for place in places if place in left]
+
+
 async def _other_branches(it: Opened, moves: list[_Move], visited: set[str]) -> list[str]:
+    moves = [move for move in moves if not _ONLY_MOVES.match(move.subject)]
     if not (made := {move.commit for move in moves if _MAKES_A_COMMIT.match(move.subject)}):
         return []
     tree = it.worktree

@@ -1,13 +1,13 @@
 """Telling what a job's set-up or check makes from what its agent does.
 
 What a set-up makes stays, and is not work for as long as it stays as it is. The same holds for a
-check's ignored files. Its other changes are undone: left in place, they could make the next check
+check's ignored files. Its other changes and its commits are undone: they could make the next check
 pass on files that the branch lacks, as a formatter's or a snapshot test's would.
 """
 
 import anyio
 
-from .closing import undo_changes
+from .closing import undo_changes, undo_commits
 from .copying import what_is_missing
 from .files import differences, names_of_work, note_as_given
 from .opened import Opened
@@ -18,6 +18,7 @@ async def begin(it: Opened, *, is_check: bool) -> None:
     found = await differences(it)
     it.note.work_before_command = await names_of_work(it, found)
     it.note.differed_before_check = [each.name for each in found] if is_check else None
+    it.note.checked_commit = await it.tip()
     await it.save()
 
 
@@ -28,6 +29,7 @@ async def end(it: Opened) -> None:
         return
     try:
         if differed is not None:
+            await undo_commits(it, it.note.checked_commit)
             await undo_changes(it, but=set(differed))
         await note_as_given(it, but=set(work))
         it.update(missing=await what_is_missing(it))

@@ -14,6 +14,7 @@ import attrs
 
 from ...errors import WorkspaceError
 from ...events import Worktree
+from . import history
 from .checkouts import ignores, starting_point, top_of
 from .closing import uncommitted_work, with_identity
 from .commands import STATUS, Git, changes, readable
@@ -80,17 +81,22 @@ def _slug(name: str) -> str:
     return "-".join(re.findall("[a-z0-9]+", letters.lower()))[:40].rstrip("-")
 
 
+async def work_off_branches(earlier: Sequence[Opened], base: str) -> tuple[str, ...]:
+    """The branches of these that lack some of their job's work, each with where that is."""
+    found = []
+    for it in earlier:
+        places = [f"it is in {place}" for place in await history.still_elsewhere(it, base)]
+        if not it.worktree.committed and (reason := await uncommitted_work(it)):
+            places.insert(0, f"in its worktree, {reason}")
+        found += [f"{it.worktree.branch}, which lacks some of the work: {x}" for x in places]
+    return tuple(found)
+
+
 async def commits_to_merge(earlier: Sequence[Opened]) -> dict[str, str]:
     """The last commit of each of these that holds any work, by its branch's name."""
     commits = {}
     for it in earlier:
         tree = it.worktree
-        if not tree.committed and (reason := await uncommitted_work(it)):
-            raise WorkspaceError(
-                f"It builds on {tree.branch}, which lacks some of the work in {tree.path}: "
-                f"{reason}. Commit that work on the branch.",
-                needs_person=True,
-            )
         commit = await it.tip() or tree.commit or tree.base
         if commit == tree.base and not tree.builds_on:
             continue
@@ -154,9 +160,14 @@ async def _merge(it: Opened, git: Git, commits: dict[str, str]) -> None:
             more = len(files) - _MAX_CONFLICTS_NAMED
             named = ", ".join(files[:_MAX_CONFLICTS_NAMED]) + f" and {more} more" * (more > 0)
             why = f"they conflict in {named}" if files else str(error)
+            advice = f"Settle that on {branch}."
+            if not await it.shared.commit_of(f"refs/heads/{branch}"):
+                advice = (
+                    f"It was deleted. If it was squashed in, run: git branch {branch} {merged[0]}"
+                )
             raise WorkspaceError(
                 f"It builds on {branch}, which cannot be merged with {' and '.join(merged)}: "
-                f"{why}. Settle that on {branch}.",
+                f"{why}. {advice}",
                 needs_person=True,
             ) from None
         merged.append(branch)

@@ -34,6 +34,7 @@ class Note:
     copied: list[str] = attrs.Factory(list)  # those of them that came from another checkout
     work_before_command: list[str] | None = None  # not None while a set-up or a check runs
     differed_before_check: list[str] | None = None  # not None while a check runs
+    checked_commit: str = ""  # where the branch was when the last check began
 
     def save(self) -> None:
         path = _path_of(self.worktree.repository, self.worktree.path)

@@ -65,7 +65,7 @@ class Fingerprinter:
         index = await git(*INDEX, "--full-name")
         submodules = [
             Change(path)
-            for path in await _submodules(top)
+            for path in await declared_submodules(top)
             if (top / os.fsdecode(path)).is_relative_to(folder)
         ]
         await anyio.to_thread.run_sync(self._add, top, commit, submodules, _listed(status, index))
@@ -149,7 +149,7 @@ def _walk(folder: Path) -> Iterator[Change]:
                         yield Change(inner + name)
 
 
-async def _submodules(top: Path) -> list[bytes]:
+async def declared_submodules(top: Path) -> list[bytes]:
     if not await anyio.Path(top, ".gitmodules").is_file():
         return []
     query = "-z", "--file=.gitmodules", "--get-regexp", r"^submodule\..*\.path$"

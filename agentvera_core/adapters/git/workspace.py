@@ -31,7 +31,7 @@ _LOOK_AGAIN_SECONDS = 3600  # at a worktree that is merged, and was kept all the
 _PRUNE_AGAIN_SECONDS = 24 * 3600
 _CLAIM_SECONDS = 15  # a host that has lost its store's lock closes within this
 _NOT_ENDED = "its job has not ended"
-_IN_USE = "another agent works in it"
+_IN_USE = "another agent needs it"
 _UNMERGED = "its branch has commits"
 
 
@@ -119,8 +119,16 @@ class GitWorkspace:
             # A job in another repository only had to come first.
             earlier = [await self._open(x) for x in builds_on if x.repository == plan.repository]
             to_merge = await making.commits_to_merge(earlier)
+            # The plan remembers what a person was told, so that their message lets the job go on.
+            missing = await making.work_off_branches(earlier, plan.base)
             if on_planned:
-                await on_planned(attrs.evolve(plan, planned=True))
+                await on_planned(attrs.evolve(plan, planned=True, missing=missing))
+            if news := [x for x in missing if not previous or x not in previous.missing]:
+                raise WorkspaceError(
+                    f"It builds on {'; and on '.join(news)}. "
+                    "Put what it needs on that branch, then message it.",
+                    needs_person=True,
+                )
             async with self._locked(plan.path):
                 return await self._make(plan, to_merge)
 
@@ -212,7 +220,7 @@ class GitWorkspace:
         async with self._step(worktree, "could not be committed") as it:
             if it.note.is_whole and await it.has_folder():
                 await job_commands.end(it)
-                it.update(commit=await commit_all(it, message), committed=True)
+                await commit_all(it, message)
             return it.worktree
 
     # Removing
@@ -249,7 +257,7 @@ class GitWorkspace:
                 merged[key] = await history.merged_branches(git, tree.base_branch, "refs/heads/oto")
             tip = merged[key].get(tree.branch, tree.base)
             # A look takes some 30 runs of git, too many to repeat each time that a job ends.
-            is_news = tree.kept == _UNMERGED or tip != tree.commit
+            is_news = tree.kept.endswith(_UNMERGED) or tip != tree.commit
             is_stale = abs(time.time() - note.kept_at) > _LOOK_AGAIN_SECONDS
             return tip != tree.base and (is_news or is_stale)
 
@@ -325,11 +333,12 @@ class GitWorkspace:
             await job_commands.end(it)
             found = await removing.take_stock(it)
             keeps_branch = await history.is_branch_needed(it, tip)
-            kept = await history.checked_out_elsewhere(it)
+            # First comes what would be lost with the folder, and last what a branch holds.
+            reasons = [await removing.reason_to_keep_folder(it, tip, found)]
+            reasons.append(await history.checked_out_elsewhere(it))
             if not is_forgotten:
-                kept = _UNMERGED if keeps_branch else kept
-                kept = kept or await history.head_off_branch(it)
-            if kept := kept or await removing.reason_to_keep_folder(it, tip, found):
+                reasons += await history.head_off_branch(it), _UNMERGED if keeps_branch else ""
+            if kept := "; ".join(filter(None, reasons)):
                 it.update(kept=kept, removed=False)
                 if await it.has_folder():
                     await _note_as_kept(it.note, is_forgotten)
@@ -338,7 +347,7 @@ class GitWorkspace:
         if not keeps_branch:
             await removing.delete_branch(it, tip)
         it.note.delete()
-        return attrs.evolve(it.worktree, kept="", removed=True, planned=False)
+        return attrs.evolve(it.worktree, kept="", removed=True)
 
     async def _delete_folder(self, worktree: Worktree) -> None:
         async with self._locked(worktree.repository):

@@ -85,3 +85,26 @@ async def test_a_failure_to_undo_costs_no_later_work(workspace, repo, tree, chec
     write(tree.path, {"new.py": "1"})
     await workspace.commit(tree, "Work")
     assert "new.py" in files_on(repo, tree.branch)
+
+
+@pytest.mark.parametrize("before", ["", "git switch -qc side", "git reset -q --hard HEAD~"])
+async def test_a_commit_of_the_check_is_undone(workspace, repo, tree, check, before):
+    write(tree.path, {"a.py": "six"})
+    checked = await check(f"{before}\necho 1 > passes; git add passes; git commit -qm Check")
+    assert (git(repo, "rev-parse", tree.branch), read(tree.path, "a.py")) == (checked, "six")
+    assert not exists(tree.path, "passes")
+    assert git(repo, "show", "refs/agentvera/undone:passes") == "1"
+    assert (await workspace.commit(tree, "Again")).commit == checked
+
+
+async def test_what_the_check_saw_and_the_branch_lacks_is_named(workspace, tree, check):
+    await workspace.before_setup(tree)
+    write(tree.path, {"a.py": "locked", "tool": "1"})
+    await workspace.after_setup(tree)
+    write(tree.path, {"src/.env": "1", "new.py": "1", "__pycache__/a.pyc": "1"})
+    committed = await workspace.commit(tree, "Work")
+    tree = await workspace.release(committed)
+    assert tree.left_out == ("a.py", "src/.env")
+    assert tree.kept == "it has ignored files, such as src/.env; its branch has commits"
+    await check("rm src/.env")
+    assert "src/.env" in (await workspace.release(committed)).left_out

@@ -26,6 +26,18 @@ async def test_a_worktree_and_a_repository_inside_are_checkouts_too(workspace, r
     assert (await workspace.checkout(str(inner))).path == str(inner)
 
 
+async def test_a_submodule_or_an_ignored_folder_takes_turns_with_its_repository(
+    workspace, repo, home
+):
+    inner = make_repo(repo.parent / "inner")
+    git(repo, "-c", "protocol.file.allow=always", "submodule", "add", str(inner), "sub")
+    assert await workspace.checkout(str(repo / "sub")) == Checkout(str(repo), "main", f"{repo}/sub")
+    for top in (repo, make_repo(home)):
+        write(top, {".gitignore": "dist/", "dist/x": ""})
+    assert await workspace.checkout(str(repo / "dist")) == Checkout(str(repo), None)
+    assert await workspace.checkout(str(home / "dist")) == Checkout(str(home / "dist"), None)
+
+
 async def test_the_head_is_the_commit_when_detached_and_none_without_one(workspace, repo, tmp_path):
     git(repo, "switch", "--detach")
     assert (await workspace.checkout(str(repo))).head == git(repo, "rev-parse", "HEAD")

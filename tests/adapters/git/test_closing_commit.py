@@ -122,7 +122,9 @@ async def test_a_sparse_checkout_deletes_nothing(workspace, repo, new_tree):
 
 async def test_a_repository_inside_is_kept_and_not_committed_hollow(workspace, repo, tree):
     make_repo(f"{tree.path}/vendor")
-    tree = await workspace.release(await workspace.commit(tree, "Work"))
+    with pytest.raises(WorkspaceError, match="vendor is a repository of its own"):
+        await workspace.commit(tree, "Work")
+    tree = await workspace.release(tree)
     assert (files_on(repo, tree.branch), "vendor/" in tree.kept) == (BASE_FILES, True)
 
 

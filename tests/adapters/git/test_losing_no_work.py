@@ -2,6 +2,7 @@
 
 import pytest
 
+from agentvera_core.errors import WorkspaceError
 from tests.adapters.git.support import ON_ASYNCIO, exists, read, sh
 from tests.support.git import commit, git, make_repo, write
 
@@ -82,7 +83,9 @@ async def test_the_librarys_own_file_keeps_it_even_in_a_cache(workspace, tree):
 async def test_work_in_a_repository_inside_is_named(workspace, tree):
     make_repo(f"{tree.path}/apps/web")
     write(tree.path, {"a.py": "six"})
-    tree = await workspace.release(await workspace.commit(tree, "Work"))
+    with pytest.raises(WorkspaceError, match="apps/web is a repository of its own"):
+        await workspace.commit(tree, "Work")
+    tree = await workspace.release(tree)
     assert (tree.changed_files, tree.elsewhere) == (("a.py",), ("the repository apps/web",))
 
 

@@ -61,7 +61,6 @@ async def test_caches_and_scratch_are_not_work(workspace, repo, root, new_tree, 
     [
         "git merge $B",
         "git merge --no-ff --no-edit $B; git switch -c elsewhere main~",
-        "git switch -c integration; git merge $B",
         "git remote add origin ../none; git update-ref refs/remotes/origin/main $B;"
         "git branch -u origin/main",
     ],
@@ -87,6 +86,7 @@ async def test_drafts_of_merged_commits_do_not_keep_it(workspace, repo, kept):
     "script",
     [
         "git branch copy $B",
+        "git switch -c trial; git merge $B",
         "git update-ref refs/remotes/origin/review $B",
         "git merge $B; echo more > $TREE/draft.py",
         "git merge $B; git -C $TREE commit --allow-empty -m More",

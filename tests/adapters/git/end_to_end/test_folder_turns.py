@@ -93,6 +93,6 @@ async def test_an_unchanged_worktree_stays_for_a_job_that_was_sent_into_it(host,
         path = fleet.agent(owner).worktree.path
         guest = await host.submit("touch notes" if leaves_work else "true", cwd=path)
         host.open_gate()
-        assert (await host.done(owner)).worktree.kept == "another agent works in it"
+        assert (await host.done(owner)).worktree.kept == "another agent needs it"
         await host.done(guest)
     assert exists(path) == leaves_work

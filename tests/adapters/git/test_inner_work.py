@@ -1,0 +1,72 @@
+"""Work that no commit on the branch can hold is refused by name, so that no check passes on it."""
+
+import pytest
+
+from agentvera_core.errors import WorkspaceError
+from tests.adapters.git.support import ON_ASYNCIO, exists, files_on, sh
+from tests.support.git import make_repo
+
+pytestmark = ON_ASYNCIO
+
+SUBMODULE = "git -c protocol.file.allow=always submodule -q"
+FETCH = f"{SUBMODULE} update --init"
+NEST = "git init -q app; echo x > app/x"
+AS_AGENT = "-c user.name=Agent -c user.email=agent@localhost"
+COMMIT = f"cd sub; echo new > s; git {AS_AGENT} commit -qam New"
+
+
+@pytest.fixture
+async def tree(repo, new_tree):
+    origin = make_repo(repo.parent / "origin", {"s": "old", ".gitignore": "*.o"})
+    sh(repo, f"{SUBMODULE} add {origin} sub; git commit -qm Sub")
+    return await new_tree()
+
+
+@pytest.mark.parametrize(
+    ("script", "named"),
+    [
+        (NEST, "app is a repository"),
+        (f"{NEST}; (cd app; git add x; git {AS_AGENT} commit -qm X); git add app", "app is a repo"),
+        ("echo new > sub/s", "sub/s is changed"),
+        (f"{FETCH}; echo new > sub/s", "sub/s is changed"),
+        (f"{FETCH}; echo new > sub/t; git -C sub add t", "sub/t is changed"),
+        (f"{FETCH}; rm sub/s", "sub/s is changed"),
+        (f"{FETCH}; {COMMIT}", "submodule sub exists only in this worktree"),
+    ],
+)
+async def test_it_is_named_and_the_rest_is_committed(workspace, repo, tree, script, named):
+    sh(tree.path, f"echo y > y; {script}")
+    for _ in range(2):
+        with pytest.raises(WorkspaceError, match=named):
+            await workspace.commit(tree, "Work")
+    assert "y" in files_on(repo, tree.branch)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "true",
+        f"{FETCH}; touch sub/s sub/built.o",
+        f"{FETCH}; {COMMIT}; git push -q origin HEAD:refs/heads/new",
+        f"{NEST}; echo app >> .gitignore",
+    ],
+)
+async def test_what_a_clone_could_get_or_git_ignores_is_no_obstacle(workspace, tree, script):
+    sh(tree.path, script)
+    assert (await workspace.commit(tree, "Work")).committed
+
+
+async def test_what_the_set_up_changed_in_a_submodule_is_no_obstacle(workspace, tree):
+    await workspace.before_setup(tree)
+    sh(tree.path, f"{FETCH}; echo patched > sub/s; echo 1 > sub/made; {NEST}")
+    await workspace.after_setup(tree)
+    assert (await workspace.commit(tree, "Work")).committed
+
+
+async def test_no_filter_of_a_submodule_is_run(workspace, tree, tmp_path):
+    plant = f"git config filter.x.clean 'touch {tmp_path}/ran; cat'"
+    plant += "; echo '* filter=x' > .gitattributes"
+    sh(tree.path, f"{FETCH}; cd sub; {plant}; echo new > s")
+    with pytest.raises(WorkspaceError, match="is changed in a submodule"):
+        await workspace.commit(tree, "Work")
+    assert not exists(tmp_path, "ran")
