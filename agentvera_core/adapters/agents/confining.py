@@ -15,6 +15,7 @@ from .cli import AgentCli
 from .dialect import Dialect
 from .environment import Environment, Environments
 from .plan import Confinement, Plan
+from .planted import disarming_planted
 from .sandbox import Bubblewrap, CliSandbox, Sandbox, SandboxProbe
 
 
@@ -58,10 +59,8 @@ class Sandboxes:
                 protected=self.protected,
                 litter=litter,
             )
-            try:
+            with disarming_planted(start.run_id, sandbox):
                 yield sandbox
-            finally:
-                sandbox.hold_new_settings()
 
 
 def unconfined(dialect: Dialect) -> Launch:

@@ -33,7 +33,6 @@ from .claude import Claude
 from .cli import AgentCli
 from .codex import Codex
 from .command import Command
-from .confining import Sandboxes, confined, unconfined
 from .dialect import Dialect, remember
 from .environment import Environments
 from .footprint import names
@@ -42,6 +41,7 @@ from .prices import Prices
 from .sandbox import Sandbox
 
 try:
+    from .confining import Sandboxes, confined, unconfined
     from .connection import Connection, connect
     from .kept import run_kept
     from .placeholders import PLACEHOLDER_NAMES, clearing_placeholders

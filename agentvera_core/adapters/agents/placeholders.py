@@ -1,11 +1,10 @@
 """The empty, read-only files that Claude Code's sandbox mounts over while a command runs.
 
 SIGKILL leaves them in the repository, where `config.lock` stops git from changing its settings.
-So each run has a note, in a temporary folder that outlasts a crash, of the places where they may
-appear. Of the runs that share a place, the last to end clears it.
+So each run has a note of the places where they may appear. Of the runs that share a place, the
+last to end clears it.
 """
 
-import json
 import os
 import re
 import stat
@@ -13,13 +12,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import attrs
 import psutil
 
 from ...events import Worktree
-from ..temporary import folders_of, is_locked, locked_folder, remove
-from .search import Search
-from .tree import run_mark
+from ..temporary import remove
+from .run_notes import notes_of, noting
 
 _IN_CLAUDE_FOLDER = (
     *("agents", "commands", "hooks", "launch.json", "loop.md", "output-styles", "routines"),
@@ -30,14 +27,7 @@ PLACEHOLDER_NAMES = (
     *(".idea", ".vscode", ".mcp.json", ".ripgreprc"),
     *(f".claude/{name}" for name in _IN_CLAUDE_FOLDER),
 )
-_KIND, _NOTE = "placeholders", "note.json"
-
-
-@attrs.frozen
-class _Note:
-    folder: Path
-    run_id: str
-    places: frozenset[str] = attrs.field(converter=frozenset)
+_KIND = "placeholders"
 
 
 @contextmanager
@@ -46,14 +36,13 @@ def clearing_placeholders(run_id: str, folder: str, worktree: Worktree | None) -
     lock = Path(worktree.repository if worktree else Path(folder, ".git"), "config.lock")
     paths = [lock, *(Path(folder, name) for name in PLACEHOLDER_NAMES)]
     places = [str(Path(os.path.realpath(path.parent), path.name)) for path in paths]
-    shared = {place for note in _notes() for place in note.places}
+    shared = {place for note in notes_of(_KIND) for place in note.content}
     unexplained = set(filter(_is_placeholder, set(places) - shared))
     # A few are the user's own files. Most of the list is a run's whose note went with a reboot.
     if len(unexplained) < len(places) / 2:
         places = [place for place in places if place not in unexplained]
     try:
-        with locked_folder(_KIND) as noted:
-            (noted / _NOTE).write_text(json.dumps([run_id, places]), encoding="ascii")
+        with noting(_KIND, run_id, places):
             yield
     finally:
         # After unlocking, so that two runs that end together cannot each leave it to the other.
@@ -62,11 +51,11 @@ def clearing_placeholders(run_id: str, folder: str, worktree: Worktree | None) -
 
 def clear_placeholders(*, ended_run: str | None = None) -> None:
     """Remove those of every run that is over, whichever host it had."""
-    notes = list(_notes())
-    over = [note for note in notes if note.run_id == ended_run or _is_over(note)]
-    in_use = {place for note in notes if note not in over for place in note.places}
+    notes = list(notes_of(_KIND))
+    over = [note for note in notes if note.is_over(ended_run)]
+    in_use = {place for note in notes if note not in over for place in note.content}
     for note in over:
-        left = set(filter(_is_placeholder, note.places - in_use))
+        left = set(filter(_is_placeholder, set(note.content) - in_use))
         # The user's own session of Claude Code has no note, and would lose the mount's protection.
         mounted = left & _mount_points() if left else set()
         for place in left - mounted:
@@ -74,18 +63,6 @@ def clear_placeholders(*, ended_run: str | None = None) -> None:
                 Path(place).unlink()
         if not mounted:
             remove(note.folder)
-
-
-def _notes() -> Iterator[_Note]:
-    for folder in folders_of(_KIND):
-        try:
-            yield _Note(folder, *json.loads((folder / _NOTE).read_bytes()))
-        except (OSError, ValueError):  # it is being written, or a crash came in between
-            yield _Note(folder, "", frozenset())
-
-
-def _is_over(note: _Note) -> bool:
-    return not is_locked(note.folder) and not Search(run_mark(note.run_id)).find()
 
 
 def _is_placeholder(place: str) -> bool:

@@ -5,6 +5,7 @@ import anyio
 from ...errors import AgentError
 from ..temporary import remove_abandoned
 from .placeholders import clear_placeholders
+from .planted import disarm_planted
 from .tree import end_tree, other_live_host, run_mark
 
 _LIVE_HOST_SECONDS = 20  # one that has lost its store's lock ends its runs well within this
@@ -32,6 +33,7 @@ async def clear_leftovers(*, ended_run: str | None = None) -> None:
 
     def clear() -> None:
         clear_placeholders(ended_run=ended_run)
+        disarm_planted(ended_run=ended_run)
         remove_abandoned()
 
     # Its own limiter, so that a host whose threads are all busy cannot delay this.

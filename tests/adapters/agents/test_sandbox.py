@@ -3,7 +3,9 @@
 import os
 import socket
 import subprocess
+import sys
 
+import anyio
 import attrs
 import pytest
 
@@ -18,6 +20,20 @@ from tests.support.git import git, make_repo, write
 pytestmark = pytest.mark.anyio
 
 SHELL = AgentCli("shell", "sh", protocol="command")
+CRASHING_HOST = """
+import anyio, os, sys
+from tests.adapters.agents.test_sandbox import agents_in, confined, launched
+
+async def main(home, folder, command):
+    async with agents_in(home) as agents:
+        start = confined(folder)
+        async with launched(agents, start) as talk:
+            await talk.turn(command)
+            print(start.run_id, flush=True)
+            os.kill(os.getpid(), 9)
+
+anyio.run(main, *sys.argv[1:])
+"""
 
 
 @pytest.fixture
@@ -163,6 +179,33 @@ async def test_project_settings_are_kept_and_new_ones_are_set_aside(agents, fold
     assert (folder / ".codex.held/config.toml").read_text() == "x\n"
 
 
+async def test_what_a_job_planted_is_disarmed_after_its_host_is_killed(agents, home, folder):
+    planted = [folder / name for name in ("opencode.json", ".git/commondir", ".git/MERGE_MSG")]
+    command = "echo x | tee opencode.json .git/commondir; ln -s ~/notes/todo .git/MERGE_MSG"
+    host = [sys.executable, "-c", CRASHING_HOST, home, folder, command]
+    run_id = (await anyio.run_process(host, check=False)).stdout.decode().strip()
+    assert all(map(os.path.lexists, planted))
+
+    await agents.reap(run_id)
+    assert not any(map(os.path.lexists, planted))
+    assert (folder / "opencode.json.held").read_text() == "x\n"
+
+
+@pytest.mark.parametrize("name", ["logs/HEAD", "logs/refs/heads/hooks/work", "COMMIT_EDITMSG"])
+@pytest.mark.parametrize("in_worktree", [False, True])
+async def test_git_does_not_later_write_through_a_link_that_a_job_made(
+    agents, home, folder, name, in_worktree
+):
+    place = home / "tree" if in_worktree else folder
+    git(folder, *(("worktree", "add", place) if in_worktree else ("checkout",)), "-b", "hooks/work")
+    (users := folder / ".git/description.link").symlink_to("description")
+    link = f'ln -sfv ~/notes/todo "$(git rev-parse --git-path {name})"'
+    assert "->" in await output_of(agents, place, link)
+
+    git(place, "commit", "--allow-empty", "--message=Mine")
+    assert ((home / "notes/todo").read_text(), users.is_symlink()) == ("PRIVATE\n", True)
+
+
 async def test_a_link_that_an_earlier_job_left_opens_nothing(agents, home, folder):
     (folder / ".claude").symlink_to(home / "notes")
     (folder / ".venv/bin").mkdir(parents=True)
@@ -178,12 +221,13 @@ async def test_what_it_writes_in_a_cache_is_its_own(agents, home, folder):
     assert (home / ".cache/pip/wheel").read_text() == "good\n"
 
 
-async def test_with_no_sandbox_a_setup_needs_trust(tmp_path, home, folder):
+@pytest.mark.parametrize("field", ["setup", "check"])
+async def test_with_no_sandbox_a_command_of_the_hosts_needs_trust(tmp_path, home, folder, field):
     write(tmp_path, {"bin/claude": ""})
     (tmp_path / "bin/claude").chmod(0o755)
-    job = Job("Go", source="user", agent="claude", cwd=folder, access="edit", setup="echo ran")
+    job = Job("Go", source="user", agent="claude", cwd=folder, access="edit", **{field: "ls"})
     async with agents_in(home, path=str(tmp_path / "bin")) as agents:
-        with pytest.raises(JobError, match=r"the job's setup.*bubblewrap.*srt.*trust_project=True"):
+        with pytest.raises(JobError, match=f"job's {field}.*bubblewrap.*srt.*trust_project=True"):
             await agents.check(job)
         with pytest.raises(AgentError, match="trust_project=True"):
             await output_of(agents, folder, "echo ran", agent="claude")

@@ -9,7 +9,7 @@ from .cli_sandbox import CliSandbox, masked_paths
 from .probe import SandboxProbe, find_program
 from .repository import Repository
 from .rules import Mode, PathRules
-from .sandbox import PROJECT_SETTINGS, Sandbox
+from .sandbox import PROJECT_SETTINGS, Sandbox, has_content
 from .srt import file_settings
 
 __all__ = [
@@ -23,5 +23,6 @@ __all__ = [
     "SandboxProbe",
     "file_settings",
     "find_program",
+    "has_content",
     "masked_paths",
 ]

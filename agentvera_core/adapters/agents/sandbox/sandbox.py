@@ -1,13 +1,11 @@
 """The sandbox of one run or one command: what its job may read and write."""
 
-import logging
 import os
 import pwd
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 
 import anyio
@@ -31,8 +29,6 @@ PROJECT_SETTINGS = (
 # Signing needs keys that are hidden, and housekeeping would rewrite what is read-only.
 _GIT_OPTIONS = {"commit.gpgSign": "false", "gc.auto": "0", "maintenance.auto": "false"}
 
-_log = logging.getLogger(__name__)
-
 
 class Sandbox:
     """`rules` hold for the job's commands. Its CLI gets more, from a `CliSandbox`.
@@ -51,7 +47,7 @@ class Sandbox:
         self.job, self.environment = start.job, environment
         self._start = start
         self.scratch, self.bubblewrap = scratch, bubblewrap
-        self._missing: list[Path] = []
+        self.missing_settings: list[Path] = []  # which the job could make, as no mount guards them
         self.repository = Repository.around(self.folder)
 
     async def draw_up(
@@ -76,7 +72,7 @@ class Sandbox:
         options = dict(_GIT_OPTIONS)
         if repository := self.repository:
             made = (self.folder / name for name in litter)
-            unwanted = (*protected, *(path for path in made if not _has_content(path)))
+            unwanted = (*protected, *(path for path in made if not has_content(path)))
             if patterns := ignore_patterns(unwanted, repository.top):
                 file = self.write("ignore", f"{git.ignored}{patterns}\n")
                 options["core.excludesFile"] = str(file)
@@ -120,7 +116,8 @@ class Sandbox:
         guarded += [repository.own / name for name in GIT_SETTINGS] if repository else []
         for path in (*guarded, COMMAND.parent):
             rules.narrow(path, Mode.READ)
-        self._missing = [p for p in guarded if rules.mode(p) is Mode.WRITE and not _has_content(p)]
+        unguarded = (path for path in guarded if rules.mode(path) is Mode.WRITE)
+        self.missing_settings = [path for path in unguarded if not has_content(path)]
         for path in (*logins, *existing(toolchains.CREDENTIALS, variables)):
             if resolve(path)[0] != self.folder:
                 rules.narrow(path, Mode.HIDDEN)
@@ -197,13 +194,13 @@ class Sandbox:
         caches = {name: f"{self.temporary}/{name}" for name in ("UV_CACHE_DIR", "npm_config_cache")}
         return caches | dict.fromkeys(("TMPDIR", "CLAUDE_CODE_TMPDIR"), str(self.temporary))
 
-    def hold_new_settings(self) -> None:
-        """A mount cannot guard a name that does not exist, so what appeared there is renamed."""
-        for path in filter(_has_content, self._missing):
-            names = (Path(f"{path}.held{number or ''}") for number in count())
-            with suppress(OSError):
-                held = path.rename(next(name for name in names if not os.path.lexists(name)))
-                _log.warning("%s appeared while a confined job ran. It is now %s.", path, held)
+    def writable_git_folders(self) -> list[Path]:
+        """Where git keeps the refs, logs and messages that a commit writes."""
+        if not self.repository:
+            return []
+        shared = self.repository.shared
+        found = [path for path in self.rules.having(Mode.WRITE) if path.is_relative_to(shared)]
+        return [path for path in found if path not in (shared / "objects", shared / "lfs")]
 
     def write(self, name: str | Path, text: str) -> Path:
         (path := self.scratch / name).write_bytes(os.fsencode(text))
@@ -214,11 +211,11 @@ def _in_full(path: str) -> Path:
     return Path(path).expanduser().absolute()
 
 
-def _has_content(path: Path) -> bool:
+def has_content(path: Path) -> bool:
     """The CLIs' own sandboxes leave empty files and folders under these names."""
     try:
         if path.is_dir() and not path.is_symlink():
-            return any(map(_has_content, path.iterdir()))
+            return any(map(has_content, path.iterdir()))
         return path.lstat().st_size > 0
     except OSError:
         return os.path.lexists(path)
