@@ -10,7 +10,7 @@ from ...server import INSTRUCTIONS, SERVER_NAME, TOKEN_VARIABLE
 from ...text import clip
 from .fields import Json, at, list_at, parse_settings, table_at, text_at
 from .plan import Plan
-from .sandbox import Mode, file_settings
+from .sandbox import Mode, file_settings, is_root
 
 EDIT_TOOLS = ("Edit", "Write", "NotebookEdit")
 # Left out: what schedules work, reaches another session or opens an agent, and whatever is new.
@@ -177,7 +177,7 @@ class ClaudeOptions:
             "filesystem": paths or {"allowWrite": list(plan.writable)},
             # Inside ours, root cannot mount another /proc.
             "enableWeakerNestedSandbox": bool(
-                confinement and confinement.in_bubblewrap and os.geteuid() == 0
+                confinement and confinement.in_bubblewrap and is_root()
             ),
         }
 

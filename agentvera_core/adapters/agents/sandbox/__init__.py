@@ -4,7 +4,7 @@ One table, `PathRules`, says what a job may do at each path. `Sandbox` draws it 
 srt enforces it, the CLIs' own sandboxes are given it as well, and requests are answered from it.
 """
 
-from .bubblewrap import Bubblewrap
+from .bubblewrap import Bubblewrap, is_root
 from .cli_sandbox import CliSandbox, masked_paths
 from .probe import SandboxProbe, find_program
 from .repository import Repository
@@ -24,5 +24,6 @@ __all__ = [
     "file_settings",
     "find_program",
     "has_content",
+    "is_root",
     "masked_paths",
 ]

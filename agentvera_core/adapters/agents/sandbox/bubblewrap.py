@@ -31,6 +31,11 @@ def can_filter_sockets() -> bool:
     return sys.platform == "linux" and platform.machine() in _SOCKET_CALLS
 
 
+def is_root() -> bool:
+    """Also under another id, as a user namespace can give it. Linux only."""
+    return os.geteuid() in (0, Path("/proc").stat().st_uid)
+
+
 @attrs.frozen
 class Bubblewrap:
     program: str
@@ -83,8 +88,9 @@ class Bubblewrap:
         words = [self.program, "--unshare-user", "--unshare-pid", "--unshare-ipc"]
         words += ["--cap-drop", "ALL", "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc"]
         if os.geteuid() == 0:
-            # Root needs this capability to nest a sandbox, and could write the kernel's settings.
-            words += ["--cap-add", "CAP_SETFCAP", "--ro-bind", "/proc/sys", "/proc/sys"]
+            words += ["--cap-add", "CAP_SETFCAP"]  # to nest a sandbox
+        if is_root():
+            words += ["--ro-bind", "/proc/sys", "/proc/sys"]  # the kernel's settings
         return [*words, *_mounts(rules)]
 
     def _inner(self) -> list[str]:
