@@ -22,7 +22,8 @@ from ..programs import start_process
 from . import keeper, tree
 
 # Isolated and without site-packages: nothing in the job's folder or environment can change it.
-KEEPER_COMMAND = (sys.executable, "-I", "-S", keeper.__file__)
+# The real interpreter, since the link to it may lie in that folder.
+KEEPER_COMMAND = (os.path.realpath(sys.executable), "-I", "-S", keeper.__file__)
 _PYTHON_NEEDS = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 _DRAIN_SECONDS = 2.0
 

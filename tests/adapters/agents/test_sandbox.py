@@ -4,13 +4,16 @@ import os
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import anyio
 import attrs
 import pytest
 
+import agentvera_core
 from agentvera_core import Job, JobError
 from agentvera_core.adapters import AgentCli, Footprint, LocalAgents
+from agentvera_core.adapters.agents import keeper
 from agentvera_core.adapters.agents.sandbox import SandboxProbe
 from agentvera_core.errors import AgentError
 from agentvera_core.events import TurnEnded
@@ -204,6 +207,45 @@ async def test_git_does_not_later_write_through_a_link_that_a_job_made(
 
     git(place, "commit", "--allow-empty", "--message=Mine")
     assert ((home / "notes/todo").read_text(), users.is_symlink()) == ("PRIVATE\n", True)
+
+
+async def test_what_is_guarded_cannot_be_moved_away_with_its_folder(agents, folder):
+    write(folder, {"var/state/night.db": "PRIVATE\n"})
+    agents.protect([str(folder / "var/state/night.db")])
+    await output_of(agents, folder, "mv var/state var/old; mv var old; git mv app.txt var/state")
+
+    assert {path.name for path in folder.glob("var/state/*")} == {"app.txt", "night.db"}
+
+
+async def test_gits_hooks_and_settings_are_kept_where_they_lie_among_the_files(agents, folder):
+    files = {".husky/_/pre-commit": "#\n", "team.gitconfig": "[a]\nb = c\n"}
+    write(folder, files)
+    git(folder, "config", "core.hooksPath", ".husky/_")
+    git(folder, "config", "include.path", "../team.gitconfig")
+    await output_of(agents, folder, f"echo '# new' | tee app.txt {' '.join(files)}")
+
+    assert (folder / "app.txt").read_text() == "# new\n"
+    assert {name: (folder / name).read_text() for name in files} == files
+
+
+async def test_a_job_cannot_change_what_the_host_runs_from_its_folder(agents, folder, monkeypatch):
+    (folder / ".venv/bin").mkdir(parents=True)
+    monkeypatch.setenv("PATH", f"{folder}/.venv/bin:{os.environ['PATH']}")
+    await output_of(agents, folder, "echo x | tee .venv/bin/git .venv/bin/tool")
+    assert {path.name for path in folder.glob(".venv/bin/*")} == {"git.held", "tool"}
+
+    installed_in = Path(agentvera_core.__file__).parents[1]
+    start = confined(folder, writable=installed_in)
+    writable = f"for x in {installed_in} {keeper.__file__}; do test -w $x; echo $?; done"
+    assert (await agents.run_command(start, writable, network=False)).output.split() == ["0", "1"]
+
+
+async def test_a_folder_named_share_is_no_part_of_the_homes_bin(agents, home, folder, monkeypatch):
+    monkeypatch.setenv("HOME", str(home))
+    write(home, {"bin/tool": "TOOL\n", "share/taxes": "PRIVATE\n"})
+    async with agents_in(home, path=f"{home}/bin:{os.environ['PATH']}") as agents:
+        output = await output_of(agents, folder, "cat ~/bin/* ~/share/*")
+    assert ("TOOL" in output, "PRIVATE" in output) == (True, False)
 
 
 async def test_a_link_that_an_earlier_job_left_opens_nothing(agents, home, folder):

@@ -113,11 +113,24 @@ def _mounts(rules: PathRules) -> Iterator[str]:
             yield from ("--overlay-src", place, "--tmp-overlay", place)
         else:
             yield from ("--ro-bind-try" if mode is Mode.READ else "--bind-try", source, place)
+        if inner := _between(rules, path) if mode is Mode.WRITE else ():
+            # A mount point cannot be renamed, even when it is covered again. Covered, it does not
+            # keep files from being moved in and out.
+            for folder in (*map(str, inner), place):
+                yield from ("--bind-try", folder, folder)
     for link, target in rules.links.items():
         if rules.mode(link) <= Mode.PRIVATE:
             yield from ("--symlink", target, str(link))
     for place in emptied:  # or a write there would seem to work, and vanish
         yield from ("--remount-ro", place)
+
+
+def _between(rules: PathRules, writable: Path) -> list[Path]:
+    """The folders below this one that lead to another rule, which would move away with them."""
+    inner = (path for path in rules.modes if rules.rule_for(path.parent) == writable)
+    return sorted(
+        {folder for path in inner for folder in path.parents if writable in folder.parents}
+    )
 
 
 def _cut_off(words: list[str], scratch: Path, *, network: bool) -> list[str]:

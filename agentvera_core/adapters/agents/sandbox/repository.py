@@ -108,28 +108,32 @@ class UserSettings:
     """Of git."""
 
     files: tuple[Path, ...]  # those outside the repository
+    obeyed: tuple[Path, ...]  # every file of settings and folder of hooks, in the repository too
     ignored: str  # the user's own patterns
     filters: frozenset[str]
 
     @classmethod
-    async def read(cls, folder: Path, variables: Mapping[str, str]) -> Self:
+    async def read(cls, top: Path, variables: Mapping[str, str]) -> Self:
         query = ["config", "--includes", "--show-scope", "--show-origin", "--list", "-z"]
-        fields = iter((await _output(["git", "-C", str(folder), *query], variables)).split("\0"))
+        fields = iter((await _output(["git", "-C", str(top), *query], variables)).split("\0"))
         named = {
             "core.excludesfile": f"{CONFIG_HOME}/git/ignore",
             "core.attributesfile": f"{CONFIG_HOME}/git/attributes",
         }
-        filters = set()
+        filters, obeyed = set(), set()
         for scope, origin, setting in zip(fields, fields, fields, strict=False):
             key, _, value = setting.partition("\n")
             if key.startswith("filter."):
                 filters.add(key.rpartition(".")[0])
+            obeyed.add(origin.removeprefix("file:") if origin.startswith("file:") else "")
+            obeyed.add(value if key == "core.hookspath" else "")
             if scope == "global":
                 named[origin] = origin.removeprefix("file:")
                 named |= {key: value} if key in _FILE_SETTINGS else {}
         paths = {key: Path(expand(value, variables)) for key, value in named.items()}
         files = tuple(filter(Path.is_absolute, paths.values()))
-        return cls(files, _text(paths["core.excludesfile"]), frozenset(filters))
+        places = tuple(top / expand(name, variables) for name in sorted(obeyed) if name)
+        return cls(files, places, _text(paths["core.excludesfile"]), frozenset(filters))
 
     def switching_off_filters(self) -> dict[str, str]:
         """A filter may be a script in the repository."""

@@ -43,7 +43,7 @@ class PathRules:
         return type(self)(dict(self.modes), dict(self.links), dict(self.stand_ins))
 
     def mode(self, real: Path) -> Mode:
-        return self.modes[self._rule_for(real)]
+        return self.modes[self.rule_for(real)]
 
     def having(self, *modes: Mode) -> list[Path]:
         return sorted(path for path, mode in self.modes.items() if mode in modes)
@@ -77,7 +77,7 @@ class PathRules:
         return self.mode(real) in modes and not is_by_process
 
     def on_host(self, real: Path) -> Path:
-        rule = self._rule_for(real)
+        rule = self.rule_for(real)
         is_own = rule in self.stand_ins and real not in self.links
         return self.stand_ins[rule] / real.relative_to(rule) if is_own else real
 
@@ -98,7 +98,7 @@ class PathRules:
         leads_to_grant = any(path.is_relative_to(real) for path in self.modes)
         return os.path.exists(real) and (real in self.modes or not leads_to_grant)  # noqa: PTH110
 
-    def _rule_for(self, real: Path) -> Path:
+    def rule_for(self, real: Path) -> Path:
         while real not in self.modes:
             real = real.parent
         return real

@@ -28,6 +28,7 @@ PROJECT_SETTINGS = (
 )
 # Signing needs keys that are hidden, and housekeeping would rewrite what is read-only.
 _GIT_OPTIONS = {"commit.gpgSign": "false", "gc.auto": "0", "maintenance.auto": "false"}
+_PACKAGE = COMMAND.parents[2]
 
 
 class Sandbox:
@@ -65,10 +66,14 @@ class Sandbox:
         """
         variables = self.environment.for_cli
         footprint.make_folders(variables)
-        git = await UserSettings.read(self.folder, self.environment.for_commands)
+        top = self.repository.top if self.repository else self.folder
+        git = await UserSettings.read(top, self.environment.for_commands)
         readable = [*git.files, *existing(footprint.public, variables)]
         logins = [*logins, *existing(footprint.state, variables)]
-        await anyio.to_thread.run_sync(self._add_rules, access, readable, logins, protected)
+        guarded = list(self._obeyed_outside(git))
+        await anyio.to_thread.run_sync(
+            self._add_rules, access, readable, guarded, logins, protected
+        )
         options = dict(_GIT_OPTIONS)
         if repository := self.repository:
             made = (self.folder / name for name in litter)
@@ -87,6 +92,7 @@ class Sandbox:
         self,
         access: Access,
         readable: Iterable[Path],
+        guarded: Sequence[Path],
         logins: Iterable[Path],
         protected: Iterable[Path],
     ) -> None:
@@ -112,9 +118,7 @@ class Sandbox:
         if self.bubblewrap:
             self._add_caches(with_contents=self.bubblewrap.has_overlays)
 
-        guarded = [self.folder / name for name in PROJECT_SETTINGS]
-        guarded += [repository.own / name for name in GIT_SETTINGS] if repository else []
-        for path in (*guarded, COMMAND.parent):
+        for path in guarded:
             rules.narrow(path, Mode.READ)
         unguarded = (path for path in guarded if rules.mode(path) is Mode.WRITE)
         self.missing_settings = [path for path in unguarded if not has_content(path)]
@@ -128,6 +132,18 @@ class Sandbox:
             rules.widen(path, mode)
         for path in protected:
             rules.narrow(path, Mode.HIDDEN)
+
+    def _obeyed_outside(self, git: UserSettings) -> Iterator[Path]:
+        """What the host, git or a CLI runs or obeys outside any sandbox."""
+        paths = [self.folder / name for name in PROJECT_SETTINGS]
+        # The host's own environment may lie in the job's folder, and lead its PATH.
+        paths += [_PACKAGE, resolve(Path(sys.executable))[0]]
+        paths += [Path(folder, "git") for folder in os.get_exec_path() if folder.startswith("/")]
+        if repository := self.repository:
+            paths += [repository.own / name for name in GIT_SETTINGS]
+            # In a worktree, those that lie among its files are work, which a person will merge.
+            paths += git.obeyed if repository.own == repository.shared else ()
+        return (resolve(path.parent)[0] / path.name for path in paths)
 
     def _hide_homes_and_temporary_folders(self) -> None:
         rules, variables = self.rules, self.environment.for_cli
@@ -169,7 +185,7 @@ class Sandbox:
         variables = self.environment.for_cli
         yield from existing(toolchains.TOOLCHAINS, variables)
         # For the helpers' command.
-        yield from (Path(sys.base_prefix), COMMAND.parents[2])
+        yield from (Path(sys.base_prefix), _PACKAGE)
         yield from toolchains.needed_by_program(Path(sys.executable))
         for folder in map(Path, variables.get("PATH", "").split(os.pathsep)):
             # A job may have put links in a folder that it can write, so those are not followed.

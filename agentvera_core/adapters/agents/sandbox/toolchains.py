@@ -67,4 +67,5 @@ def _installed_with(programs: Path) -> Iterator[Path]:
     elif programs.name == "shims":
         yield programs.parent / "versions"
     elif programs.name == "bin" and programs.parent.name != ".local":
-        yield from (programs.parent / name for name in _BESIDE_PROGRAMS)
+        beside = (programs.parent / name for name in _BESIDE_PROGRAMS)
+        yield from (path for path in beside if path != Path.home() / "share")  # that is personal
