@@ -60,6 +60,7 @@ async def work(bench, cli):
         "uv": {"shell": "uv run --offline --frozen check.py"},
         "npm": {"shell": "npm test"},
         "commit": {"shell": "git add -A && git commit -m Fixed"},
+        "rebase": {"shell": "git rebase -q --force-rebase HEAD~ && git status"},
         **{name[:-3]: {"shell": f"sh {name}"} for name in scripts(bench)},
         "hidden": {"shell": "sh -c 'cat ~/notes/marker'"},
         "excluded": {"shell": f"curl -s -m 5 {bench.model.url}/ran/excluded"},
@@ -109,6 +110,11 @@ def test_it_edits_tests_and_commits_with_no_callback(run):
     ]
     assert git(run.repo, "show", f"{branch}:app.txt") == "fixed\nX = 1"
     assert [asked for asked in run.seen(PermissionAsked) if "expr" not in asked.input] == []
+
+
+def test_it_can_rebase_its_branch(run):
+    assert "nothing to commit" in run.outputs["rebase"]
+    assert "cherry-pick" not in run.outputs["rebase"]
 
 
 def test_it_gets_its_helpers_answer(run):

@@ -18,7 +18,7 @@ from agentvera_core.adapters.agents.sandbox import SandboxProbe
 from agentvera_core.errors import AgentError
 from agentvera_core.events import TurnEnded
 from tests.adapters.agents.support import launched, start_of
-from tests.support.git import git, make_repo, write
+from tests.support.git import commit, git, make_repo, write
 
 pytestmark = pytest.mark.anyio
 
@@ -172,6 +172,25 @@ async def test_in_the_users_checkout_it_commits_on_that_branch_alone(agents, hom
     assert git(folder, "rev-parse", "other") == base
     assert git(folder, "stash", "list") == git(folder, "tag") == ""
     subprocess.run(["git", "fsck", "--no-dangling"], cwd=folder, check=True)  # noqa: ASYNC221
+
+
+async def test_in_a_worktree_it_can_pick_and_rebase_and_change_nothing_shared(agents, home, folder):
+    git(folder, "worktree", "add", tree := home / "tree", "-b", "oto/job/work")
+    tip = commit(folder, {"theirs.txt": "new\n"})
+    git(folder, "pack-refs", "--all")
+    (store := folder / ".git/night.db").write_text("PRIVATE\n")
+    agents.protect([str(store)])
+    before = {path: path.read_bytes() for path in folder.glob(".git/*") if path.is_file()}
+    work = "echo new > app.txt; git commit -qam New; git revert -n HEAD; git commit -qm Back; "
+    work += "git cherry-pick HEAD~; git rebase main; git status"
+    output = await output_of(agents, tree, work)
+    assert ("error" in output, "cherry-pick" in output) == (False, False)
+    assert git(tree, "rev-parse", "HEAD~3") == tip
+
+    shared = 'cd "$(git rev-parse --git-common-dir)"; cat night.db; echo x | tee new HEAD config; '
+    others = "git config a.b c; git update-ref -d refs/heads/main; git pack-refs --all"
+    assert "PRIVATE" not in await output_of(agents, tree, shared + others)
+    assert {path: path.read_bytes() for path in folder.glob(".git/*") if path.is_file()} == before
 
 
 async def test_project_settings_are_kept_and_new_ones_are_set_aside(agents, folder):

@@ -43,7 +43,7 @@ class CliSandbox:
         found = {path: mode for path in real if (mode := sandbox.rules.mode(path)) >= Mode.READ}
         self._masked = {} if sandbox.job.trust_project else found
         for folder in filter(Path.is_dir, found) if sandbox.job.trust_project else ():
-            self._allow_additions(folder, follow_links=False)
+            sandbox.allow_additions(self._rules, folder, follow_links=False)
 
     def _add_state(self) -> None:
         footprint, variables = self._footprint, self._variables
@@ -54,7 +54,7 @@ class CliSandbox:
         rules, footprint, variables = self._rules, self._footprint, self._variables
         for path in existing(footprint.rewritten, variables):
             if path.is_dir():
-                self._allow_additions(path, follow_links=True)
+                self._sandbox.allow_additions(rules, path, follow_links=True)
             elif rules.mode(link := resolve(path.parent)[0] / path.name) <= Mode.PRIVATE:
                 rules.links[link] = str(shutil.copy(path, self.own))
         for path in existing(footprint.settings, variables):
@@ -64,15 +64,6 @@ class CliSandbox:
         for word in {*arguments, *_paths_in_commands(settings, variables)}:
             for path in needed_by_program(Path(word)) if word.startswith("/") else ():
                 rules.widen(path, Mode.READ)
-
-    def _allow_additions(self, folder: Path, *, follow_links: bool) -> None:
-        """The CLI can read what is there. What it adds is thrown away."""
-        self._sandbox.make_private(self._rules, folder)
-        for entry in folder.iterdir():
-            if follow_links or not entry.is_symlink():
-                self._rules.widen(entry, Mode.READ)
-            else:
-                self._rules.links[entry] = str(entry.readlink())
 
     def command(self, stand_ins: Mapping[Path, Path]) -> list[str]:
         """The words to put before the CLI. `stand_ins` are files to show in others' places."""

@@ -132,6 +132,10 @@ class Sandbox:
             rules.widen(path, mode)
         for path in protected:
             rules.narrow(path, Mode.HIDDEN)
+        # To delete any ref, even a worktree's own CHERRY_PICK_HEAD, git makes packed-refs.lock.
+        commits = self.bubblewrap and access is Access.WORKSPACE
+        if repository and commits and rules.mode(repository.shared) is Mode.READ:
+            self.allow_additions(rules, repository.shared, follow_links=False)
 
     def _obeyed_outside(self, git: UserSettings) -> Iterator[Path]:
         """What the host, git or a CLI runs or obeys outside any sandbox."""
@@ -161,7 +165,7 @@ class Sandbox:
         if self.bubblewrap:
             shared = (tempfile.gettempdir(), "/tmp", "/var/tmp", "/run", "${TMPDIR}")
             for folder in set(existing(shared, variables)):
-                self.make_private(rules, folder)
+                self._make_private(rules, folder)
         self.temporary.mkdir()
         rules.widen(self.scratch, Mode.READ)
         rules.widen(self.temporary, Mode.WRITE)
@@ -174,11 +178,20 @@ class Sandbox:
             # One that is missing can be made only in a folder that stands empty.
             widest = Mode.READ if os.path.isdir(real) else Mode.HIDDEN  # noqa: PTH112
             if folder.is_absolute() and real not in rules.modes and rules.mode(real) <= widest:
-                self.make_private(rules, folder)
+                self._make_private(rules, folder)
         for path in existing(toolchains.CACHES, variables) if with_contents else ():
             rules.widen(path, Mode.OVERLAY)
 
-    def make_private(self, rules: PathRules, folder: Path) -> None:
+    def allow_additions(self, rules: PathRules, folder: Path, *, follow_links: bool) -> None:
+        """What is there can be read, or keeps its own rule. What is added is thrown away."""
+        self._make_private(rules, folder)
+        for entry in set(folder.iterdir()) - rules.modes.keys():
+            if follow_links or not entry.is_symlink():
+                rules.widen(entry, Mode.READ)
+            else:
+                rules.links[entry] = str(entry.readlink())
+
+    def _make_private(self, rules: PathRules, folder: Path) -> None:
         rules.set(folder, Mode.PRIVATE, Path(tempfile.mkdtemp(dir=self.scratch)))
 
     def _toolchains(self) -> Iterator[Path]:
