@@ -199,6 +199,14 @@ def charges_a_move(real):
     return move_to
 
 
+def frees_the_slot(real):
+    def begin_check(machine, agent):
+        real(machine, agent)
+        machine._fleet.scheduler.slots.release(agent.id)
+
+    return begin_check
+
+
 def moved_elsewhere(start, earlier):
     has_moved = any(s.agent_id == start.agent_id and s.job != start.job for s in earlier)
     return attrs.evolve(start, folder="/elsewhere") if has_moved else start
@@ -303,6 +311,7 @@ BREAKS = {
     "a turn beside a check": (misreads(TurnStarted, lambda _: None), "during a check"),
     "a pass not recorded": (ignores(Checked, passed=None), "`checked` is true"),
     "a check outside its run": (changes_effects(Check, with_fields(run_id="x")), "job's slot"),
+    "a check with no slot": (replaces(Machine, "_begin_check", frees_the_slot), "A slot is held"),
     "the wrong folder checked": (changes_effects(Check, with_fields(folder="/")), "its folder"),
     "a check's output lost": (ignores(Checked, output=""), "output goes back"),
     "checks retried for ever": (changes_settings("hand_in", check_attempts=20), "needs a person"),

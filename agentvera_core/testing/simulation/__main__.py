@@ -31,7 +31,7 @@ def main() -> None:
         seen.update(report.seen)
         if steps >= options.steps:
             break
-        if seed % 100 == 99:
+        if seed % 20 == 19:
             print(f"{steps:,} steps, through seed {seed}", flush=True)
     if failed:
         raise SystemExit(f"These seeds failed: {failed}. The others took {steps:,} steps.")

@@ -15,7 +15,7 @@ from ...updates import AlertsSent
 from .choices import CHECKOUTS
 from .host import CheckedHost
 from .oracle import Violation
-from .process import Behaviour, Process
+from .process import Process, any_mix
 
 _SETUP_SECONDS = 900
 
@@ -29,7 +29,7 @@ class Computer:
         self.digest = 0  # of every effect carried out
         self.broken_cli: str | None = None
         self._pass_chance = random.choice([0.2, 0.6, 0.9])  # of a check
-        self._habit = random.choice([Behaviour.WORKS, Behaviour.LOOPS, *Behaviour])
+        self._mix = any_mix(random)
         self.processes: dict[str, Process] = {}  # by agent
         self._random = random
         self._host = host
@@ -64,7 +64,7 @@ class Computer:
                 self.report(process, [TurnEnded(text="done")])
 
     def attach(self, agent_id: str, cli: str) -> None:
-        process = self.processes[agent_id] = Process(self._random, agent_id, None, cli, self._habit)
+        process = self.processes[agent_id] = Process(self._random, agent_id, None, cli, self._mix)
         process.is_ready = True
         self._later(5, partial(self._run, process))
 
@@ -106,9 +106,7 @@ class Computer:
     def _open_run(self, effect: effects.Start | effects.Check) -> Process:
         if effect.agent_id in self.agents_with_a_process():
             raise Violation("No agent runs twice at once", effect.agent_id)
-        process = Process(
-            self._random, effect.agent_id, effect.run_id, effect.job.agent, self._habit
-        )
+        process = Process(self._random, effect.agent_id, effect.run_id, effect.job.agent, self._mix)
         process.has_faults = self.has_faults
         self.processes[effect.agent_id], self._last_runs[effect.agent_id] = process, effect.run_id
         return process

@@ -24,20 +24,31 @@ class Behaviour(Enum):
     OVERFLOWS = auto()  # its context
 
 
-_BEHAVIOURS = [Behaviour.WORKS] * 10 + [Behaviour.LOOPS] * 3 + list(Behaviour)
 _LOOP = ToolCall("shell", "Bash", "pytest -x", "1 failed")
+
+
+def any_mix(random: Random) -> list[Behaviour]:
+    """To draw from. One is a habit, at times so strong that it comes many times in a row."""
+    usual = [Behaviour.WORKS] * 10 + [Behaviour.LOOPS] * 3 + list(Behaviour)
+    habit = random.choice([Behaviour.WORKS, Behaviour.LOOPS, *Behaviour])
+    return usual + [habit] * random.choice([10, 60])
 
 
 class Process:
     def __init__(
-        self, random: Random, agent_id: str, run_id: str | None, cli: str, habit: Behaviour
+        self,
+        random: Random,
+        agent_id: str,
+        run_id: str | None,
+        cli: str,
+        behaviours: list[Behaviour],
     ) -> None:
         self.agent_id = agent_id
         self.run_id = run_id
         self.can = CLIS[cli]
         self.is_ready = self.turn_open = self.has_background_work = False
         self.has_faults = True  # without them it does its work and nothing else
-        self._behaviours = [*_BEHAVIOURS, *[habit] * (len(_BEHAVIOURS) // 2)]
+        self._behaviours = behaviours
         self.behaviour = random.choice(self._behaviours)
         self.results: list[events.Checked] = []  # of its checks
         self.model: str | None = None

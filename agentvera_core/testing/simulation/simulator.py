@@ -14,6 +14,7 @@ from ...decisions import Reason
 from ...events import Checkout
 from ...jobs import Job, Source
 from ...settings import Settings
+from ...status import State
 from .choices import (
     ACCOUNTS,
     CHECKOUTS,
@@ -92,7 +93,7 @@ class _Simulator:
         self._check_chance = random.choice([0, 0.3, 0.9])
         self._budget_chance = random.choice([0, 0.2, 0.8])
         self._fallback_chance = random.choice([0, 0.2, 0.8])
-        self._upset_chance = random.choice([0, 0.03, 0.15])  # at each step of a check
+        self._upset_chance = random.choice([0, 0.03, 0.15])
         usual: dict[Callable[[], None], float] = {
             self._spawn: 10,
             self._message: 6,
@@ -130,7 +131,7 @@ class _Simulator:
         while random.random() < self._crash_chance:  # before the save
             self._crash()
         self._save_and_act()
-        self._upset_checks()
+        self._upset()
 
     def finish(self) -> None:
         """No more faults. The user leaves, answers, and closes their own agents; the rest is the
@@ -299,11 +300,15 @@ class _Simulator:
             message = updates.Messaged(f"Note {self._messages}.", random.random() < 0.3, by_parent)
             self.host.request(message, agent.id)
 
-    def _upset_checks(self) -> None:
-        """A check is short, so left to chance few would meet a stop, a message or a crash."""
+    def _upset(self) -> None:
+        """Left to chance, few checks or fresh failures would meet a stop, a message or a crash."""
         fleet, random = self._fleet, self._random
         agent = fleet.agents.get(fleet.call.agent_id or "")
-        if agent and agent.is_near_a_check and random.random() < self._upset_chance:
+        if (
+            agent
+            and (agent.is_near_a_check or agent.status.state is State.FAILED)
+            and random.random() < self._upset_chance
+        ):
             self._messages += 1
             message = updates.Messaged(f"Note {self._messages}.", random.random() < 0.5)
             stop = partial(self.host.request, updates.StopAsked(), agent.id)

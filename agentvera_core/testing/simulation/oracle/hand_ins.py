@@ -38,7 +38,8 @@ def a_doubtful_claim_is_not_taken(fleet: Fleet, agent: Agent, what: HandedIn | C
         return
     require(not claim.what.text.startswith("BLOCKED:"), "A blocked agent is not done")
     if claim.what.still_running and agent.can.message:
-        is_warned = agent.find(Tag.WARNED, since=(Messaged,))
+        told = [e.number for e in agent.find(Messaged) if e.number < claim.number]
+        is_warned = agent.last(Tag.WARNED).number > max(told, default=0)
         require(is_warned, "No job is done with work left running, unless it was told")
     if agent.job.access is not Access.READ_ONLY and not agent.last(Tag.EDIT).what:
         denials = agent.find(Tag.DENIAL, since=(*NEW_TURN, Messaged))
