@@ -32,7 +32,7 @@ class Spending:
             was_spent = self._day_is_spent()
             self._budget.commit(spend)
             if not was_spent and (day := self._day_is_spent()):
-                body = f"Spent: {self.today()}. Jobs are parked until midnight."
+                body = "Background jobs are parked until midnight, or until it is raised."
                 self._outbox.alert(Alert(day.detail.capitalize(), body))
             self.judge(family[-1])
 

@@ -313,9 +313,8 @@ def test_a_closed_engine_asks_for_no_tick_at_the_end_of_the_hours():
     assert night.engine.next_deadline() > night.clock.now()
 
 
-def test_the_days_alert_counts_minutes_that_are_not_saved_yet():
-    night = Scenario(budget={"daily_usd": 1})
-    agent = night.start()
+def test_the_days_total_counts_minutes_that_are_not_saved_yet():
+    night = Scenario()
+    night.start()
     night.clock.advance(600)
-    [alert] = alerts(night.see(agent, Spent(usd=2)))
-    assert "$2.00, 10 min" in alert.body
+    assert night.engine.status().spent_today.minutes == 10
