@@ -10,6 +10,8 @@ Some members are optional, and so are not in the protocols:
 - ``protect(paths: Sequence[str]) -> None``, of a process port or a workspace: a plain method that
   is given all those paths once, after the ports are entered and before anything runs. A sandbox
   hides them from agents, and a look at a folder ignores them.
+- ``account_names: Collection[str]``, of a process port: the accounts that it can tell from a CLI's
+  own login. A fallback on any other is refused.
 - ``async keep_awake() -> None``, of a process port: keeps the computer from idle sleep until it is
   cancelled. It is called while background work runs or is due.
 - ``secrets: Iterable[str]``, of a process port, an `AgentProcess`, a store or a notifier: exact

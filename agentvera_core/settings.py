@@ -151,7 +151,7 @@ class BudgetSettings(_Section):
     hours: str = _setting(
         "always",
         str,
-        meaning="two different times from 00:00 to 24:00, as in '22:00-07:00'",
+        meaning="two different times of the 24-hour clock, as in '22:00-07:00'",
         words=("always",),
         accepts=lambda text: read_hours(text) is not None,
     )

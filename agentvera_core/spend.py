@@ -92,7 +92,8 @@ def read_hours(text: str) -> tuple[time, time] | None:
     if any(hour > 23 or minute > 59 for hour, minute in times):
         return None
     begin, end = (time(hour, minute) for hour, minute in times)
-    return None if begin == end else (begin, end)
+    may_mean_afternoon = found[4] is None and end < begin <= time(12)  # as in "9-5"
+    return None if begin == end or may_mean_afternoon else (begin, end)
 
 
 def _read_table(

@@ -61,6 +61,7 @@ class AgentStatus:
     attention: str = ""  # why it needs a person
     approvals: tuple[PermissionAsked, ...] = ()
     denials: tuple[str, ...] = ()
+    cut_short: tuple[str, ...] = ()  # commands that still ran when it handed in, and were stopped
     steps: tuple[Step, ...] = ()
     entered: bool = False
     working: bool = False  # a helper that its parent has reason to wait for

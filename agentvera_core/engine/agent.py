@@ -65,6 +65,7 @@ class Result:
     last_output: str = ""  # of its last run
     error: str = ""
     denials: tuple[str, ...] = ()
+    cut_short: tuple[str, ...] = ()  # what it had left running when it handed in
     needs_person: str = ""  # why, until a message comes
     is_accepted: bool = False  # by the judge
     is_unread: bool = False  # a helper's, by its parent

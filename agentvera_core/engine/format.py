@@ -76,6 +76,7 @@ AGENT = {
     "last_output": "result.last_output",
     "error": "result.error",
     "denials": "result.denials",
+    "cut_short": "result.cut_short",
     "needs_person": "result.needs_person",
     "handed_in": "result.is_accepted",
     "unread": "result.is_unread",

@@ -7,7 +7,7 @@ from ..jobs import Access
 from ..settings import HandInSettings
 from ..text import excerpt
 from .agent import Agent
-from .answers import ends_on_question, reason_blocked
+from .answers import ends_on_question, gives_up, reason_blocked
 from .claim import Reminder
 from .prompts import REMINDERS
 
@@ -98,13 +98,16 @@ def _did_nothing(agent: Agent) -> Verdict | None:
     claim = agent.claim
     if claim.has_changed_files or agent.job.access is Access.READ_ONLY:
         return None
+    is_told = Reminder.NOBODY_IS_THERE in claim.reminders
     if ends_on_question(claim.answer):
         why = f"it changed nothing, and asks: {excerpt(claim.answer)}"
     elif claim.was_denied:
         why = f"it changed nothing, and was denied: {agent.result.denials[-1]}"
+    elif is_told and gives_up(claim.answer):
+        why = f"it changed nothing, and says: {excerpt(claim.answer)}"
     else:
         return None
-    if Reminder.NOBODY_IS_THERE in claim.reminders or not agent.conversation.abilities.message:
+    if is_told or not agent.conversation.abilities.message:
         return NeedsPerson(why)
     return _remind(Reminder.NOBODY_IS_THERE)
 

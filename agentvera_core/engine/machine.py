@@ -95,7 +95,7 @@ _EDIT = events.ToolKind.EDIT
 _MAX_OPEN_APPROVALS, _MAX_DENIALS = 100, 20
 _WORDS_ONLY = "answered the last redirect with words alone"
 _EMPTY_TURN = "Its turn ended with no word and no tool call."
-_OVERAGE = "Its subscription is spent, and its CLI would go on at a price."
+_OVERAGE = "The subscription is spent, and to go on at a price takes the setting paid_overage."
 _FOR_HELPERS = Wait(Reason.HELPERS, "it resumes with its helpers' results")
 _FOR_A_PERSON = Wait(Reason.ATTENTION, "parked until the user messages it")
 
@@ -703,7 +703,12 @@ class Machine:
     def _overage(self, agent: Agent, event: events.Overage) -> None:
         """As at a usage limit, unless its account may go on at a price."""
         if not self._fleet.pays_for_overage(agent.job.account):
-            self._accounts.agent_hit_limit(agent, event.resets_at, _OVERAGE)
+            # Each try is paid for, so with no reset time there is none for a whole window.
+            is_dated = (event.resets_at or 0) > (now := self._clock.now())
+            resets_at = event.resets_at if is_dated else now + events.FIVE_HOURS * 60
+            self._accounts.agent_hit_limit(agent, resets_at, _OVERAGE)
+            if agent.is_unattended and not agent.current_run.is_on_overage:
+                self._fleet.troubles.add(agent, "must wait for the subscription", _OVERAGE)
             agent.current_run.is_on_overage = agent.is_unattended
             if agent.is_unattended and agent.state in (STARTING, *IN_TURN):
                 self._recover(agent, setbacks.Park())
@@ -1001,7 +1006,8 @@ class Machine:
         if not agent.can_go_on_later and limit.reason is not Reason.BUDGET:
             return False
         if agent.parent_id:
-            agent.holds.add(limit)
+            why = f"it was stopped, and can be resumed, because then {limit.detail}"
+            agent.holds.add(Wait(limit.reason, why))
             self._end_as(agent, State.STOPPED)
         elif not agent.can_go_on_later:
             self._end_as(agent, State.INTERRUPTED, f"It cannot be resumed, and {limit.detail}.")
@@ -1123,7 +1129,7 @@ class Machine:
 
     def _begin_turn(self, agent: Agent) -> None:
         agent.claim.withdraw()
-        agent.result.is_accepted, agent.result.needs_person = False, ""
+        agent.result.is_accepted, agent.result.needs_person, agent.result.cut_short = False, "", ()
         agent.holds.release_all()
         self._move(agent, WORKING)
 
@@ -1171,6 +1177,8 @@ class Machine:
             agent.result.last_output = excerpt(output)
         agent.conversation.note_words(agent.current_run.latest_words)
         agent.mailbox.put_back()
+        if agent.claim.is_made and (commands := agent.current_run.still_running):
+            agent.result.cut_short = tuple(map(excerpt, commands[:10]))
         agent.watch.end_run()
         agent.claim.note_exit()
         agent.run = agent.run_id = None
@@ -1193,6 +1201,9 @@ class Machine:
         agent.holds.release(Reason.BACK_OFF, Reason.HELPERS, Reason.ATTENTION)
         if agent.parent_id and not agent.result.is_accepted:
             agent.result.is_unread = True
+        if ending is State.DONE and agent.meter.over_budget:
+            why = f"{agent.meter.over_budget}, and has spent {agent.meter.counted}"
+            fleet.troubles.add(agent, "ended over budget", why)
         if agent.is_background_job and ending in (State.FAILED, State.INTERRUPTED):
             what = "failed" if ending is State.FAILED else "got interrupted"
             fleet.troubles.add(agent, what, agent.result.error)

@@ -75,9 +75,9 @@ class Spending:
         meter.plan(over.detail if over else "", due_at)
 
     def unmeasured_limit(self, agent: Agent) -> str:
-        """After a whole turn, and only once: a limit of the job's of which nothing was reported."""
+        """After a whole turn, and only once: a limit on the job of which nothing was reported."""
         if agent.is_background_job and not agent.meter.is_told_as_unmeasured:
-            for name in self._budget.limits_of_job(agent.job.budget):
+            for name in self._budget.limited_amounts(agent.job.budget):
                 if getattr(agent.meter.counted, name) is None:
                     agent.meter.note_told_as_unmeasured()
                     return f"{agent.job.agent} has reported no {name}, so that limit does not hold"

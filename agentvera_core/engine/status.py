@@ -57,6 +57,7 @@ def agent_status(fleet: Fleet, agent: Agent, jobs_ahead: int | None = None) -> A
         jobs_ahead=jobs_ahead,
         attention=agent.attention,
         approvals=run.approvals.open if run else (),
+        cut_short=result.cut_short,
         denials=result.denials,
         steps=_steps(agent),
         entered=agent.entered > 0,

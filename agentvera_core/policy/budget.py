@@ -88,6 +88,10 @@ class Budget:
         """Those that apply to a job with this `Job.budget`, which wins over the settings."""
         return _limited({**self._for_jobs, **own}) if own else self._for_jobs
 
+    def limited_amounts(self, own: Mapping[str, Any]) -> list[str]:
+        """What such a job's CLI must report, for its own limits and the day's to hold."""
+        return [*self.limits_of_job(own), *(name for name in self._daily if name not in own)]
+
     def check_job(self, spent: Spend, own: Mapping[str, Any] | None = None) -> Wait | None:
         """Whether a job that has spent this much, with its helpers, must stop."""
         amount = _reached(spent, self.limits_of_job(own or {}))

@@ -49,7 +49,7 @@ class DailyQuota:
         self._limit = limit
 
     def check(self) -> Wait | None:
-        if self.used < self._limit:
+        if self.day.used < self._limit or not self.used:
             return None
         until = self._calendar.end_of_day(self.day.ends_at, self._clock.now())
         return Wait(Reason.DAILY_QUOTA, f"the daily limit is reached ({self._limit})", until)

@@ -161,7 +161,10 @@ class Scheduler:
             self._note_end(closed)
             return False
         for place in route:
-            if (block := self._block(place)) is None:
+            block = self.usage.check(place.account)
+            if block is None and (self.outages.lanes or place.models):
+                block = self.outages.check(place[:2]) or self._limit_on_models(place)
+            if block is None:
                 if resumed or (block := self.quota.check()) is None:
                     self.last_place = place
                     return True
@@ -172,12 +175,6 @@ class Scheduler:
             if place is route[0] and ends_soon:
                 break
         return False
-
-    def _block(self, place: Place) -> Wait | None:
-        block = self.usage.check(place.account)
-        if block is None and self.outages.lanes:
-            block = self.outages.check(place[:2])
-        return block or (self._limit_on_models(place) if place.models else None)
 
     def _limit_on_models(self, place: Place) -> Wait | None:
         """The one that ends first, if every model that would do has one."""

@@ -60,7 +60,7 @@ async def _result(services: Services, check: Check) -> tuple[bool | None, str]:
         with anyio.CancelScope(deadline=deadline) as limit, calling_port():
             answer = services.host_check(agent)
             opinion = await answer if inspect.isawaitable(answer) else answer
-        if limit.cancelled_caught:
+        if limit.cancelled_caught or anyio.current_time() > deadline:
             return False, too_slow
     if not isinstance(opinion, bool | str | None):
         raise AgentveraError(f"The host's check must give True, False, text or None: {opinion!r}.")

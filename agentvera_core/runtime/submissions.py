@@ -39,8 +39,12 @@ class Submissions:
         """On its own CLI, whose abilities are returned, and on each of its fallback."""
         own = await self._abilities_for(job)
         settings = self._services().engine.view.settings
+        accounts = getattr(self._services().process, "account_names", None)
         for other in () if job.source is Source.USER else fallbacks_of(job, settings):
             try:
+                is_made_up = accounts is not None and other.account not in accounts
+                if is_made_up and other.account not in (other.agent, job.account):
+                    raise JobError("The process port has no such account, so it is the same login.")
                 if (await self._abilities_for(other)).local != own.local:
                     raise JobError("One runs on another machine, where the work would not be.")
             except JobError as error:

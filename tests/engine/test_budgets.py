@@ -4,7 +4,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from agentvera_core import JobError, Reason, Source, Spend, State
-from agentvera_core.effects import Check, Send, Start, Stop
+from agentvera_core.effects import Check, Notify, Send, Start, Stop
 from agentvera_core.errors import Refused
 from agentvera_core.events import (
     Abilities,
@@ -207,7 +207,7 @@ def test_paid_overage_parks_the_job_unless_its_account_opted_in():
     assert night.see(night.start(account="paying"), *spent) == []
     night.start(account="paying")
     agent = night.start()
-    assert kinds(night.see(agent, *spent)) == [Stop]
+    assert kinds(night.see(agent, *spent)) == [Stop, Notify]
     night.see(agent, Exited())
     assert set(reasons(night[agent])) == {Reason.EXHAUSTED}
     assert agent in started(night.advance(hours=1))
@@ -269,7 +269,7 @@ def test_a_silent_plain_command_is_never_stopped_to_be_run_again(why):
 def test_overage_that_is_heard_between_turns_stops_the_next():
     night = Scenario()
     (check,) = night.see(agent := night.start(check="pytest"), TurnEnded())
-    assert night.see(agent, Overage(night.clock.now() + 3600)) == []
+    assert kinds(night.see(agent, Overage(night.clock.now() + 3600))) == [Notify]
     assert kinds(night.see(agent, Checked(check.check_id, False))) == [Stop]
 
 
@@ -291,9 +291,10 @@ def test_a_helper_that_a_limit_stopped_keeps_its_mail():
     assert start.prompt == "Use the new API\n\nGo on"
 
 
-def test_a_limit_of_which_nothing_is_reported_is_told_once():
-    night = Scenario()
-    agent = night.start(budget={"usd": 5})
+@pytest.mark.parametrize("setting", ["job_usd", "daily_usd"])
+def test_a_limit_of_which_nothing_is_reported_is_told_once(setting):
+    night = Scenario(budget={setting: 5})
+    agent = night.start()
     (alert,) = alerts(night.see(agent, Spent(tokens=9), TurnEnded(text="May I?")))
     assert "claude has reported no usd" in alert.body
     assert alerts(night.finish(agent) + night.advance(hours=1)) == []
@@ -318,3 +319,17 @@ def test_the_days_total_counts_minutes_that_are_not_saved_yet():
     night.start()
     night.clock.advance(600)
     assert night.engine.status().spent_today.minutes == 10
+
+
+def test_overage_with_no_reset_is_not_tried_again_for_five_hours():
+    night = Scenario()
+    night.see(agent := night.start(), Overage(), Exited())
+    assert started(night.advance(hours=4, minutes=59)) == []
+    assert started(night.advance(minutes=1)) == [agent]
+
+
+def test_a_job_that_ends_over_its_budget_is_done_and_the_user_is_told():
+    night = Scenario()
+    night.see(agent := night.start(budget={"usd": 5}), Spent(usd=60, ends_turn=True))
+    (alert,) = alerts(night.finish(agent))
+    assert (night[agent].state, "has spent $60.00" in alert.body) == (State.DONE, True)

@@ -51,6 +51,7 @@ def test_a_forgotten_server_is_told_once_and_the_next_answer_stands():
     assert kinds(night.see(agent, TurnEnded(text="Fine.", still_running=["serve"]))) == [Stop]
     night.see(agent, Exited())
     assert (night[agent].state, night[agent].text) == (State.DONE, "Built it.\n\nFine.")
+    assert night[agent].cut_short == ("serve",)
 
 
 def test_turns_that_the_cli_keeps_planning_do_not_put_the_limit_off():
@@ -94,6 +95,11 @@ def test_the_users_own_agent_is_never_judged():
         "Which one do you want?\n\n1. CSV\n2. JSON\n",
         "Shall I proceed? It takes a minute.",
         "Here is the plan. Let me know if you'd like me to proceed.",
+        "Which database?\n\n1. Postgres\n2. SQLite\n\nI recommend 1.",
+        "Which database?\n1. Postgres\n2. SQLite\n\nI recommend 1.",
+        "Which one?\n\n| a | b |\n|---|---|",
+        "I need your approval before I proceed.",
+        "Please provide the file's path.",
         "Please confirm that the table may be dropped.",
         "要继续吗\uff1f",
     ],
@@ -113,7 +119,11 @@ def test_a_question_with_nothing_changed_is_sent_back(answer):
         "It uses this:\n\n```\nvalue = a ? b : c\n```",
         "See https://example.org/?page=2 and `x?.y`.",
         "Done: 3\nBlocked: none",
-        "Triage:\n\nBLOCKED: 12 waits on the API\n\nThat is all.",
+        "Blocked: 0, passed: 12",
+        "Triage:\n\nBLOCKED: 12 waits on the API\nBLOCKED: 14 too\n\nThat is all.",
+        "The log has:\n\n```\nBLOCKED: by the firewall\n```",
+        "Blocked requests are now retried.",
+        "- one\n- two\n\nBoth are fine.",
     ],
 )
 def test_a_job_that_rightly_changes_nothing_is_done(answer):
@@ -196,6 +206,13 @@ def test_a_denied_job_is_told_once_and_needs_a_person_if_it_still_cannot_act(is_
         "BLOCKED: no database",
         "\n**BLOCKED:** no database",
         "I tried twice.\n\nBLOCKED: no database",
+        "I tried twice.\nBLOCKED:\n\nno database",
+        "BLOCKED\uff1ano database",
+        "BLOCKED - no database",
+        "## BLOCKED\n\nno database",
+        "\U0001f6ab BLOCKED: no database",
+        "Status: BLOCKED\nno database",
+        "blocked: no database",
     ],
 )
 def test_a_job_that_says_it_is_blocked_needs_a_person_whatever_it_changed(answer):
@@ -347,3 +364,13 @@ def test_a_loop_seen_between_turns_is_redirected_at_once():
     night.see(agent := night.start(), TurnEnded(still_running=["npm test"]))
     [send] = only(Send, night.loop(agent))
     assert "you look stuck" in send.text
+
+
+@pytest.mark.parametrize(
+    "answer", ["I still have no permission, so nothing was done.", "I'll wait for your answer."]
+)
+def test_a_job_that_still_cannot_act_once_told_needs_a_person(answer):
+    night = Scenario()
+    night.see(agent := night.start(), Denied("Bash", "pip install x"), TurnEnded(text="pip failed"))
+    night.finish(agent, answer)
+    assert answer in night[agent].attention

@@ -37,7 +37,9 @@ def test_hours_that_summer_time_skips_come_the_next_day():
     assert budget.check().until == at(3, 29, 2, 15)
 
 
-@pytest.mark.parametrize("hours", ["25:00", "22:00-25:00", "22:60-07:00", "7-7", "10pm-7am", 22])
+@pytest.mark.parametrize(
+    "hours", ["25:00", "22:00-25:00", "22:60-07:00", "7-7", "9-5", "10pm-7am", 22]
+)
 def test_wrong_hours_are_refused_with_an_example(hours):
     with pytest.raises(ConfigError, match=r"budget.hours must be .* as in '22:00-07:00'"):
         BudgetSettings(hours=hours)

@@ -4,6 +4,7 @@ import os
 import sys
 
 import anyio
+import attrs
 import psutil
 import pytest
 
@@ -112,3 +113,13 @@ async def test_an_agent_is_the_kernels_first_choice_and_its_keeper_is_not(tmp_pa
         result = await fleet.wait(await fleet.submit(shell(line, tmp_path)))
     own = await anyio.Path("/proc/self/oom_score_adj").read_text()
     assert result.text.split() == ["1000", own.strip()]
+
+
+async def test_a_fallback_on_an_account_that_is_the_same_login_is_refused(tmp_path):
+    moving = attrs.evolve(shell("true", tmp_path), fallback=[{"account": "second"}])
+    async with Orchestrator(Settings(), process=LocalAgents(SHELL)) as fleet:
+        with pytest.raises(JobError, match=r"could not fall back on second.* the same login"):
+            await fleet.submit(moving)
+    process = LocalAgents(SHELL, accounts={"second": {"LOGIN": "two"}})
+    async with Orchestrator(Settings(), process=process) as fleet:
+        assert (await fleet.wait(await fleet.submit(moving))).state is State.DONE

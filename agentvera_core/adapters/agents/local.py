@@ -114,6 +114,10 @@ class LocalAgents:
         """The values of the secrets among the variables that agents may be given."""
         return self._environments.secrets
 
+    @property
+    def account_names(self) -> list[str]:
+        return list(self._environments.accounts)
+
     def protect(self, paths: Sequence[str]) -> None:
         """Hide these files or folders from every job that has less than full access."""
         self._sandboxes.protected += (Path(os.path.realpath(path)) for path in paths)

@@ -302,7 +302,8 @@ class Fleet:
             case events.TurnEnded(Outcome.LIMIT, limited_model=str()):
                 usage.models[self._model_of(agent)].limit(self.now, what.resets_at)
             case events.Overage(resets_at) if not usage.is_paid:
-                usage.limit(self.now, resets_at)
+                is_dated = (resets_at or 0) > self.now
+                usage.limit(self.now, resets_at if is_dated else self.now + 5 * 3600)
             case events.TurnEnded(Outcome.LIMIT):
                 usage.limit(self.now, what.resets_at)
             case events.PermissionAsked(request):
