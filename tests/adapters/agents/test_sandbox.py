@@ -17,7 +17,7 @@ from agentvera_core.adapters.agents import keeper
 from agentvera_core.adapters.agents.sandbox import SandboxProbe
 from agentvera_core.errors import AgentError
 from agentvera_core.events import TurnEnded
-from tests.adapters.agents.support import launched, start_of
+from tests.adapters.agents.support import launched, pids_in, start_of
 from tests.support.git import commit, git, make_repo, write
 
 pytestmark = pytest.mark.anyio
@@ -193,6 +193,18 @@ async def test_in_a_worktree_it_can_pick_and_rebase_and_change_nothing_shared(ag
     assert {path: path.read_bytes() for path in folder.glob(".git/*") if path.is_file()} == before
 
 
+@pytest.mark.parametrize("branch", ["oto/job/work", "feature"])
+async def test_a_branch_that_is_packed_in_mid_run_keeps_its_history(agents, home, folder, branch):
+    git(folder, "worktree", "add", tree := home / "tree", "-b", branch)
+    work = "echo $$ > pids; until [ -e packed ]; do sleep 0.01; done; git commit --allow-empty -mX"
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(output_of, agents, tree, work)
+        await pids_in(tree / "pids")
+        git(folder, "pack-refs", "--all")
+        (tree / "packed").touch()
+    git(folder, "merge-base", "--is-ancestor", "main", branch)
+
+
 async def test_project_settings_are_kept_and_new_ones_are_set_aside(agents, folder):
     await output_of(agents, folder, "echo x > .mcp.json; mkdir .codex; echo x > .codex/config.toml")
 
@@ -245,6 +257,20 @@ async def test_gits_hooks_and_settings_are_kept_where_they_lie_among_the_files(a
 
     assert (folder / "app.txt").read_text() == "# new\n"
     assert {name: (folder / name).read_text() for name in files} == files
+
+
+async def test_the_settings_of_a_submodule_are_kept_at_any_depth(agents, home, folder):
+    add = "-c", "protocol.file.allow=always", "submodule", "add"
+    git(folder, *add, make_repo(home / "library"), "third/party/library")
+    config = ".git/modules/third/party/library/config"
+    await output_of(agents, folder, f"echo '# new' | tee -a app.txt {config}")
+    assert ["# new" in (folder / name).read_text() for name in ("app.txt", config)] == [True, False]
+
+
+@pytest.mark.parametrize("option", ["--shared", "--separate-git-dir=elsewhere.git"])
+async def test_a_message_names_the_hidden_part_of_a_repository(agents, home, folder, option):
+    git(home, "clone", option, make_repo(home / "origin"), "clone")
+    assert "`readable` grants it" in await output_of(agents, home / "clone", "git log")
 
 
 async def test_a_job_cannot_change_what_the_host_runs_from_its_folder(agents, folder, monkeypatch):

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Self
@@ -70,8 +70,7 @@ class Repository:
                 rules.set(path, Mode.WRITE)
         others = [path for path in folder.glob("*") if not (heads / branch).is_relative_to(path)]
         others.sort(key=Path.is_file)
-        modules = [*self.own.glob("modules/*/HEAD"), *self.own.glob("modules/*/*/HEAD")]
-        for git_dir in (self.own, *(head.parent for head in modules)):
+        for git_dir in _with_submodules(self.own):
             for name in GIT_SETTINGS:
                 rules.narrow(git_dir / name, Mode.READ)
         kept = ("info", *_OF_WORKTREES, "packed-refs", "refs", "objects/pack", "objects/info")
@@ -139,6 +138,15 @@ class UserSettings:
         """A filter may be a script in the repository."""
         off = {"clean": "", "process": "", "required": "false"}
         return {f"{name}.{key}": off[key] for name in sorted(self.filters) for key in off}
+
+
+def _with_submodules(git_dir: Path) -> Iterator[Path]:
+    """A submodule's git directory is named by its path, which may have any depth."""
+    yield git_dir
+    for parent, folders, files in os.walk(git_dir / "modules"):
+        if "HEAD" in files:
+            yield Path(parent)
+            folders[:] = {"modules"}.intersection(folders)
 
 
 def git_variables(settings: Mapping[str, str], variables: Mapping[str, str]) -> dict[str, str]:

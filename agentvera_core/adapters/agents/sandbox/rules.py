@@ -9,7 +9,11 @@ from typing import Self
 import attrs
 
 _MAX_LINKS = 40
-_REFUSAL = re.compile(r"No such file|not found|ENOENT|Permission denied|EACCES|not exist", re.I)
+_REFUSAL = re.compile(
+    r"No such file|not found|ENOENT|Permission denied|EACCES|not exist"
+    r"|not a git repository|alternate object path",
+    re.I,
+)
 _READ_ONLY = re.compile(r"Read-only file system|EROFS", re.I)
 _PATH = re.compile(r"(?<![\w.:/-])/[\w.@+/-]*\w")
 _EXPLAINED_CHARS = 4000

@@ -132,10 +132,19 @@ class Sandbox:
             rules.widen(path, mode)
         for path in protected:
             rules.narrow(path, Mode.HIDDEN)
-        # To delete any ref, even a worktree's own CHERRY_PICK_HEAD, git makes packed-refs.lock.
-        commits = self.bubblewrap and access is Access.WORKSPACE
-        if repository and commits and rules.mode(repository.shared) is Mode.READ:
-            self.allow_additions(rules, repository.shared, follow_links=False)
+        if self.bubblewrap and access is Access.WORKSPACE:
+            self._allow_git_to_delete_refs()
+
+    def _allow_git_to_delete_refs(self) -> None:
+        """To delete even a worktree's own CHERRY_PICK_HEAD, git makes packed-refs.lock.
+
+        The job then misses refs that are packed while it runs. That is safe only for a branch in a
+        folder of its own, which goes with it: any other would look new, and lose its history.
+        """
+        if repository := self.repository:
+            shared = repository.shared
+            if self.rules.mode(shared) is self.rules.mode(shared / "refs/heads") is Mode.READ:
+                self.allow_additions(self.rules, shared, follow_links=False)
 
     def _obeyed_outside(self, git: UserSettings) -> Iterator[Path]:
         """What the host, git or a CLI runs or obeys outside any sandbox."""
