@@ -11,6 +11,7 @@ import attrs
 from ..._secrets import secret_values
 from ...events import Worktree
 from ...text import names_a_secret
+from ..git.opened import main_checkout
 from .catalogue import footprint_of
 from .cli import AgentCli
 from .footprint import existing
@@ -106,7 +107,7 @@ class Environments:
             given -= set(footprint.paid_keys) - wanted - changes.keys()
         for_cli = {name: offered[name] for name in given}
         if worktree:
-            for_cli = _without_environments_in(Path(worktree.repository).parent, for_cli)
+            for_cli = _without_environments_in(main_checkout(worktree), for_cli)
             for_cli |= _redirecting_editable_installs(worktree, for_cli.get("PYTHONPATH"))
         return Environment(for_cli, frozenset((hidden & given) - wanted), settings)
 
@@ -149,7 +150,7 @@ def _without_environments_in(checkout: Path, variables: Mapping[str, str]) -> di
 
 def _redirecting_editable_installs(worktree: Worktree, python_path: str | None) -> dict[str, str]:
     startup = str(Path(__file__).with_name("python_startup"))
-    main = str(Path(worktree.repository).parent)
+    main = str(main_checkout(worktree))
     checkouts = dict.fromkeys([worktree.source or main, main])
     return {
         "PYTHONPATH": os.pathsep.join(filter(None, (startup, python_path))),

@@ -132,7 +132,10 @@ class LocalAgents:
         dialect = _DIALECTS[cli.protocol]
         dialect.check(cli, job)
         if cli.prefix and (job.setup or job.check):
-            raise JobError(f"{cli.name} runs on another machine, where no setup or check can run.")
+            raise JobError(
+                f"{cli.name} runs on another machine, where no setup or check can run. "
+                "Put the command in the prompt, or choose a CLI on this machine."
+            )
         has_bubblewrap = await self._sandboxes.bubblewrap(cli, job.account) is not None
         if job.access is not Access.FULL:
             variables = self._environments.offered(cli, job.account)

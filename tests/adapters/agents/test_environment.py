@@ -7,6 +7,7 @@ from unittest import mock
 import pytest
 
 from agentvera_core.adapters import AgentCli, LocalAgents
+from agentvera_core.events import Worktree
 from tests.adapters.agents.support import launched, start_of
 from tests.support.git import write
 
@@ -88,3 +89,12 @@ async def test_a_subscription_wins_over_a_stray_key_unless_an_account_names_it(
     accounts = {"paid": {"ANTHROPIC_API_KEY": "made-up"}}
     assert "ANTHROPIC_API_KEY" not in (await names(variables, accounts=accounts))[0]
     assert "ANTHROPIC_API_KEY" in (await names(variables, "paid", accounts=accounts))[0]
+
+
+async def test_what_lies_beside_a_bare_repository_is_not_taken_for_its_checkout(tmp_path, folder):
+    tree = Worktree(str(folder), str(folder), "work", "abc", str(tmp_path / "project.git"))
+    start = start_of(folder, "shell", worktree=tree)
+    host = {"PATH": os.environ["PATH"], "CONDA_PREFIX": str(tmp_path / "conda")}
+    agents = LocalAgents(AgentCli("shell", "sh", protocol="command"), environment=host)
+    result = await agents.run_command(start, "echo $CONDA_PREFIX", network=False)
+    assert result.output == f"{tmp_path}/conda\n"

@@ -326,7 +326,7 @@ async def test_with_no_sandbox_a_command_of_the_hosts_needs_trust(tmp_path, home
 @pytest.mark.parametrize("field", ["setup", "check"])
 async def test_a_remote_job_with_a_command_of_the_hosts_is_refused(home, field):
     agents = agents_in(home, attrs.evolve(SHELL, prefix="sh -c"))
-    with pytest.raises(JobError, match="another machine"):
+    with pytest.raises(JobError, match=r"another machine.*in the prompt"):
         await agents.check(Job("Go", source="user", agent="shell", access="full", **{field: "ls"}))
 
 
