@@ -96,7 +96,7 @@ class Command(Dialect):
         self.feed(b"\n")
         if self.in_turn and code == 0:
             self.end_turn(Outcome.OK, text=self._printed.strip())
-        elif self.in_turn:
+        elif self.in_turn and not self.ending:
             error = self.describe_exit(code, otherwise=clip(self._printed.strip(), STDERR_CHARS))
             self.end_turn(Outcome.ERROR, error)
             self.ending = Exited(code, error)

@@ -59,7 +59,7 @@ class Sandboxes:
                 protected=self.protected,
                 litter=litter,
             )
-            with disarming_planted(start.run_id, sandbox):
+            with disarming_planted(start.run_id, sandbox), sandbox.upkeep:
                 yield sandbox
 
 

@@ -3,7 +3,7 @@
 import codecs
 import re
 import signal
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -32,15 +32,25 @@ _PIPE_ERRORS = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
 @asynccontextmanager
 async def connect(
-    dialect: Dialect, command: Sequence[str], folder: str | None, env: Mapping[str, str], mark: str
+    dialect: Dialect,
+    command: Sequence[str],
+    folder: str | None,
+    env: Mapping[str, str],
+    mark: str,
+    until: Callable[[], Awaitable[str]] | None = None,
 ) -> AsyncIterator["Connection"]:
-    """Start the process. On leaving, it and all that it started are gone."""
+    """Start the process. On leaving, it and all that it started are gone.
+
+    If `until` returns, the process is killed, for the reason that it gives.
+    """
     cli, failure = dialect.plan.cli, None
     async with kept(cli.name, command, folder, env, mark, is_prefix=bool(cli.prefix)) as run:
         connection = Connection(dialect, run, in_bubblewrap=Path(command[0]).name == "bwrap")
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(connection.run)
+                if until:
+                    tasks.start_soon(connection.kill_when, until)
                 try:
                     yield connection
                 except Exception as error:
@@ -135,6 +145,13 @@ class Connection:
             tasks.cancel_scope.cancel()
         self._dialect.close(self._code())
         self._wake()
+
+    async def kill_when(self, due: Callable[[], Awaitable[str]]) -> None:
+        why = await due()
+        if not self._exited():
+            self._run.kill()
+            self._dialect.give_up(f"was stopped: {why}")
+            self._wake()
 
     async def end(self) -> None:
         if self._ended:

@@ -7,7 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
@@ -34,9 +34,10 @@ async def run_kept(
     env: Mapping[str, str],
     mark: str,
     seconds: float = math.inf,
+    until: Callable[[], Awaitable[object]] = anyio.sleep_forever,
 ) -> CommandResult:
     """Run a command with no input, for `seconds` at most. On return or cancellation, all that it
-    started is gone. `AgentError` if it cannot be started."""
+    started is gone. `AgentError` if it cannot be started. It is killed if `until` returns."""
     output = ""
 
     async def read(process: Process) -> None:
@@ -45,13 +46,20 @@ async def run_kept(
         async for text in TextReceiveStream(process.stdout, errors="replace"):
             output = (output + text)[-MAX_OUTPUT_CHARS:]
 
+    async def kill_when_due(run: KeptRun) -> None:
+        await until()
+        run.kill()
+
     async with (
         kept("The command", command, folder, env, mark, talks=False) as run,
         anyio.create_task_group() as tasks,
     ):
         tasks.start_soon(read, run.process)
         with anyio.move_on_after(seconds) as limit:
-            await run.process.wait()
+            async with anyio.create_task_group() as watching:
+                watching.start_soon(kill_when_due, run)
+                await run.process.wait()
+                watching.cancel_scope.cancel()
         await run.end()
         # A process that is not the run's may have been handed the pipe.
         tasks.cancel_scope.deadline = anyio.current_time() + _DRAIN_SECONDS
@@ -175,9 +183,13 @@ class KeptRun:
             with anyio.move_on_after(_DRAIN_SECONDS, shield=True):
                 await self.process.aclose()
 
-    def _end_at_once(self) -> None:
+    def kill(self) -> None:
+        """Have the keeper end the run, with no time to finish."""
         if self.process.returncode is None:
             keeper.send_signal([self.process.pid], keeper.HURRY_SIGNAL)
+
+    def _end_at_once(self) -> None:
+        self.kill()
         self._channel.settimeout(keeper.KILL_SECONDS)
         if self._reported("gone") is None:
             tree.end_tree_blocking(self._mark, 0, *self._sessions())

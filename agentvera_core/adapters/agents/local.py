@@ -206,14 +206,19 @@ class LocalAgents:
         words, mark = ["/bin/sh", "-c", command], new_mark(start.run_id)
         if job.access is Access.FULL:
             return await run_kept(words, start.folder, variables, mark, seconds)
+        deadline = anyio.current_time() + seconds
         async with self._sandboxes.open(start, cli, environment, Access.WORKSPACE) as sandbox:
             around = sandbox.around_command(network=network)
             if around is None and not job.trust_project:
                 raise AgentError(refusals.cannot_confine("a command"))
             words, variables = [*(around or ()), *words], variables | sandbox.variables
-            code, output = await run_kept(words, start.folder, variables, mark, seconds)
-            advice = sandbox.rules.explain(output) if code and around else ""
-            return CommandResult(code, output + advice)
+            until = sandbox.upkeep.until_unguarded
+            code, output = await run_kept(words, start.folder, variables, mark, seconds, until)
+        if code and sandbox.upkeep.has_lapsed:  # through no fault of the command's
+            left = deadline - anyio.current_time()
+            return await self.run_command(start, command, network=network, seconds=left)
+        advice = sandbox.rules.explain(output) if code and around else ""
+        return CommandResult(code, output + advice)
 
     async def keep_awake(self) -> None:
         await keep_awake()
@@ -258,8 +263,10 @@ class LocalAgents:
         else:
             scratch = str(await stack.enter_async_context(temporary_folder()))
             launch = unconfined(protocol(attrs.evolve(plan, scratch=scratch)))
+        variables |= launch.variables
+        until = sandbox.upkeep.until_unguarded if sandbox else None
         return await stack.enter_async_context(
-            connect(launch.dialect, launch.command, plan.folder, variables | launch.variables, mark)
+            connect(launch.dialect, launch.command, plan.folder, variables, mark, until)
         )
 
     def _variables(

@@ -26,9 +26,13 @@ _log = logging.getLogger(__name__)
 def disarming_planted(run_id: str, sandbox: Sandbox) -> Iterator[None]:
     """Enter before the run's processes start, and leave when they are gone."""
     git_folders = list(map(str, sandbox.writable_git_folders()))
-    content = [list(map(str, sandbox.missing_settings)), git_folders, list(_links_in(git_folders))]
+    missing, anchors = list(map(str, sandbox.missing_settings)), list(map(str, sandbox.anchors()))
+    content = [missing, git_folders, list(_links_in(git_folders)), anchors]
     with noting(_KIND, run_id, content) as note:
         try:
+            for anchor in anchors:
+                with suppress(OSError):
+                    Path(anchor).touch(exist_ok=False)
             yield
         finally:
             _disarm(note)
@@ -42,7 +46,7 @@ def disarm_planted(*, ended_run: str | None = None) -> None:
 
 
 def _disarm(note: RunNote) -> None:
-    missing_settings, git_folders, earlier_links = note.content or ((), (), ())
+    missing_settings, git_folders, earlier_links, anchors = note.content or ((), (), (), ())
     for path in map(Path, missing_settings):
         if has_content(path) and _is_real(path.parent):
             names = (Path(f"{path}.held{number or ''}") for number in count())
@@ -53,6 +57,10 @@ def _disarm(note: RunNote) -> None:
         with suppress(OSError):
             Path(link).unlink()
             _log.warning("The link %s appeared while a confined job ran, and was removed.", link)
+    for anchor in map(Path, anchors):
+        if _is_real(anchor.parent):
+            with suppress(OSError):
+                anchor.unlink()
     remove(note.folder)
 
 

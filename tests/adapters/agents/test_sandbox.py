@@ -16,7 +16,7 @@ from agentvera_core.adapters import AgentCli, Footprint, LocalAgents
 from agentvera_core.adapters.agents import keeper
 from agentvera_core.adapters.agents.sandbox import SandboxProbe
 from agentvera_core.errors import AgentError
-from agentvera_core.events import TurnEnded
+from agentvera_core.events import Exited, Said, TurnEnded
 from tests.adapters.agents.support import launched, pids_in, start_of
 from tests.support.git import commit, git, make_repo, write
 
@@ -203,6 +203,45 @@ async def test_a_branch_that_is_packed_in_mid_run_keeps_its_history(agents, home
         git(folder, "pack-refs", "--all")
         (tree / "packed").touch()
     git(folder, "merge-base", "--is-ancestor", "main", branch)
+
+
+async def test_a_run_ends_when_the_users_git_replaces_the_settings_that_it_guards(agents, folder):
+    async with launched(agents, confined(folder)) as talk:
+        await talk.process.send(
+            "git switch -qc new; git commit -q --allow-empty -mA; echo a; sleep 60"
+        )
+        await talk.until(Said)
+        git(folder, "config", "user.name", "Another")
+        exited = await talk.until(Exited)
+    assert f"{folder}/.git/config was replaced" in exited.error
+    assert (exited.fatal, git(folder, "log", "-1", "--format=%s", "new")) == (False, "A")
+
+
+async def test_a_check_starts_again_in_a_sandbox_that_guards_the_new_settings(agents, folder):
+    async def user():
+        while not (folder / "begun").exists():  # noqa: ASYNC110
+            await anyio.sleep(0.02)
+        git(folder, "config", "user.name", "Another")
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(user)
+        command = "test -e begun || { touch begun; sleep 60; exit; }; git config a.b c; echo again"
+        assert "again" in await output_of(agents, folder, command)
+    assert "a.b" not in git(folder, "config", "--list")
+
+
+async def test_in_a_worktree_its_commits_outlast_anybodys_packing_of_refs(agents, home, folder):
+    git(folder, "worktree", "add", tree := home / "tree", "-b", "oto/job/work")
+    base, make = git(folder, "rev-parse", "main"), "git commit -q --allow-empty -m"
+    wait = "until test -e go; do sleep 0.02; done"
+    async with launched(agents, confined(tree)) as talk:
+        await talk.process.send(f"{make} A; git pack-refs --all; echo a; {wait}; {make} B")
+        await talk.until(Said)
+        git(folder, "gc", "--quiet")
+        (tree / "go").touch()
+        assert await talk.until(Exited) == Exited()
+    assert git(folder, "log", "--format=%s", f"{base}..oto/job/work").split() == ["B", "A"]
+    assert not list(folder.glob(".git/**/*.lock"))
 
 
 async def test_project_settings_are_kept_and_new_ones_are_set_aside(agents, folder):

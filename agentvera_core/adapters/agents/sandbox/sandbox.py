@@ -20,6 +20,7 @@ from .bubblewrap import Bubblewrap
 from .probe import find_program
 from .repository import GIT_SETTINGS, Repository, UserSettings, git_variables, ignore_patterns
 from .rules import Mode, PathRules, resolve
+from .upkeep import PackedRefs, Upkeep
 
 # Writing one of these makes an agent CLI run a command later, outside any sandbox.
 PROJECT_SETTINGS = (
@@ -49,6 +50,7 @@ class Sandbox:
         self._start = start
         self.scratch, self.bubblewrap = scratch, bubblewrap
         self.missing_settings: list[Path] = []  # which the job could make, as no mount guards them
+        self.upkeep = Upkeep()
         self.repository = Repository.around(self.folder)
 
     async def draw_up(
@@ -132,19 +134,34 @@ class Sandbox:
             rules.widen(path, mode)
         for path in protected:
             rules.narrow(path, Mode.HIDDEN)
-        if self.bubblewrap and access is Access.WORKSPACE:
-            self._allow_git_to_delete_refs()
+        if self.bubblewrap:
+            refs = self._allow_git_to_delete_refs() if access is Access.WORKSPACE else None
+            self.upkeep = Upkeep(self._guards_among(guarded), refs)
 
-    def _allow_git_to_delete_refs(self) -> None:
+    def _allow_git_to_delete_refs(self) -> PackedRefs | None:
         """To delete even a worktree's own CHERRY_PICK_HEAD, git makes packed-refs.lock.
 
-        The job then misses refs that are packed while it runs. That is safe only for a branch in a
-        folder of its own, which goes with it: any other would look new, and lose its history.
+        The job sees a read-only copy of packed-refs even where there is none, or its own `git gc`
+        would move its branch to a file that is thrown away.
         """
-        if repository := self.repository:
-            shared = repository.shared
-            if self.rules.mode(shared) is self.rules.mode(shared / "refs/heads") is Mode.READ:
-                self.allow_additions(self.rules, shared, follow_links=False)
+        if not self.repository:
+            return None
+        rules, shared = self.rules, self.repository.shared
+        is_closed = rules.mode(shared) is rules.mode(shared / "refs/heads") is Mode.READ
+        if not is_closed or (shared / "packed-refs").is_symlink():
+            return None
+        self.allow_additions(rules, shared, follow_links=False)
+        refs = PackedRefs(shared, self._branch_folders(), self.write("packed-refs", ""))
+        rules.set(shared / "packed-refs", Mode.READ, refs.copy)
+        return refs
+
+    def _guards_among(self, guarded: Iterable[Path]) -> Iterator[Path]:
+        """With those of submodules. Empty ones are a CLI's placeholders, which come and go."""
+        rules, wanted = self.rules, {resolve(path)[0] for path in guarded}
+        for path in rules.having(Mode.READ):
+            is_obeyed = path in wanted or (path.name in GIT_SETTINGS and "modules" in path.parts)
+            if is_obeyed and rules.mode(path.parent) is Mode.WRITE and has_content(path):
+                yield path
 
     def _obeyed_outside(self, git: UserSettings) -> Iterator[Path]:
         """What the host, git or a CLI runs or obeys outside any sandbox."""
@@ -239,6 +256,17 @@ class Sandbox:
         shared = self.repository.shared
         found = [path for path in self.rules.having(Mode.WRITE) if path.is_relative_to(shared)]
         return [path for path in found if path not in (shared / "objects", shared / "lfs")]
+
+    def anchors(self) -> list[Path]:
+        """Files to keep in the folders of its branch, which git removes, mounts and all, once it
+        has packed what they hold. It passes over a name that ends in ".lock"."""
+        return [folder / f"{self.scratch.name}.lock" for folder in self._branch_folders()]
+
+    def _branch_folders(self) -> list[Path]:
+        if not (self.repository and self.bubblewrap):
+            return []
+        heads = self.repository.shared / "refs/heads"
+        return [path for path in self.rules.having(Mode.WRITE) if heads in path.parents]
 
     def write(self, name: str | Path, text: str) -> Path:
         (path := self.scratch / name).write_bytes(os.fsencode(text))
