@@ -24,6 +24,7 @@ _STATUSES: Mapping[float | None, int] = {_LOGIN_CODE: 401, -32004: 503}  # as HT
 
 class Acp(RpcDialect):
     stops: ClassVar[Mapping[str, tuple[Outcome, str]]] = {
+        "end_turn": (Outcome.OK, ""),
         "refusal": (Outcome.FATAL, "The model refused to go on."),
         "max_tokens": (Outcome.ERROR, "The model's answer reached its length limit."),
         "max_turn_requests": (Outcome.ERROR, "The CLI ended the turn itself, as too long."),
@@ -42,7 +43,7 @@ class Acp(RpcDialect):
         self._chunks = ""
         self._message_id = ""
         self._words_are_an_error = False
-        self._has_just_spoken = False  # since its last call, and its last word on spending
+        self._has_just_spoken = False  # since its last call
         self._tokens = RunningTotal(None if plan.resume else 0)
         self._usd = RunningTotal(None if plan.resume else 0)
         self._tells_token_total = False
@@ -156,11 +157,15 @@ class Acp(RpcDialect):
             self.end_turn(*self.how_it_stopped(stop), still_running=self.left_running())
 
     def how_it_stopped(self, stop: str) -> tuple[Outcome, str]:
-        return self.stops.get(stop, (Outcome.OK, ""))
+        return self.stops.get(stop, (Outcome.ERROR, f"It ended the turn: {stop or 'no reason'}."))
 
     def left_running(self) -> list[str]:
         """The protocol does not tell."""
         return []
+
+    def usage_updated(self, update: Any) -> None:
+        self.meter.request_ended(may_be_last=self._has_just_spoken)
+        self.count_update(update)
 
     def count_update(self, update: Any) -> None:
         """A `usage_update`, which may hold the session's totals."""
@@ -190,9 +195,7 @@ class Acp(RpcDialect):
         self.report_usage(usage.claude_event(at(update, "_meta", "_claude/rateLimit")))
         self._read_options(update)
         if at(update, "sessionUpdate") == "usage_update":
-            self.meter.request_ended(may_be_last=self._has_just_spoken)
-            self._has_just_spoken = False
-            self.count_update(update)
+            self.usage_updated(update)
         elif self.in_turn:  # or else it is history, replayed by session/load
             self.updated_in_turn(update)
 

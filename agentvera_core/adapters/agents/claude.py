@@ -50,8 +50,9 @@ class Claude(Dialect):
         self._fault = ""  # its name for the error of this turn's last request
         self._tells_when_idle = False
         self._has_news = False  # a background command has ended in this turn
-        self._held_result: Json | None = None
+        self._held_result: Json | None = None  # until it is idle, or begins another turn
         self._tokens, self._usd = RunningTotal(), RunningTotal()
+        self._has_missed_some = False
         self._uncounted_requests = 0
         self._options = ClaudeOptions(plan)
         self._effective: Any = None  # its settings, once merged with the user's
@@ -108,6 +109,9 @@ class Claude(Dialect):
         """Its totals go on from those of the last run, or from zero if that one was killed."""
         tokens, usd, _ = claude_results.totals(table_at(report, "session", "model_usage"))
         self._tokens, self._usd = RunningTotal(tokens), RunningTotal(usd)
+        if report is None:  # to miss what the first reading adds is better than to count all again
+            self._tokens.counted = self._usd.counted = None
+            self._has_missed_some = True
         self.started(self._session)
 
     def _read_usage(self, then: Callable[[Any], None]) -> None:
@@ -120,6 +124,7 @@ class Claude(Dialect):
 
     def write_prompt(self, text: str) -> None:
         self._prompt = str(uuid.uuid4())
+        self._held_result = None  # it is of an earlier turn, and would pass for the answer
         content = {"role": "user", "content": text}
         self.write({"type": "user", "uuid": self._prompt, "message": content})
 
@@ -219,9 +224,11 @@ class Claude(Dialect):
         self._read_usage(answered)
 
     def _count(self, by_model: Json) -> None:
+        if not by_model:
+            return
         tokens, usd, is_guess = claude_results.totals(by_model)
         new_tokens, new_usd = int(self._tokens.rise_to(tokens)), self._usd.rise_to(usd)
-        self.meter.spend(new_tokens, new_usd, is_estimate=is_guess)
+        self.meter.spend(new_tokens, new_usd, is_estimate=is_guess or self._has_missed_some)
 
     def _rate_limit(self, info: Any) -> None:
         self.report_usage(readings := list(usage.claude_event(info)))
@@ -241,10 +248,8 @@ class Claude(Dialect):
             return self.give_up(f"could not start: {error}")
         self.meter.hold()
         self._count(table_at(message, "modelUsage"))
-        is_ours = self._prompt in list_at(message, "user_message_uuids") or not message.get(
-            "origin"
-        )
-        if self._prompt and not is_ours:
+        took_our_prompt = self._prompt in list_at(message, "user_message_uuids")
+        if self._prompt and message.get("origin") and not took_our_prompt:
             return None  # a turn of its own got in ahead of our prompt, whose result is yet to come
         self._prompt = ""
         is_in_doubt = self._has_news and not self._background and not message.get("is_error")
@@ -274,6 +279,8 @@ class Claude(Dialect):
             denied = {"behavior": "deny", "message": _DENIED}
             respond(subtype="success", response=allowed if allow else denied)
 
+        if at(request, "subtype") == "elicitation":  # an MCP server's form, which nobody can fill
+            return respond(subtype="success", response={"action": "decline"})
         if at(request, "subtype") != "can_use_tool":
             return respond(subtype="error", error="Not supported.")
         name, arguments = text_at(request, "tool_name"), at(request, "input")

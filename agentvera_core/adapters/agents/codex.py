@@ -8,7 +8,7 @@ from ...server import SERVER_NAME
 from ...text import bare_command
 from . import codex_options, usage
 from .codex_calls import CodexCalls
-from .dialect import Reply
+from .dialect import Reply, remember
 from .faults import classify
 from .fields import Json, as_json, at, number_at, text_at
 from .plan import Plan
@@ -53,6 +53,7 @@ class Codex(RpcDialect):
         self._early_end: Any = None  # of a turn that ended meanwhile
         self._thread_total: Tokens | None = None if plan.resume else Tokens()
         self._counted_early = Tokens()  # of requests that the thread's total does not have yet
+        self._subagent_totals: dict[str, Tokens] = {}  # by thread
 
     def command(self) -> list[str]:
         return [*super().command(), "app-server", *codex_options.flags(self.plan)]
@@ -123,8 +124,10 @@ class Codex(RpcDialect):
         then(Reply())
 
     def notified(self, method: str, params: Any) -> None:
-        if at(params, "threadId") not in (None, self._thread):
-            return  # one of its own sub-agents
+        if at(params, "threadId") not in (None, self._thread):  # one of its own sub-agents
+            if self.ready and method == "thread/tokenUsage/updated":
+                self._subagent_total_read(text_at(params, "threadId"), at(params, "tokenUsage"))
+            return
         is_of_this_turn = bool(self._turn) and at(params, "turnId") == self._turn
         match method:
             case "account/rateLimits/updated":
@@ -139,7 +142,8 @@ class Codex(RpcDialect):
                 self._tools.shown()
             case "thread/goal/updated" | "thread/goal/cleared":
                 is_active = at(params, "goal", "status") == "active"
-                self._goal = f"its goal: {text_at(params, 'goal', 'objective')}" * is_active
+                objective = text_at(params, "goal", "objective")
+                self._goal = f"its goal: {objective}" if is_active else ""
                 self._tools.shown()
             case "model/rerouted":
                 self._rerouted_to = text_at(params, "toModel")
@@ -193,11 +197,18 @@ class Codex(RpcDialect):
         if not new.total:
             return
         if (uncounted := new - self._counted_early).total:
-            self.meter.request_ended(may_be_last=self.in_turn and not self._tools.has_shown_call)
+            self.meter.request_ended(may_be_last=self.in_turn and self._tools.may_be_last_round)
             self._spend(uncounted)
         self._counted_early -= new
         if is_of_this_turn:
             self._tools.round_ended()
+
+    def _subagent_total_read(self, thread: str, counts: Any) -> None:
+        """Its total may begin at its parent's. It is priced as its parent, as no model is named."""
+        total = _tokens(at(counts, "total"))
+        before = self._subagent_totals.get(thread, total - _tokens(at(counts, "last")))
+        remember(self._subagent_totals, thread, total)
+        self._spend(total - before)
 
     def _spend(self, tokens: Tokens) -> None:
         usd = self.plan.prices.cost(self._rerouted_to or self.model, tokens)
@@ -250,6 +261,8 @@ class Codex(RpcDialect):
                 call = ToolStarted(ToolKind.OTHER, "request_permissions", as_json(wanted))
                 yes, no = {"permissions": wanted}, {"permissions": {}}
             case "mcpServer/elicitation/request":
+                if at(params, "mode") == "url" or at(params, "requestedSchema", "properties"):
+                    return self.respond(request, {"action": "decline"})  # a yes is no answer to it
                 server = text_at(params, "serverName")
                 call = ToolStarted(ToolKind.OTHER, server, text_at(params, "message"))
                 allowed = server == SERVER_NAME

@@ -13,7 +13,7 @@ from ...text import bare_command, clip
 from .dialect import Dialect, remember
 from .fields import as_json, at, list_at, number_at, text_at, words
 
-_NOT_CALLS = ("userMessage", "agentMessage", "reasoning")
+_NEITHER_CALL_NOR_WORDS = ("userMessage", "reasoning")
 _LEFT_RUNNING = "It is still running, in the background."
 _UNKNOWN = ToolStarted(ToolKind.OTHER, "hidden_call", "a call that Codex did not show")
 _UNKNOWN_OUTPUT = "Codex showed no call, which is what it does when its sandbox refuses a command."
@@ -43,6 +43,7 @@ class _Round:
     """One model request and the calls that it made."""
 
     is_shown: bool = False  # Codex told of some call
+    ends_in_words: bool = False  # so far
     raw_call: ToolStarted | None = None  # as the model wrote it; a resumed thread does not tell
     raw_output: str = ""
     news: list[tuple[str, str]] = attrs.Factory(list)  # commands that ended, and how
@@ -70,12 +71,13 @@ class CodexCalls:
         return self._round.raw_call is not None
 
     @property
-    def has_shown_call(self) -> bool:
-        return self._round.is_shown
+    def may_be_last_round(self) -> bool:
+        """Words after a call make it so too: a web search needs no further request."""
+        return self._round.ends_in_words or not self._round.is_shown
 
     def shown(self) -> None:
         """Something tells of a call in this round."""
-        self._round.is_shown = True
+        self._round.is_shown, self._round.ends_in_words = True, False
 
     def item(self, item: Any, *, finished: bool, is_of_this_turn: bool) -> None:
         key, call = text_at(item, "id"), describe(item)
@@ -84,7 +86,12 @@ class CodexCalls:
         if not is_of_this_turn:
             return None
         self._settle_last_round()
-        self._round.is_shown |= at(item, "type") not in _NOT_CALLS
+        if at(item, "type") == "agentMessage":
+            self._round.ends_in_words = True
+        elif key in self._outlasting:  # the end of an earlier round's command
+            self._round.is_shown = True
+        elif at(item, "type") not in _NEITHER_CALL_NOR_WORDS:
+            self.shown()
         if call is None:
             return None
         if not self._dialect.is_open(key):

@@ -85,9 +85,11 @@ class OpenCodeTurns(Acp):
         # It counts neither the request for a title, nor one whose call was cut short.
         self.meter.spend(tokens.total, usd, is_estimate=True)
 
-    def count_update(self, update: Any) -> None:
-        if not self._is_listening:
-            super().count_update(update)
+    def usage_updated(self, update: Any) -> None:
+        if self._is_listening:  # its events have told of this, so only note where the total stands
+            self._usd.rise_to(amount_at(update, "cost", "amount"))
+        else:
+            super().usage_updated(update)
 
     def count_reply(self, result: Any) -> None:
         pass

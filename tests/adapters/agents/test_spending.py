@@ -5,7 +5,7 @@ import pytest
 
 from agentvera_core import ConfigError, Job, JobError, Orchestrator, Settings
 from agentvera_core.adapters import AgentCli, LocalAgents
-from agentvera_core.adapters.agents.acp_flavours import Gemini
+from agentvera_core.adapters.agents.acp_flavours import Gemini, OpenCode
 from agentvera_core.adapters.agents.claude import Claude
 from agentvera_core.adapters.agents.prices import Prices
 from agentvera_core.adapters.agents.spending import Tokens
@@ -94,6 +94,17 @@ def test_a_resumed_claude_is_counted_from_wherever_its_total_stands(before):
     assert (spent.tokens, spent.usd) == (70, 2)
 
 
+def test_a_resumed_claude_that_cannot_say_where_its_total_stands_is_not_counted_again():
+    wire = Wire(Claude, resume="s")
+    wire.reply({})
+    wire.reply({})
+    refusal = {"subtype": "error", "request_id": wire.last["request_id"]}
+    wire.hear({"type": "control_response", "response": refusal}, INIT, request_ends("tool_use"))
+    events = wire.reply({}) + wire.hear(request_ends("tool_use")) + wire.reply(session(5000, 50))
+    events += wire.hear(result(modelUsage=by_model(5070, 52)))
+    assert only(Spent, events) == [Spent(70, 2, is_estimate=True, ends_turn=True)]
+
+
 def test_what_was_held_back_is_reported_when_the_cli_dies():
     wire = claude()
     wire.hear(INIT, request_ends("end_turn"))
@@ -118,6 +129,58 @@ def test_a_resumed_codex_is_not_counted_again(repeats_its_total):
     codex_in_a_turn(wire)
     events = wire.hear(answer(), requests_so_far(8), requests_so_far(8), completed())
     assert only(Spent, events) == [Spent(15, None, is_estimate=True, ends_turn=True)]
+
+
+@pytest.mark.parametrize(
+    "meanwhile",
+    [command("completed", "make"), told("item/completed", item={"type": "webSearch", "id": "w"})],
+)
+def test_the_last_request_of_a_resumed_codex_comes_with_the_end_whatever_else_it_shows(meanwhile):
+    wire = codex_in_a_turn(resume="t")
+    assert only(Spent, wire.hear(answer("First,"), command("started", "make"), requests_so_far(1)))
+    events = wire.hear(meanwhile, answer(), requests_so_far(2), completed())
+    assert [spent.ends_turn for spent in only(Spent, events)] == [True]
+
+
+def test_codexs_own_subagents_are_counted_without_what_they_inherit():
+    wire = codex_in_a_turn(own_subagents=True)
+    theirs = [requests_so_far(count, threadId="sub") for count in (4, 4, 5)]
+    events = wire.hear(*theirs, answer(), requests_so_far(1), completed())
+    assert [spent.tokens for spent in only(Spent, events)] == [15, 15, 15]
+
+
+def opencode_after_its_last_request():
+    wire = acp_in_a_turn(OpenCode)
+    step = {"type": "step-finish", "sessionID": "s", "reason": "stop", "cost": 2}
+    part = {"part": step | {"tokens": {"input": 10}}}
+    wire.dialect.receive_event({"type": "server.connected"})
+    wire.dialect.receive_event({"type": "message.part.updated", "properties": part})
+    return wire
+
+
+def cost_so_far(usd):
+    return update("usage_update", cost={"amount": usd, "currency": "USD"})
+
+
+def test_the_last_request_of_opencodes_comes_with_the_end():
+    wire = opencode_after_its_last_request()
+    events = wire.hear(chunk("Done."), cost_so_far(2)) + wire.reply({"stopReason": "end_turn"})
+    assert only(Spent, events) == [Spent(10, 2, is_estimate=True, ends_turn=True)]
+
+
+def test_opencode_is_not_counted_again_once_its_events_stop():
+    wire = opencode_after_its_last_request()
+    events = wire.hear(cost_so_far(2))
+    wire.dialect.events_closed("it closed the connection.")
+    events += wire.hear(cost_so_far(3))
+    assert [spent.usd for spent in only(Spent, events)] == [2, 1]
+
+
+def test_an_acp_agent_that_tells_its_cost_twice_after_its_answer_is_counted_with_the_end():
+    wire = acp_in_a_turn()
+    events = wire.hear(chunk("Done."), update("usage_update", used=10), cost_so_far(2))
+    events += wire.reply({"stopReason": "end_turn"})
+    assert only(Spent, events) == [Spent(None, 2, ends_turn=True)]
 
 
 def test_gemini_is_counted_during_the_turn_and_made_exact_at_its_end():

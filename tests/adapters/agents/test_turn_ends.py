@@ -98,6 +98,13 @@ def test_after_a_command_has_ended_claude_is_finished_only_once_it_is_idle(then,
     assert wire.hear(*then, IDLE) == [TurnEnded(text=text)]
 
 
+def test_an_end_that_waits_for_claude_to_be_idle_does_not_answer_a_later_prompt():
+    wire = claude()
+    wire.hear(RUNNING, INIT, system("task_notification"), result("Built.", **OWN))
+    wire.dialect.send("Go")
+    assert only(TurnEnded, wire.hear(IDLE, INIT, result("Went."))) == [TurnEnded(text="Went.")]
+
+
 @pytest.mark.parametrize(
     ("fields", "fault", "outcome"),
     [
@@ -224,6 +231,13 @@ def test_half_of_a_surrogate_pair_is_not_sent():
 )
 def test_how_an_acp_turn_ended(dialect, stop, outcome):
     assert acp_in_a_turn(dialect).reply({"stopReason": stop})[-1].outcome is outcome
+
+
+@pytest.mark.parametrize("reply", [{"stopReason": "a_new_reason"}, {}])
+def test_an_acp_turn_that_stops_for_no_known_reason_is_no_success(reply):
+    wire = acp_in_a_turn()
+    wire.hear(chunk("First I will"))
+    assert wire.reply(reply)[-1].outcome is Outcome.ERROR
 
 
 def test_an_overloaded_acp_agent_is_not_to_blame():
