@@ -16,7 +16,7 @@ Some members are optional, and so are not in the protocols:
   cancelled. It is called while background work runs or is due.
 - ``secrets: Iterable[str]``, of a process port, an `AgentProcess`, a store or a notifier: exact
   values, such as keys and tokens, to mask in all that is saved or shown. They are read once the
-  port is entered, and a process port's again after each launch.
+  port is entered, and a process port's again after each launch, set-up and check.
 """
 
 import math

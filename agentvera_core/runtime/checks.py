@@ -86,6 +86,7 @@ async def _run_command(services: Services, check: Check) -> tuple[int | None, st
             code, output = await services.process.run_command(
                 start, job.check, network=job.network, seconds=check.seconds
             )
+    services.masker.read_secrets(id(services.process), services.process)
     if code in _CANNOT_START:
         raise AgentveraError(f"{output.rstrip()} (exit code {code})")
     return code, output.rstrip()

@@ -39,6 +39,7 @@ async def run_setup(start: Start, process: ProcessPort, masker: Masker) -> None:
             )
     except Exception as error:
         raise WorkspaceError(f"Its set-up failed: {describe(error)}") from error
+    masker.read_secrets(id(process), process)
     if code != 0:
         how = f"failed with code {code}" if code else f"took over {SETUP_SECONDS / 60:g} minutes"
         end = masker.mask(output)[-_OUTPUT_CHARS:]  # masked first, or the cut could split a secret

@@ -32,6 +32,7 @@ class Sandboxes:
     def __init__(self, environments: Environments) -> None:
         self.probe = SandboxProbe()
         self.protected: list[Path] = []
+        self.secrets: set[str] = set()  # in the files that any of them has shown
         self._environments = environments
 
     async def bubblewrap(self, cli: AgentCli, account: str) -> Bubblewrap | None:
@@ -59,6 +60,7 @@ class Sandboxes:
                 protected=self.protected,
                 litter=litter,
             )
+            self.secrets |= sandbox.secrets
             with disarming_planted(start.run_id, sandbox), sandbox.upkeep:
                 yield sandbox
 

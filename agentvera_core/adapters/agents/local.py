@@ -111,8 +111,8 @@ class LocalAgents:
 
     @property
     def secrets(self) -> set[str]:
-        """The values of the secrets among the variables that agents may be given."""
-        return self._environments.secrets
+        """The values of the secrets in the variables and files that agents may be given."""
+        return self._environments.secrets | self._sandboxes.secrets
 
     @property
     def account_names(self) -> list[str]:

@@ -11,7 +11,7 @@ import attrs
 import pytest
 
 import agentvera_core
-from agentvera_core import Job, JobError
+from agentvera_core import Job, JobError, Orchestrator, Settings
 from agentvera_core.adapters import AgentCli, Footprint, LocalAgents
 from agentvera_core.adapters.agents import keeper
 from agentvera_core.adapters.agents.sandbox import SandboxProbe
@@ -128,6 +128,48 @@ async def test_a_grant_of_what_does_not_exist_is_refused(agents, home, folder, m
 async def test_logins_stay_hidden_when_the_folder_is_the_home(agents, home):
     output = await output_of(agents, home, "cat .ssh/key .codex/auth.json; wc -l notes/todo")
     assert ("PRIVATE" in output, "1 notes/todo" in output) == (False, True)
+
+
+CREDENTIALS = {
+    ".npmrc": "//npm.example/:_authToken={}\r\n",
+    ".netrc": "machine example.org login me password {}\n",
+    ".aws/credentials": "[default]\naws_secret_access_key = {}\n",
+    ".cargo/config.toml": '[registries.ours]\ntoken = "{}"\n',
+    ".m2/settings.xml": "<server><password>{}</password></server>\n",
+    ".gradle/gradle.properties": "repoPassword={}\n",
+    ".config/pip/pip.conf": "index-url = https://me:{}@pypi.example/simple\n",
+    ".docker/config.json": '{{"auths": {{"example.org": {{"auth": "{}"}}}}}}',
+    ".yarnrc.yml": "npmAuthToken: {}\n",
+    ".pgpass": "localhost:5432:*:me:{}\n",
+    ".vault-token": "{}",
+    ".cache/huggingface/token": "{}\n",
+}
+PRINT_CREDENTIALS = f"cd; cat {' '.join(CREDENTIALS)}"
+
+
+@pytest.fixture
+def credentials(home):
+    files = enumerate(CREDENTIALS.items())
+    write(home, {name: text.format(f"made-up-{number}-value") for number, (name, text) in files})
+
+
+@pytest.mark.usefixtures("credentials")
+async def test_package_managers_settings_and_tokens_are_hidden(agents, home, folder):
+    for place, fields in ((folder, {}), (home, {}), (folder, {"readable": home})):
+        assert "made-up" not in await output_of(agents, place, PRINT_CREDENTIALS, **fields)
+
+
+@pytest.mark.usefixtures("credentials", "agents")
+@pytest.mark.parametrize("field", ["prompt", "setup", "check"])
+async def test_the_secrets_in_granted_credentials_are_masked(home, folder, field):
+    granted = [home / name.removesuffix("/credentials") for name in CREDENTIALS]
+    ending = "" if field == "prompt" else "; exit 127"
+    fields = {"prompt": "touch new", field: PRINT_CREDENTIALS + ending, "readable": granted}
+    job = Job(source="automation", agent="shell", cwd=folder, network=True, **fields)
+    told = []
+    async with Orchestrator(Settings(), process=agents_in(home), listener=told.append) as fleet:
+        await fleet.wait(await fleet.submit(job))
+    assert ("_authToken=***" in str(told), "made-up" in str(told)) == (True, False)
 
 
 async def test_the_librarys_own_files_are_out_of_reach_even_where_granted(agents, home, folder):

@@ -17,6 +17,7 @@ from ..environment import Environment
 from ..footprint import Footprint, existing, expand
 from . import srt, toolchains
 from .bubblewrap import Bubblewrap
+from .credentials import CREDENTIALS, secrets_in
 from .probe import find_program
 from .repository import GIT_SETTINGS, Repository, UserSettings, git_variables, ignore_patterns
 from .rules import Mode, PathRules, resolve
@@ -50,6 +51,7 @@ class Sandbox:
         self._start = start
         self.scratch, self.bubblewrap = scratch, bubblewrap
         self.missing_settings: list[Path] = []  # which the job could make, as no mount guards them
+        self.secrets: set[str] = set()  # in the files of credentials that the job is granted
         self.upkeep = Upkeep()
         self.repository = Repository.around(self.folder)
 
@@ -124,7 +126,7 @@ class Sandbox:
             rules.narrow(path, Mode.READ)
         unguarded = (path for path in guarded if rules.mode(path) is Mode.WRITE)
         self.missing_settings = [path for path in unguarded if not has_content(path)]
-        for path in (*logins, *existing(toolchains.CREDENTIALS, variables)):
+        for path in (*logins, *existing(CREDENTIALS, variables)):
             if resolve(path)[0] != self.folder:
                 rules.narrow(path, Mode.HIDDEN)
 
@@ -132,6 +134,7 @@ class Sandbox:
             rules.widen(path, Mode.READ)
         for path, mode in granted.items():  # what a job names outright, it gets
             rules.widen(path, mode)
+        self.secrets.update(secrets_in(granted, variables))
         for path in protected:
             rules.narrow(path, Mode.HIDDEN)
         if self.bubblewrap:

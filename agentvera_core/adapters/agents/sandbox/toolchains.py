@@ -12,7 +12,8 @@ TOOLCHAINS = (
     *("${PYENV_ROOT:-~/.pyenv}", "~/.local/lib", "~/.local/pipx", "${CONDA_PREFIX}", "~/.rye"),
     *("${UV_PYTHON_INSTALL_DIR}", f"{DATA_HOME}/uv/python", f"{DATA_HOME}/uv/tools"),
     *("${NVM_DIR:-~/.nvm}", "${VOLTA_HOME:-~/.volta}", "~/.bun", "~/.deno", "~/.yarn/berry"),
-    *("${CARGO_HOME:-~/.cargo}", "${RUSTUP_HOME:-~/.rustup}", "${GOPATH:-~/go}/pkg", "${GOROOT}"),
+    *(f"${{CARGO_HOME:-~/.cargo}}/{name}" for name in ("bin", "env", "registry", "git")),
+    *("${RUSTUP_HOME:-~/.rustup}", "${GOPATH:-~/go}/pkg", "${GOROOT}"),
     *("${JAVA_HOME}", "~/.sdkman", "~/.m2/repository", "~/.m2/wrapper", "~/.gradle/caches"),
     *("~/.gradle/wrapper", "${ANDROID_HOME}", "~/.dotnet/sdk", "~/.nuget/packages", "~/.rbenv"),
     *("~/.rvm", "~/.gem/ruby", "${ASDF_DATA_DIR:-~/.asdf}", "~/.tool-versions", "~/.ghcup"),
@@ -32,12 +33,6 @@ CACHES = (
 CACHE_FOLDERS = (
     *(CACHE_HOME, "${npm_config_cache:-~/.npm}", "${UV_CACHE_DIR}", "${GOCACHE}"),
     *("~/go", "~/.m2", "~/.gradle"),
-)
-# Hidden even where what is around them is not: in a toolchain, or when a job's folder is the home.
-CREDENTIALS = (
-    *("~/.ssh", "~/.gnupg", "~/.aws", "~/.azure", "~/.kube", "~/.docker", "~/.netrc", "~/.npmrc"),
-    *("~/.pypirc", "~/.git-credentials", "${CARGO_HOME:-~/.cargo}/credentials*"),
-    *(f"{CONFIG_HOME}/{name}" for name in ("gh", "gcloud", "git/credentials")),
 )
 _BESIDE_PROGRAMS = ("lib", "lib64", "libexec", "include", "share", "pyvenv.cfg", "conda-meta")
 
