@@ -296,7 +296,9 @@ class Machine:
         """A job that nothing of its own holds lines up. Any other agent starts at once."""
         holds, fleet = agent.holds, self._fleet
         if not agent.is_background_job:
-            if not fleet.is_closed:
+            if fleet.is_closed:
+                return
+            if agent.starts_with_check or not self._park_if_past_limit(agent):
                 self._launch(agent)
             return
         if not agent.has_begun:  # no edit of its own lies in the checkout

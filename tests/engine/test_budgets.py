@@ -129,6 +129,14 @@ def test_a_helper_is_stopped_at_the_minutes_of_a_parent_that_is_slow_to_stop():
     assert night[helper].state is State.STOPPING
 
 
+def test_a_helper_is_not_launched_again_past_its_parents_limit():
+    night = Scenario()
+    helper = night.spawn(night.start(budget={"usd": 1}))
+    night.see(helper, TurnEnded("context_full"), Spent(usd=1))
+    assert started(night.see(helper, Exited())) == []
+    assert (night[helper].state, reasons(night[helper])) == (State.STOPPED, [Reason.BUDGET])
+
+
 def test_past_its_limit_a_job_gets_no_further_turn():
     night = Scenario()
     agent = night.start(budget={"usd": 1})
