@@ -170,7 +170,10 @@ class WaitedForNothing:
 
 @attrs.frozen
 class Said:
-    """The model's words, or a plain command's output. Never the text of an error."""
+    """The model's words, or a plain command's output. Never the text of an error.
+
+    With no text, it only shows that the model is at work again after a `Retrying`.
+    """
 
     text: str = attrs.field(converter=_output)
 

@@ -649,8 +649,9 @@ class Machine:
 
     def _said(self, agent: Agent, event: events.Said) -> None:
         run = self._note_work(agent)
-        run.latest_output = event.text
-        run.latest_words = (*run.latest_words, event.text)[-ITEMS_KEPT:]
+        if event.text:
+            run.latest_output = event.text
+            run.latest_words = (*run.latest_words, event.text)[-ITEMS_KEPT:]
         self._supervise(agent, event)
 
     def _files_changed(self, agent: Agent, event: events.FilesChanged) -> None:

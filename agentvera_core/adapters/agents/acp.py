@@ -212,6 +212,8 @@ class Acp(RpcDialect):
                     self._message_id = message_id
                 self._chunks = clip(self._chunks + text_at(update, "content", "text"))
                 self._has_just_spoken = True
+            case "agent_thought_chunk":
+                self.note_thinking()
             case "tool_call" | "tool_call_update":
                 self._track(update)
 

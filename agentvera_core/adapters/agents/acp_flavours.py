@@ -6,7 +6,7 @@ import tomllib
 from contextlib import suppress
 
 from ...errors import AgentError
-from ...events import Outcome, Retrying
+from ...events import Outcome
 from ...server import SERVER_NAME
 from .acp import Acp
 from .acp_calls import AcpCall
@@ -81,7 +81,7 @@ class Gemini(_MadeToAsk, GeminiTurns):
         if not self._CHATTER.match(line):
             super().receive_stderr(line)
         if self.in_turn and (retry := self._RETRY.search(line)):
-            self.events.append(Retrying(retry[0]))
+            self.note_retry(retry[0])
 
 
 class OpenCode(_MadeToAsk, OpenCodeTurns):
@@ -148,4 +148,4 @@ class OpenCode(_MadeToAsk, OpenCodeTurns):
                 self.limited = True
                 self.interrupt()
             elif outcome is Outcome.PROVIDER_FAULT:
-                self.events.append(Retrying(fault[1]))
+                self.note_retry(fault[1])

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ...events import Outcome, Overage, Retrying, ToolKind, ToolStarted
+from ...events import Outcome, Overage, ToolKind, ToolStarted
 from ...server import SERVER_NAME
 from ...text import clip
 from . import claude_results, usage
@@ -145,11 +145,13 @@ class Claude(Dialect):
                     self.write_interrupt()
             case "system", "api_retry":
                 reason = f"{message.get('error_status') or ''} {text_at(message, 'error')}"
-                self.events.append(Retrying(text_at(reason.strip())))
+                self.note_retry(text_at(reason.strip()))
             case "system", _:
                 self._system(message)
             case "stream_event", _ if at(message, "event", "type") == "message_delta":
                 self._request_ended(message)
+            case "stream_event", _ if at(message, "event", "delta", "type") == "thinking_delta":
+                self.note_thinking()
             case "assistant", _ if message.get("is_api_error_message"):
                 self._fault = text_at(message, "error")
             case "assistant", _:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ...events import Outcome, Overage, Retrying, ToolKind, ToolStarted
+from ...events import Outcome, Overage, ToolKind, ToolStarted
 from ...server import SERVER_NAME
 from ...text import bare_command
 from . import codex_options, usage
@@ -158,11 +158,13 @@ class Codex(RpcDialect):
             case "item/started" | "item/completed":
                 item, finished = at(params, "item"), method == "item/completed"
                 self._tools.item(item, finished=finished, is_of_this_turn=is_of_this_turn)
+                if at(item, "type") == "reasoning":
+                    self.note_thinking()
                 if finished and is_of_this_turn and at(item, "type") == "agentMessage":
                     self.say(text_at(item, "text"))
             case "error" if at(params, "willRetry"):
                 reason = (text_at(params, "error", key) for key in ("message", "additionalDetails"))
-                self.events.append(Retrying(" ".join(reason).strip()))
+                self.note_retry(" ".join(reason).strip())
             case "error":
                 self.limited = at(params, "error", "codexErrorInfo") == "usageLimitExceeded"
             case "serverRequest/resolved":

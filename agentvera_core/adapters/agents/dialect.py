@@ -16,6 +16,7 @@ from ...events import (
     Outcome,
     PermissionAsked,
     PermissionWithdrawn,
+    Retrying,
     Said,
     Started,
     SwitchFailed,
@@ -109,6 +110,7 @@ class Dialect:
         self._announced = False
         self._has_called = False  # in this turn
         self._answer = ""
+        self._is_retrying = False
         self._proven_model: str | None = None  # to go back to, until a new one has worked
         self._line = bytearray()
         self._stderr = ""
@@ -279,6 +281,16 @@ class Dialect:
         if text.strip():
             self._answer = text
             self.events.append(Said(text))
+
+    def note_retry(self, error: str) -> None:
+        self._is_retrying = True
+        self.events.append(Retrying(error))
+
+    def note_thinking(self) -> None:
+        """It shows that the provider is back, though words may be many minutes away."""
+        if self._is_retrying and self.in_turn:
+            self._is_retrying = False
+            self.events.append(Said(""))
 
     def report_usage(self, readings: Iterable[UsageRead]) -> None:
         for reading in readings:

@@ -43,6 +43,7 @@ class GeminiTurns(Acp):
             case "agent_thought_chunk":
                 if reason := _RETRY_REASON.match(text_at(update, "content", "text")):
                     self._rejected = reason[1]
+                return  # it gives its own notices as thoughts, so these are no sign of the model
             case "agent_message_chunk" | "tool_call" | "tool_call_update":
                 self._rejected = ""
         super().updated_in_turn(update)

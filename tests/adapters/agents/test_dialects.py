@@ -281,3 +281,10 @@ def test_the_source_fixes_the_unit_of_usage():
 )
 def test_whose_fault_an_error_is(error, status, outcome):
     assert classify(error, status) is outcome
+
+
+def test_thinking_after_a_retry_shows_once_that_the_provider_is_back():
+    thought = {"type": "stream_event", "event": {"delta": {"type": "thinking_delta"}}}
+    retry = {"type": "system", "subtype": "api_retry", "error": "overloaded"}
+    events = claude().hear(INIT, thought, retry, thought, thought)
+    assert events == [TurnStarted("haiku"), Retrying("overloaded"), Said("")]
