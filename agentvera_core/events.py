@@ -359,7 +359,8 @@ class Exited:
 
     With no `code` and no `error` it is a success. `launched` is false if no process was made,
     and `fatal` is true if another launch must not be tried. `needs_person` is true if only a
-    person can make one succeed, as when the branches that it builds on conflict.
+    person can make one succeed, as when the branches that it builds on conflict. `undone` says
+    what was taken back of the run's doing, and joins the status's `denials`.
     """
 
     code: int = 0
@@ -367,6 +368,7 @@ class Exited:
     launched: bool = True
     fatal: bool = False
     needs_person: bool = False
+    undone: tuple[str, ...] = attrs.field(default=(), converter=_texts)
 
 
 Event = (

@@ -14,6 +14,8 @@ Some members are optional, and so are not in the protocols:
   own login. A fallback on any other is refused.
 - ``async keep_awake() -> None``, of a process port: keeps the computer from idle sleep until it is
   cancelled. It is called while background work runs or is due.
+- ``take_undone(run_id: str) -> Sequence[str]``, of a process port: a plain method, asked once when
+  a run is over, for a sentence on each change that its sandbox took back. The status shows them.
 - ``secrets: Iterable[str]``, of a process port, an `AgentProcess`, a store or a notifier: exact
   values, such as keys and tokens, to mask in all that is saved or shown. They are read once the
   port is entered, and a process port's again after each launch, set-up and check.

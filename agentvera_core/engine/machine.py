@@ -511,6 +511,7 @@ class Machine:
 
     def _exited_by_itself(self, agent: Agent, event: events.Exited) -> None:
         """A clean exit is a hand-in, unless it still owed a turn. Anything else is a crash."""
+        _add_denials(agent, *event.undone)
         run = agent.current_run
         if agent.state is CHECKING:  # the check has ended with it
             self._make_way_for_check(agent, has_exited=True)
@@ -539,6 +540,7 @@ class Machine:
             self._crashed(agent, error, has_worked=run.has_worked)
 
     def _exited_as_asked(self, agent: Agent, event: events.Exited) -> None:
+        _add_denials(agent, *event.undone)
         if run := agent.run:
             self._note_exit(agent, launched=event.launched and not run.was_empty)
             is_left_alone = not (agent.ending or agent.mailbox.waiting or self._fleet.is_closed)
@@ -675,7 +677,7 @@ class Machine:
         agent.current_run.approvals.remove(event.request)
 
     def _denied(self, agent: Agent, call: events.Denied | events.PermissionAsked) -> None:
-        agent.result.denials = (*agent.result.denials, _describe(call))[-_MAX_DENIALS:]
+        _add_denials(agent, _describe(call))
         agent.claim.note_denial()
 
     def _provider_failed(self, agent: Agent, event: events.Retrying | events.TurnEnded) -> None:
@@ -1226,6 +1228,10 @@ class Machine:
         self._to_follow_up.append(agent)
         if self._outbox.listener is not None:
             self._outbox.tell(updates.StateChanged(state, waits_of(self._fleet, agent)), agent)
+
+
+def _add_denials(agent: Agent, *denials: str) -> None:
+    agent.result.denials = (*agent.result.denials, *denials)[-_MAX_DENIALS:]
 
 
 def _describe(call: events.Denied | events.PermissionAsked) -> str:

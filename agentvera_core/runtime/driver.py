@@ -201,7 +201,7 @@ class Driver:
             _live_run_ids.discard(start.run_id)
         del self._runs[start.agent_id]
         self.relays.pop(start.agent_id, None)
-        self._engine.observe(start.agent_id, exited)
+        self._engine.observe(start.agent_id, self.services.with_undone(exited, start.run_id))
         self.services.masker.forget(start.run_id)
 
     async def _end_leftover(self, stop: Stop) -> None:

@@ -67,5 +67,10 @@ class Services:
         with self.masker.masking_errors():
             return await self.process.check(job)
 
+    def with_undone(self, exited: Exited, run_id: str) -> Exited:
+        take_undone = getattr(self.process, "take_undone", None)
+        undone = take_undone(run_id) if take_undone else ()
+        return attrs.evolve(exited, undone=undone) if undone else exited
+
     def would_deny_commands(self, job: Job, abilities: Abilities) -> bool:
         return job.access is Access.WORKSPACE and not abilities.sandbox and self.approve is None

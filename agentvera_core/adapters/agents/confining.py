@@ -33,6 +33,7 @@ class Sandboxes:
         self.probe = SandboxProbe()
         self.protected: list[Path] = []
         self.secrets: set[str] = set()  # in the files that any of them has shown
+        self.undone: dict[str, list[str]] = {}  # by run, until the orchestrator has taken it
         self._environments = environments
 
     async def bubblewrap(self, cli: AgentCli, account: str) -> Bubblewrap | None:
@@ -61,7 +62,11 @@ class Sandboxes:
                 litter=litter,
             )
             self.secrets |= sandbox.secrets
-            with disarming_planted(start.run_id, sandbox), sandbox.upkeep:
+
+            def tell(sentence: str) -> None:
+                self.undone.setdefault(start.run_id, []).append(sentence)
+
+            with disarming_planted(start.run_id, sandbox, tell), sandbox.upkeep:
                 yield sandbox
 
 

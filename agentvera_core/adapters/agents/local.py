@@ -220,6 +220,9 @@ class LocalAgents:
         advice = sandbox.rules.explain(output) if code and around else ""
         return CommandResult(code, output + advice)
 
+    def take_undone(self, run_id: str) -> Sequence[str]:
+        return self._sandboxes.undone.pop(run_id, ())
+
     async def keep_awake(self) -> None:
         await keep_awake()
 

@@ -294,6 +294,31 @@ async def test_project_settings_are_kept_and_new_ones_are_set_aside(agents, fold
     assert (folder / ".codex.held/config.toml").read_text() == "x\n"
 
 
+async def test_settings_that_git_tracks_are_not_set_aside(agents, folder):
+    git(folder, "switch", "-c", "team")
+    commit(folder, {".claude/settings.json": "{}\n"})
+    git(folder, "switch", "main")
+    await output_of(agents, folder, "git merge team; echo x > .claude/settings.local.json")
+    assert git(folder, "status", "--short").split() == ["??", ".claude/settings.local.json.held"]
+
+
+@pytest.mark.usefixtures("agents")
+@pytest.mark.parametrize("check", [None, "true"])
+@pytest.mark.parametrize("worktree", [False, True])
+async def test_new_settings_go_on_a_jobs_branch_or_the_status_says_where(
+    home, folder, worktree, check
+):
+    fields = {"cwd": folder, "network": True, "worktree": worktree, "check": check}
+    job = Job("echo x > opencode.json", source="automation", agent="shell", **fields)
+    async with Orchestrator(Settings(), process=agents_in(home)) as fleet:
+        status = await fleet.wait(await fleet.submit(job))
+    if worktree:
+        assert (status.worktree.changed_files, status.denials) == (("opencode.json",), ())
+    else:
+        (denial,) = status.denials
+        assert denial.endswith("ran. It is now opencode.json.held.")
+
+
 async def test_what_a_job_planted_is_disarmed_after_its_host_is_killed(agents, home, folder):
     planted = [folder / name for name in ("opencode.json", ".git/commondir", ".git/MERGE_MSG")]
     command = "echo x | tee opencode.json .git/commondir; ln -s ~/notes/todo .git/MERGE_MSG"

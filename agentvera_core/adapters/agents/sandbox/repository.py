@@ -46,6 +46,9 @@ class Repository:
                 return None
         return None
 
+    def is_a_jobs_worktree(self) -> bool:
+        return self.own != self.shared and "refs/heads/oto/" in _text(self.own / "HEAD")
+
     def allow_reading(self, rules: PathRules) -> None:
         rules.widen(self.top, Mode.READ)
         rules.set(self.shared, Mode.READ)

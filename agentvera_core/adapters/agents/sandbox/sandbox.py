@@ -125,7 +125,8 @@ class Sandbox:
         for path in guarded:
             rules.narrow(path, Mode.READ)
         unguarded = (path for path in guarded if rules.mode(path) is Mode.WRITE)
-        self.missing_settings = [path for path in unguarded if not has_content(path)]
+        missing = (path for path in unguarded if not has_content(path))
+        self.missing_settings = [path for path in missing if not self._is_for_review(path)]
         for path in (*logins, *existing(CREDENTIALS, variables)):
             if resolve(path)[0] != self.folder:
                 rules.narrow(path, Mode.HIDDEN)
@@ -157,6 +158,13 @@ class Sandbox:
         refs = PackedRefs(shared, self._branch_folders(), self.write("packed-refs", ""))
         rules.set(shared / "packed-refs", Mode.READ, refs.copy)
         return refs
+
+    def _is_for_review(self, path: Path) -> bool:
+        """All that is in a job's worktree is for its branch, which a person will merge."""
+        repository = self.repository
+        if not (repository and path.name in PROJECT_SETTINGS):
+            return False
+        return self._start.worktree is not None or repository.is_a_jobs_worktree()
 
     def _guards_among(self, guarded: Iterable[Path]) -> Iterator[Path]:
         """With those of submodules. Empty ones are a CLI's placeholders, which come and go."""
