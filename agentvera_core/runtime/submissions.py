@@ -68,7 +68,9 @@ class Submissions:
             raise JobError(
                 f"{job.agent} cannot sandbox commands here, so with workspace access each one "
                 "would be denied. Give the Orchestrator an `approve` callback, or give the job "
-                "access='edit' (no commands) or access='full' (no limits)."
+                "access='edit' (no commands) or access='full' (no limits). On Linux, install "
+                "bubblewrap, and socat for Claude Code. With that, a CLI that has no sandbox of "
+                "its own needs only network=True."
             )
         return abilities
 

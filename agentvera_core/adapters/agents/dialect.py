@@ -335,7 +335,7 @@ class Dialect:
                 output, in_sandbox=not plan.unrestricted
             )
             is_refused |= not plan.online and is_network_refusal(output)
-            output = explained
+            output = explained + (plan.network_hint(output) if call.kind is ToolKind.SHELL else "")
         if is_refused:
             self.events.append(Denied(call.name, call.input))
         changed = {ToolKind.EDIT: not failed, ToolKind.READ: False}.get(call.kind)

@@ -38,7 +38,7 @@ from .environment import Environments
 from .footprint import names
 from .plan import Plan
 from .prices import Prices
-from .sandbox import Sandbox
+from .sandbox import Sandbox, network_hint, path_hint
 
 try:
     from .confining import Sandboxes, confined, unconfined
@@ -217,8 +217,10 @@ class LocalAgents:
         if code and sandbox.upkeep.has_lapsed:  # through no fault of the command's
             left = deadline - anyio.current_time()
             return await self.run_command(start, command, network=network, seconds=left)
-        advice = sandbox.rules.explain(output) if code and around else ""
-        return CommandResult(code, output + advice)
+        if code and around:
+            hint = path_hint(output, sandbox.rules, sandbox.folder)
+            output += hint or ("" if network else network_hint(output))
+        return CommandResult(code, output)
 
     def take_undone(self, run_id: str) -> Sequence[str]:
         return self._sandboxes.undone.pop(run_id, ())

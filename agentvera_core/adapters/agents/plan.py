@@ -12,7 +12,7 @@ from ...server import Grant
 from .cli import AgentCli
 from .environment import Environment
 from .prices import Prices
-from .sandbox import PROJECT_SETTINGS, Mode, PathRules
+from .sandbox import PROJECT_SETTINGS, Mode, PathRules, network_hint, path_hint
 
 _RUNS_COMMANDS = frozenset({".git", *PROJECT_SETTINGS})
 _SANDBOX_NOTICE = (
@@ -109,7 +109,13 @@ class Plan:
 
     def explain(self, output: str) -> str:
         """The output, and which field of the job grants a path that it complains of."""
-        return output + self.confinement.rules.explain(output) if self.confinement else output
+        if not self.confinement:
+            return output
+        return output + path_hint(output, self.confinement.rules, Path(self.folder))
+
+    def network_hint(self, output: str) -> str:
+        """For a command's output. It proves no refusal: the job's own server may be down."""
+        return network_hint(output) if self.confines_commands and not self.online else ""
 
     def _owns(self, target: Path) -> bool:
         rules = self.confinement.rules if self.confinement else None

@@ -45,7 +45,11 @@ def check_job(
     for field in ("readable", "writable"):
         for path in getattr(job, field):
             if not os.path.exists(os.path.expanduser(path)):  # noqa: PTH110, PTH111 - never raise
-                raise JobError(f"{field} names {path!r}, which does not exist. Make it first.")
+                is_pattern = not set(path).isdisjoint("$*?")
+                advice = (
+                    "Only ~ is expanded, no variable or pattern" if is_pattern else "Make it first"
+                )
+                raise JobError(f"{field} names {path!r}, which does not exist. {advice}.")
     can_run_commands = has_bubblewrap or find_program("srt", variables.get("PATH", os.defpath))
     if (job.setup or job.check) and not can_run_commands and not job.trust_project:
         raise JobError(cannot_confine("the job's setup" if job.setup else "the job's check"))

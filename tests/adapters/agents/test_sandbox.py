@@ -112,10 +112,36 @@ async def test_a_message_names_the_field_that_grants_a_path(agents, home, folder
     assert hidden.endswith(f"hides {home}/data/input. The job's `readable` grants it.")
     assert await output_of(agents, folder, read, readable=home / "data") == "PRIVATE\n"
     kept = await output_of(agents, folder, write_to, readable=home / "data")
-    assert kept.endswith(f"keeps {home}/data/output read-only. The job's `writable` grants it.")
+    assert kept.endswith(f"keeps {home}/data read-only. The job's `writable` grants it.")
     assert await output_of(agents, folder, write_to, writable=home / "data") == ""
     assert (home / "data/output").exists()
     assert "sandbox" not in await output_of(agents, folder, "cat ~/no-such-file")
+
+
+@pytest.mark.parametrize(
+    ("command", "hint"),
+    [
+        ("echo > .git/hooks/pre-commit", "keeps {folder}/.git/hooks read-only."),
+        ("echo > .mcp.json", "keeps {folder}/.mcp.json read-only."),
+        ("git tag new", "keeps {folder}/.git/refs"),
+        ("git config a.b c", "keeps {folder}/.git/config from being replaced"),
+        (
+            "git switch other && git commit --allow-empty -m New",
+            "allows commits only on the branch",
+        ),
+        ("cat ~/'my data/a b.csv'", "hides {home}/my data/a b.csv. The job's `readable`"),
+        ("cd ~/'my data'", "hides {home}/my data. The job's `readable`"),
+        ("cat ../data/input", "hides {home}/data/input. The job's `readable`"),
+        ("touch ~/data/new", "hides {home}/data. The job's `writable`"),
+        ("git ls-remote http://127.0.0.1:$PORT", "reaches no server that runs outside it."),
+    ],
+)
+async def test_a_message_says_what_the_sandbox_withheld(agents, home, folder, command, hint):
+    write(home, {"my data/a b.csv": "PRIVATE\n"})
+    (folder / ".git/hooks").mkdir(exist_ok=True)
+    git(folder, "branch", "other")
+    output = await output_of(agents, folder, command)
+    assert f"\nThe sandbox {hint.format(home=home, folder=folder)}" in output
 
 
 async def test_a_grant_of_what_does_not_exist_is_refused(agents, home, folder, monkeypatch):
@@ -123,6 +149,8 @@ async def test_a_grant_of_what_does_not_exist_is_refused(agents, home, folder, m
     await agents.check(confined(folder, writable="~/data").job)
     with pytest.raises(JobError, match="writable names '~/dtaa', which does not exist"):
         await agents.check(confined(folder, writable="~/dtaa").job)
+    with pytest.raises(JobError, match="Only ~ is expanded"):
+        await agents.check(confined(folder, readable="$HOME/data").job)
 
 
 async def test_logins_stay_hidden_when_the_folder_is_the_home(agents, home):

@@ -6,6 +6,7 @@ srt enforces it, the CLIs' own sandboxes are given it as well, and requests are 
 
 from .bubblewrap import Bubblewrap, is_root
 from .cli_sandbox import CliSandbox, masked_paths
+from .hints import network_hint, path_hint
 from .probe import SandboxProbe, find_program
 from .repository import Repository
 from .rules import Mode, PathRules
@@ -26,4 +27,6 @@ __all__ = [
     "has_content",
     "is_root",
     "masked_paths",
+    "network_hint",
+    "path_hint",
 ]

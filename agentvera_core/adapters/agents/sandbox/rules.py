@@ -1,7 +1,6 @@
 """What a job may do at each path."""
 
 import os
-import re
 from enum import IntEnum
 from pathlib import Path
 from typing import Self
@@ -9,14 +8,6 @@ from typing import Self
 import attrs
 
 _MAX_LINKS = 40
-_REFUSAL = re.compile(
-    r"No such file|not found|ENOENT|Permission denied|EACCES|not exist"
-    r"|not a git repository|alternate object path",
-    re.I,
-)
-_READ_ONLY = re.compile(r"Read-only file system|EROFS", re.I)
-_PATH = re.compile(r"(?<![\w.:/-])/[\w.@+/-]*\w")
-_EXPLAINED_CHARS = 4000
 
 
 class Mode(IntEnum):
@@ -84,23 +75,6 @@ class PathRules:
         rule = self.rule_for(real)
         is_own = rule in self.stand_ins and real not in self.links
         return self.stand_ins[rule] / real.relative_to(rule) if is_own else real
-
-    def explain(self, output: str) -> str:
-        """A line to append if the output complains of a path that these rules withhold."""
-        for line in output[-_EXPLAINED_CHARS:].splitlines():
-            if not ((is_write := _READ_ONLY.search(line)) or _REFUSAL.search(line)):
-                continue
-            for path in map(Path, reversed(_PATH.findall(line))):  # a program's own comes first
-                real, _ = resolve(path)
-                if is_write and self.mode(real) in (Mode.HIDDEN, Mode.READ):
-                    return f"\nThe sandbox keeps {path} read-only. The job's `writable` grants it."
-                if self.mode(real) <= Mode.PRIVATE and self._withholds(real):
-                    return f"\nThe sandbox hides {real}. The job's `readable` grants it."
-        return ""
-
-    def _withholds(self, real: Path) -> bool:
-        leads_to_grant = any(path.is_relative_to(real) for path in self.modes)
-        return os.path.exists(real) and (real in self.modes or not leads_to_grant)  # noqa: PTH110
 
     def rule_for(self, real: Path) -> Path:
         while real not in self.modes:
