@@ -116,6 +116,7 @@ async def test_a_message_names_the_field_that_grants_a_path(agents, home, folder
     assert await output_of(agents, folder, write_to, writable=home / "data") == ""
     assert (home / "data/output").exists()
     assert "sandbox" not in await output_of(agents, folder, "cat ~/no-such-file")
+    assert "sandbox" not in await output_of(agents, folder, "touch /tmp/no-such-folder/new")
 
 
 @pytest.mark.parametrize(

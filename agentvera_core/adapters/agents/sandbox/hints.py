@@ -81,4 +81,6 @@ def _grantable(path: Path) -> Path:
 def _is_withheld(real: Path, rules: PathRules) -> bool:
     if rules.mode(real) > Mode.PRIVATE or not os.path.exists(real):  # noqa: PTH110 - never raises
         return False
-    return real in rules.modes or not any(path.is_relative_to(real) for path in rules.modes)
+    if real in rules.modes:  # a private one, such as /tmp, is there to be written
+        return rules.modes[real] is Mode.HIDDEN
+    return not any(path.is_relative_to(real) for path in rules.modes)
