@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 WORKERS ?= auto
+SKIP ?=  # files and folders of tests to leave out
 PYTEST := $(BIN)/pytest -q -n $(WORKERS)
 
 .PHONY: demo test lint
@@ -10,7 +11,7 @@ demo: $(VENV)/.ready
 	@$(BIN)/python examples/demo.py
 
 test: $(VENV)/.ready
-	$(PYTEST)
+	$(PYTEST) $(SKIP:%=--ignore=%)
 
 # Needs Debian's dbus, libnotify-bin, dunst and xvfb.
 .PHONY: test-desktop
@@ -55,7 +56,7 @@ test-lowest: $(VENV)/.ready
 	$(BIN)/python tests/install/lowest.py > .venv-lowest/constraints.txt
 	$(BIN)/pip --python .venv-lowest/bin/python install -q -c .venv-lowest/constraints.txt \
 		-e '.[agents]' --group test
-	.venv-lowest/bin/pytest -q -n $(WORKERS)
+	.venv-lowest/bin/pytest -q -n $(WORKERS) $(SKIP:%=--ignore=%)
 
 soak: soak-simulation soak-crashes
 

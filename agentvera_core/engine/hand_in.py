@@ -80,6 +80,17 @@ def after_failed_check(agent: Agent, check: Checked, settings: HandInSettings) -
     return SendBack(text, wants_hard_model=failures == _FAILED_CHECKS_FOR_HARD_MODEL)
 
 
+def after_exit(agent: Agent) -> Verdict | None:
+    """Its process is exiting by itself, and takes along what it had left running."""
+    if not (agent.current_run.still_running and agent.can_be_prompted):
+        return None
+    if agent.result.is_accepted or Reminder.COMMANDS_WILL_BE_STOPPED in agent.claim.reminders:
+        return None
+    if Reminder.COMMANDS_WERE_STOPPED in agent.claim.reminders:
+        return NeedsPerson("its process keeps exiting while its commands still run")
+    return _remind(Reminder.COMMANDS_WERE_STOPPED)
+
+
 def _blocked(agent: Agent) -> Verdict | None:
     why = reason_blocked(agent.claim.answer)
     return NeedsPerson(f"it says that it is blocked: {excerpt(why)}") if why else None

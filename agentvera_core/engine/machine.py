@@ -55,7 +55,6 @@ from ..text import clip, excerpt
 from ..tiers import AUTOMATIC, Rater, Tier
 from . import hand_in, prompts, setbacks, supervision
 from .agent import Agent, Retries, Run
-from .claim import Reminder
 from .conversation import ITEMS_KEPT
 from .fleet import Fleet
 from .refusals import is_at_ceiling
@@ -517,10 +516,7 @@ class Machine:
             self._make_way_for_check(agent, has_exited=True)
             self._exited_as_asked(agent, event)
             return
-        is_told = set(agent.claim.reminders) - {Reminder.NOBODY_IS_THERE}
-        if run.still_running and agent.can_be_prompted and not is_told:
-            agent.mailbox.post(prompts.REMINDERS[Reminder.COMMANDS_WERE_STOPPED])
-            agent.claim.note_reminder(Reminder.COMMANDS_WERE_STOPPED)
+        cut_short = hand_in.after_exit(agent)
         is_clean = event.launched and not (event.code or event.error)
         ends_its_turn = agent.state in (STARTING, WORKING) and not agent.watch.owes_action
         is_finished = is_clean and (agent.claim.is_made or ends_its_turn or not agent.is_unattended)
@@ -533,6 +529,8 @@ class Machine:
         elif event.needs_person and agent.is_background_job:
             agent.result.error = event.error
             self._leave_to_person(agent, excerpt(event.error))
+        elif is_finished and cut_short:
+            self._follow_verdict(agent, cut_short)
         elif is_finished or agent.result.is_accepted:
             self._hand_in(agent)
         else:

@@ -2,8 +2,9 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from statistics import median
+from typing import Any
 
 import attrs
 
@@ -90,7 +91,7 @@ class _Player:
             what = attrs.evolve(what, settings=self._change(what.settings))
         is_first = self._mark.order == 0 and isinstance(what, u.Opened)
         if isinstance(what, u.Opened) and not is_first:
-            what = attrs.evolve(what, records=self._host.records)
+            what = attrs.evolve(what, records=_with_last_minutes(self._host.records, what.records))
         if isinstance(what, u.Submitted) and what.job.after:
             after = tuple(map(self._earlier_job, what.job.after))
             what = attrs.evolve(what, job=attrs.evolve(what.job, after=after))
@@ -160,3 +161,14 @@ class _Player:
             agent_id=agent.name if agent else update.agent_id,
             parent_id=parent.name if parent else None,
         )
+
+
+def _with_last_minutes(own: Mapping[str, Any], recorded: Mapping[str, Any]) -> dict[str, Any]:
+    """A host that crashed had gone on saving its runs' active time after its last input."""
+    records = dict(own)
+    for key, record in own.items():
+        real = recorded.get(key, {})
+        is_same_run = record.get("run_id") and record["run_id"] == real.get("run_id")
+        if is_same_run and (minutes := real.get("spent", {}).get("minutes")):
+            records[key] = record | {"spent": record.get("spent", {}) | {"minutes": minutes}}
+    return records

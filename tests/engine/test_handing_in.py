@@ -73,7 +73,8 @@ def test_a_command_that_dies_with_an_agent_that_cannot_resume_is_no_success():
     night = Scenario()
     agent = night.start(Abilities(resume=False))
     night.see(agent, SUITE_RUNS, Exited())
-    assert night[agent].state is State.INTERRUPTED
+    assert night[agent].state is State.STARTING
+    assert only(Start, night.history)[-1].takes_over
 
 
 def test_the_users_own_agent_is_never_judged():
@@ -338,6 +339,7 @@ def test_a_cli_that_always_exits_on_running_commands_is_told_once():
     assert "was stopped when your process ended" in start.prompt
     night.ready(agent)
     assert started(night.see(agent, SUITE_RUNS, Exited())) == []
+    assert "keeps exiting" in night[agent].attention
 
 
 def test_a_message_to_a_job_that_was_done_is_a_new_task():
