@@ -90,8 +90,9 @@ async def test_a_host_whose_store_was_taken_ends_its_agents_and_stops(repo):
         async with open_fleet(notifier=notifier) as fleet:
             await fleet.submit(job({"shell": "echo $$ > begun; exec sleep 600"}, key="long"))
             await until(lambda: (repo / "begun").exists() and (repo / "begun").read_text())
-            (repo / "night.db-lock").unlink()
-            stack.enter_context(held_by_the_first_release(repo / "night.db"))
+            # In one step, or the host could take a deleted lock back first.
+            stack.enter_context(held_by_the_first_release(repo / "other.db"))
+            (repo / "other.db-lock").replace(repo / "night.db-lock")
             await anyio.sleep_forever()
 
     with ExitStack() as stack, pytest.raises(StoreLost, match="another program now has it open"):
