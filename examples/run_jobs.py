@@ -86,6 +86,7 @@ async def main(path: Path, store: Path | None) -> bool:
         store=SqliteStore(store) if store else None,
         paused=True,  # so that the order is by class, and not by place in the file
     )
+    left = []
     with fleet.updates() as updates:
         async with anyio.create_task_group() as tasks, fleet:
             tasks.start_soon(show, fleet, updates)
