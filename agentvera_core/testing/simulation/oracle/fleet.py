@@ -122,9 +122,6 @@ class Agent(History):
                 is_from_queue = self.is_job and self.find(State.QUEUED, since=(events.Exited,))
                 also = {Tag.RUN: True, Tag.ADMITTED: is_from_queue}
                 also[Tag.HAND_OVER] = isinstance(what, effects.Start) and what.takes_over
-                # Its process left commands running and then exited, unasked.
-                left = self.find(Tag.LEFT_RUNNING, since=(Tag.LEFT_NOTHING, Tag.RUN, effects.Stop))
-                also[Tag.WARNED] = left and isinstance(what, effects.Start)
             case effects.Send():
                 left = self.find(Tag.LEFT_RUNNING, since=(Tag.LEFT_NOTHING, effects.Start))
                 also = {Tag.WARNED: left and fleet.awake - left[0].awake >= _LEAST_WAIT_SECONDS}

@@ -21,7 +21,7 @@ class Tag(IntEnum):
     GOOD_END = auto()  # of such a turn, or of a process that ends its one turn by exiting
     LEFT_RUNNING = auto()  # a turn that left a command running
     LEFT_NOTHING = auto()  # any other
-    WARNED = auto()  # a prompt that may have said that such commands will be, or were, stopped
+    WARNED = auto()  # a prompt that may have said that such commands will be stopped
     INTRUSION = auto()  # a turn that began by itself during a check
     FAILED_CHECK = auto()
     AT_LIMIT = auto()  # of its account or its model, in a way that ends the run
