@@ -71,4 +71,6 @@ async def test_waiting_again_and_again_for_no_helper_is_a_loop(bench, cli):
     async with bench.fleet() as fleet:
         agent = await fleet.submit(job)
         step, *_ = await until(lambda: fleet.agent(agent).steps)
-    assert step.finding.evidence.startswith("ran `wait_agent` 5 times")
+    # Gemini CLI's own guard refuses a fifth equal call, so that is what is seen of it.
+    seen = "was stopped by its CLI's own guard" if cli == "gemini" else "ran `wait_agent` 5 times"
+    assert step.finding.evidence.startswith(seen)
