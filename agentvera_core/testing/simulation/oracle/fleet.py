@@ -181,6 +181,7 @@ class Fleet:
         self.agents: dict[str, Agent] = {}
         self.day = DayCount(lambda: self._hosts_awake)
         self.day_spend, self.spent_today = DaySpend(), Spend()  # as reported, and as shown
+        self.spent: dict[str, Spend] = {}  # by job, as shown
         self._usage: defaultdict[str, Usage] = defaultdict(Usage)  # by account
         # The history of all the agents of one CLI, by account and CLI.
         self.clis: defaultdict[str, defaultdict[str, History]]
@@ -236,6 +237,9 @@ class Fleet:
             agent.active_seconds += seconds
         for account in self._usage:
             self.usage(account).time_moves(self.now, call.at, self.settings.scheduler)
+        if call.status:  # time alone changes these, so the input is judged by the new ones
+            self.spent_today = call.status.spent_today
+            self.spent = {job.id: job.spent for job in call.status.agents}
         self.day_spend.time_moves(call.at, self.settings.scheduler.timezone)
         self.call, self.calls, self.now = call, self.calls + 1, call.at
         self.awake, self._hosts_awake = self.awake + seconds, call.awake

@@ -18,7 +18,10 @@ def is_in_doubt(agent: Agent) -> bool:
     answer = getattr(agent.last(TurnEnded).what, "text", "")
     is_unsure = answer.startswith("BLOCKED:") or answer.endswith("?")
     is_checked = agent.find(Check, since=NEW_TURN)
-    return bool(is_unsure or is_checked or agent.find(Tag.DENIAL, since=(Messaged,)))
+    has_left_work = agent.find(Tag.LEFT_RUNNING, since=NEW_TURN) and not agent.is_live
+    return bool(
+        is_unsure or is_checked or has_left_work or agent.find(Tag.DENIAL, since=(Messaged,))
+    )
 
 
 @on(HandedIn, Tag.ENDED)

@@ -125,8 +125,7 @@ class Oracle:
                 self._show(agent, event)
 
     def _see_status(self, status: FleetStatus, call: Call) -> None:
-        self.fleet.spent_today = today = status.spent_today
-        day = self.fleet.day_spend
+        today, day = status.spent_today, self.fleet.day_spend
         is_right = (today.tokens, today.usd) == day.amounts or not day.is_exact
         require(is_right, "The day's total is the sum of what was reported")
         shown = {agent.id: agent for agent in status.walk()}

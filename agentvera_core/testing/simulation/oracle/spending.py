@@ -24,7 +24,7 @@ def is_at_limit(fleet: Fleet, agent: Agent, *reasons: Reason, surely: bool) -> b
         return False
     limits = []
     if Reason.BUDGET in reasons:
-        spent, slack = job.status.spent, -SLACK_SECONDS if surely else SLACK_SECONDS
+        spent, slack = fleet.spent[job.id], -SLACK_SECONDS if surely else SLACK_SECONDS
         amounts = {"usd": spent.usd, "tokens": spent.tokens, "minutes": spent.minutes + slack / 60}
         for name, amount in amounts.items():
             limits.append((amount, job.budget.get(name, getattr(budget, f"job_{name}"))))
