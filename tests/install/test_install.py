@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from tests.support.git import git, make_repo
 from tests.support.manual import ROOT, blocks
 
 pytestmark = [pytest.mark.install, pytest.mark.timeout(900)]
@@ -15,8 +16,8 @@ REQUIRED = {"agentvera-core", "anyio", "attrs", "cattrs", "typing-extensions"}
 THEIRS = {"idna", "sniffio", "pip", "setuptools"}
 
 
-def run(*command, cwd, check=True):
-    environment = os.environ | {"XDG_DATA_HOME": str(cwd)}
+def run(*command, cwd, check=True, **variables):
+    environment = os.environ | variables
     done = subprocess.run(command, cwd=cwd, env=environment, capture_output=True, text=True)
     assert not check or done.returncode == 0, done.stdout + done.stderr
     return done
@@ -39,7 +40,10 @@ def wheel(tmp_path_factory):
 def test_readme_host_runs(source, wheel, tmp_path):
     url = wheel.as_uri() if source == "wheel" else f"git+file://localhost{ROOT}"
     install(f"agentvera_core[agents] @ {url}", tmp_path)
-    assert run("env/bin/python", "host.py", cwd=tmp_path).stdout == "Fixed.\n"
+    repo = make_repo(tmp_path / "repo")
+    printed = run("../env/bin/python", "../host.py", cwd=repo, HOME=str(tmp_path)).stdout
+    assert printed.startswith("done, checked oto/")
+    assert git(repo, "show", f"{printed.split()[-1]}:fix.txt") == "fixed"
     assert "spawn" in run("env/bin/agentvera-agents", "--help", cwd=tmp_path).stdout
     (package,) = tmp_path.glob("env/lib/*/site-packages/agentvera_core")
     assert (package / "py.typed").exists()
