@@ -29,7 +29,9 @@ def open_fleet(bench: Bench, cli: "adapters.AgentCli", **options) -> Orchestrato
 
 def job_for(bench: Bench, cli: "adapters.AgentCli", prompt: str) -> Job:
     (folder := bench.folder / "project").mkdir(exist_ok=True)
-    return Job(prompt, source="automation", agent=cli.name, access="full", cwd=folder)
+    return Job(
+        prompt, source="automation", agent=cli.name, access="full", cwd=folder, shared_folder=True
+    )
 
 
 @benchmark("ms", tenfold("30 jobs as real processes", "3 jobs"))
