@@ -101,7 +101,7 @@ async def test_a_cancelled_command_leaves_nothing(folder, short_grace):
     [
         ("no-such-program", ".", "No such file or directory: 'no-such-program'"),
         ("/dev/null", ".", "Permission denied: '/dev/null'"),
-        ("s\0h", ".", "null byte"),
+        ("s\0h", ".", "embedded null"),
         ("sh", "no-such-folder", "no-such-folder"),
     ],
 )
