@@ -97,5 +97,10 @@ def _is_outside_hours(fleet: Fleet, surely: bool) -> bool:
 
     # An hour that summer time skips or repeats may be read either way.
     before, after = (datetime.fromtimestamp(fleet.now + s, zone).utcoffset() for s in (-3600, 3600))
-    shifts = (-SLACK_SECONDS, 0, SLACK_SECONDS, *((-3600, 3600) if before != after else ()))
+    shifts = (
+        -SLACK_SECONDS,
+        0,
+        SLACK_SECONDS,
+        *(range(-3600, 3601, 300) if before != after else ()),
+    )
     return (all if surely else any)(is_outside(fleet.now + shift) for shift in shifts)
