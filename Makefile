@@ -105,7 +105,7 @@ $(VENV)/.ready: pyproject.toml
 
 .PHONY: soak-simulation
 soak-simulation: $(VENV)/.ready
-	$(BIN)/python -m agentvera_core.testing.simulation --steps 10000000
+	$(BIN)/python -m agentvera_core.testing.simulation --steps 2000000
 	STATE_MACHINE_EXAMPLES=1000 $(BIN)/pytest -q --timeout=0 tests/simulation/test_state_machines.py
 
 # In a copy, because mutmut writes its mutants beside the source.

@@ -59,7 +59,9 @@ def refused_elsewhere(path):
 
 def lock_with_sqlite(path):
     """From another process, as the first release locks ``-lock``, and any client the database."""
-    script = "import sqlite3, sys; sqlite3.connect(sys.argv[1], 0).execute('BEGIN EXCLUSIVE')"
+    script = (
+        "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=0).execute('BEGIN EXCLUSIVE')"
+    )
     command = [sys.executable, "-IS", "-c", script, path]
     return subprocess.run(command, capture_output=True, text=True).stderr
 
