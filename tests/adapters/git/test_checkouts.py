@@ -55,8 +55,9 @@ async def test_a_folder_typed_in_another_letter_case_is_the_same(workspace, repo
     if not typed.exists():  # stand in for a file system that ignores case
         lstat = os.lstat
 
-        def without_case(path):
-            return lstat(os.fsdecode(path).replace("/REPO", "/repo").replace("/SRC", "/src"))
+        def without_case(path, **options):
+            real = os.fsdecode(path).replace("/REPO", "/repo").replace("/SRC", "/src")
+            return lstat(real, **options)
 
         monkeypatch.setattr(os, "lstat", without_case)
         monkeypatch.setattr(Path, "lstat", without_case)
