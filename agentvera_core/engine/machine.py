@@ -510,12 +510,12 @@ class Machine:
 
     def _exited_by_itself(self, agent: Agent, event: events.Exited) -> None:
         """A clean exit is a hand-in, unless it still owed a turn. Anything else is a crash."""
-        _add_denials(agent, *event.undone)
-        run = agent.current_run
         if agent.state is CHECKING:  # the check has ended with it
             self._make_way_for_check(agent, has_exited=True)
             self._exited_as_asked(agent, event)
             return
+        run = agent.current_run
+        _add_denials(agent, *event.undone)
         cut_short = hand_in.after_exit(agent)
         is_clean = event.launched and not (event.code or event.error)
         ends_its_turn = agent.state in (STARTING, WORKING) and not agent.watch.owes_action

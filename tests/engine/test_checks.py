@@ -233,3 +233,10 @@ def test_a_failure_of_a_check_that_the_host_has_dropped_is_forgotten():
     night.ready(agent)
     night.finish(agent)
     assert (night[agent].state, night[agent].checked) == (State.DONE, None)
+
+
+def test_what_an_exit_during_the_check_undid_is_listed_once():
+    night = Scenario()
+    claim(night, agent := night.start(check="pytest"))
+    night.see(agent, Exited(undone=("renamed .mcp.json",)))
+    assert night[agent].denials == ("renamed .mcp.json",)
