@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import attrs
 
+from ._data import AsData
 from ._validation import read_member
 from .errors import ConfigError, JobError
 from .settings import Settings, SupervisorSettings
@@ -148,7 +149,7 @@ _DATA_TOO_LARGE = (
 
 
 @attrs.frozen
-class Job:
+class Job(AsData):
     """A prompt for an agent CLI. A bad field raises `JobError`.
 
     - `account`: whose usage it spends; by default the CLI's name.
@@ -229,7 +230,7 @@ class Job:
 
     @classmethod
     def from_mapping(cls, data: Mapping[str, Any]) -> Self:
-        """Read a job as TOML or JSON gives it.
+        """Read a job as TOML, JSON or `to_mapping` gives it.
 
         >>> Job.from_mapping({"promt": "Fix it", "source": "automation", "agent": "claude"})
         Traceback (most recent call last):
@@ -237,6 +238,7 @@ class Job:
         """
         if not isinstance(data, Mapping):
             raise JobError(f"A job must be a table of fields; got {clip(repr(data), 80)}.")
+        data = {name: value for name, value in data.items() if (name, value) != ("kind", "Job")}
         fields = {field.alias: field for field in attrs.fields(cls)}
         for name in data:
             if name not in fields:

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 from enum import StrEnum
+from typing import Any
 
 import attrs
 
+from ._data import AsData
 from .decisions import Step, Wait
 from .events import PermissionAsked, UsageRead, Worktree
 from .jobs import Job
@@ -36,7 +38,7 @@ _ENDED = frozenset({State.DONE, State.FAILED, State.STOPPED, State.INTERRUPTED})
 
 
 @attrs.frozen(kw_only=True)
-class AgentStatus:
+class AgentStatus(AsData):
     """One agent now. Once it has ended, this is its result."""
 
     id: str
@@ -80,9 +82,12 @@ class AgentStatus:
     def badge(self) -> str | None:
         return "oto" if self.parent_id else None
 
+    def _fields(self) -> dict[str, Any]:
+        return super()._fields() | {"verdict": self.verdict, "badge": self.badge}
+
 
 @attrs.frozen(kw_only=True)
-class FleetStatus:
+class FleetStatus(AsData):
     at: float
     paused: bool
     running: int

@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 
+from ._data import AsData
 from .decisions import Step, Wait
 from .effects import Alert, Effect
 from .events import Abilities, Checkout, Event, UsageRead
@@ -265,7 +266,7 @@ Happening = Request | Event | Effect | Notice
 
 
 @attrs.frozen
-class Update:
+class Update(AsData):
     """One thing that happened to an agent or to the fleet, with both of the clock's times."""
 
     at: float
@@ -273,3 +274,6 @@ class Update:
     what: Happening
     agent_id: str | None = None
     parent_id: str | None = None
+
+    def _fields(self) -> dict[str, Any]:
+        return super()._fields() | {"kind": type(self.what).__name__}
