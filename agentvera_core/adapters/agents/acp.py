@@ -9,12 +9,13 @@ from ...text import clip
 from . import usage
 from .acp_calls import AcpCall
 from .cli import AgentCli
-from .dialect import LIMIT_REACHED, Reply, remember
+from .dialect import LIMIT_REACHED
 from .faults import classify
 from .fields import Json, at, list_at, number_at, text_at, time_at
 from .plan import Plan
 from .rpc import RpcDialect
 from .spending import RunningTotal, amount_at, count_at
+from .turns import Reply, remember
 
 _VERSION = 1
 _LOGIN_CODE = -32000

@@ -10,10 +10,11 @@ from ...server import SERVER_NAME
 from ...text import clip
 from . import claude_results, usage
 from .claude_options import EDIT_TOOLS, ClaudeOptions
-from .dialect import Dialect, Reply
+from .dialect import Dialect
 from .fields import Json, as_json, at, list_at, table_at, text_at, time_at, words
 from .plan import Plan
 from .spending import RunningTotal
+from .turns import Reply
 
 _HELPER_PREFIX = f"mcp__{SERVER_NAME}__"
 _ONLINE = ("WebFetch", "WebSearch", "SandboxNetworkAccess")

@@ -8,12 +8,12 @@ from ...server import SERVER_NAME
 from ...text import bare_command
 from . import codex_options, usage
 from .codex_calls import CodexCalls
-from .dialect import Reply, remember
 from .faults import classify
 from .fields import Json, as_json, at, number_at, text_at
 from .plan import Plan
 from .rpc import RpcDialect
 from .spending import Tokens, count_at
+from .turns import Reply, remember
 
 _ERRORS = {
     "contextWindowExceeded": Outcome.CONTEXT_FULL,

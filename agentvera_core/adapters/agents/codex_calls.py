@@ -10,8 +10,9 @@ import attrs
 from ...events import BackgroundEnded, ToolKind, ToolStarted
 from ...server import SERVER_NAME
 from ...text import bare_command, clip
-from .dialect import Dialect, remember
+from .dialect import Dialect
 from .fields import as_json, at, list_at, number_at, text_at, words
+from .turns import remember
 
 _NEITHER_CALL_NOR_WORDS = ("userMessage", "reasoning")
 _LEFT_RUNNING = "It is still running, in the background."

@@ -7,10 +7,10 @@ from typing import Any, ClassVar
 from ...events import Outcome
 from .acp import Acp
 from .acp_calls import AcpCall
-from .dialect import remember
 from .fields import at, list_at, text_at
 from .plan import Plan
 from .spending import Tokens, count_at
+from .turns import remember
 
 _RETRY_REASON = re.compile(r"\[Retry \d+/\d+\] (\w+)")
 _BACKGROUND = re.compile(r"Command moved to background \(PID: (\d+)\)")

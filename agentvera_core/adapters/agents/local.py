@@ -33,12 +33,13 @@ from .claude import Claude
 from .cli import AgentCli
 from .codex import Codex
 from .command import Command
-from .dialect import Dialect, remember
+from .dialect import Dialect
 from .environment import Environments
 from .footprint import names
 from .plan import Plan
 from .prices import Prices
 from .sandbox import Sandbox, network_hint, path_hint
+from .turns import remember
 
 try:
     from .confining import Sandboxes, confined, unconfined

@@ -9,10 +9,11 @@ from typing import Any
 
 from ...events import Outcome
 from .acp import Acp
-from .dialect import EventSource, Reply, remember
+from .dialect import EventSource
 from .fields import Json, at, text_at
 from .plan import Plan
 from .spending import Tokens, amount_at, count_at
+from .turns import Reply, remember
 
 
 class OpenCodeTurns(Acp):

@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from typing import Any
 
-from .dialect import Dialect, Reply
+from .dialect import Dialect
 from .fields import Json, as_json, at, number_at, text_at
+from .turns import Reply
 
 
 class RpcDialect(Dialect):
