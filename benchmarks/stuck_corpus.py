@@ -4,7 +4,12 @@
 
 The detector gets what an adapter would give it: each call's kind, name, input, output, failure and
 file-change flags, and the time. The peers' rules come from a `score.py` beside the corpus, if there
-is one. docs/detection.md describes the corpus and the figures.
+is one. docs/measurements.md describes the corpus and the figures.
+
+File changes are inferred from the calls, inputs and outputs are clipped, a step with no recorded
+time takes 15 seconds, and some of the longest runs are missing. The defaults are more cautious than
+the picks of cross-validation: their threshold is one point above the lowest whole number that keeps
+false alarms under 0.3 %.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
 A score rises with each call that brings nothing, and loses a share of itself with each that brings
 something. Losing a share, not a fixed amount, keeps ordinary slips from adding up over a long run.
-docs/detection.md says how the numbers were chosen.
+docs/measurements.md says how the numbers were chosen.
 """
 
 from ..decisions import Finding, Rule

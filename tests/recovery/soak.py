@@ -3,6 +3,10 @@
     python -m tests.recovery.soak --kills 200 --seed 1
 
 The seed fixes the jobs and the instants aimed at. How the processes interleave is up to the system.
+
+Half of the kills take the keepers too, so that agents live on for the next host to find. In every
+other series the store lies in the jobs' repository, where agents run `git clean`. Each run leaves a
+daemon that holds a lock on its job's file: a later run that finds it taken has run twice at once.
 """
 
 import argparse
