@@ -56,7 +56,7 @@ def _outermost_json_safe(value: object) -> object:
     if isinstance(value, Enum):
         return value.value
     if isinstance(value, str):
-        return _encodable(value)
+        return encodable(value)
     if value is None or isinstance(value, int):
         return value
     if isinstance(value, float):
@@ -68,9 +68,9 @@ def _outermost_json_safe(value: object) -> object:
     if attrs.has(type(value)):
         return _fields_of(value)
     if isinstance(value, Mapping):
-        return {_encodable(str(key)): item for key, item in value.items()}
-    return _encodable(str(value))  # such as a path, from a host's own adapter
+        return {encodable(str(key)): item for key, item in value.items()}
+    return encodable(str(value))  # such as a path, from a host's own adapter
 
 
-def _encodable(text: str) -> str:
+def encodable(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)

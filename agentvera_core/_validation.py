@@ -44,7 +44,8 @@ class Allowed:
     low: float = 0
     high: float = 0
     words: tuple[str, ...] = ()
-    meaning: str = ""
+    meaning: str = ""  # of a text, as in "a name"
+    help: str = ""
     _accepts: Callable[[str], bool] = attrs.field(default=bool, repr=False)
 
     @property

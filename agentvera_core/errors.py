@@ -1,5 +1,7 @@
 """Every error that the library raises on purpose."""
 
+from collections.abc import Mapping
+
 __all__ = [
     "AgentError",
     "AgentveraError",
@@ -21,11 +23,15 @@ class AgentveraError(Exception):
 
 
 class ConfigError(AgentveraError, ValueError):
-    """Bad settings or a bad reading. `problems` has one sentence for each bad field."""
+    """Bad settings or a bad reading. `problems` has one sentence for each bad field.
 
-    def __init__(self, *problems: str) -> None:
+    For settings, `by_key` has the same sentences under keys such as "scheduler.max_running".
+    """
+
+    def __init__(self, *problems: str, by_key: Mapping[str, str] | None = None) -> None:
         super().__init__("\n".join(problems))
         self.problems = problems
+        self.by_key = dict(by_key or {})
 
 
 class JobError(AgentveraError, ValueError):

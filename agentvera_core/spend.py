@@ -22,7 +22,7 @@ LIMITS = {
 }
 _NAME = Allowed(default=None, kind=str, meaning="a name")
 _PLACE = dict.fromkeys(("agent", "account", "model"), _NAME)
-_MAX_FALLBACKS = 10
+MAX_FALLBACKS = 10
 _TIME = r"(\d\d?)(?:[:.](\d\d))?"
 _HOURS = re.compile(rf"{_TIME} *(?:[-\u2013\u2014]|to) *{_TIME}", re.ASCII)
 
@@ -70,9 +70,9 @@ def read_budget(budget: object) -> dict[str, Any]:
 def read_fallback(name: str, places: object) -> tuple[dict[str, str], ...]:
     """Other accounts or CLIs. One table stands for a list of one."""
     places = [places] if isinstance(places, Mapping | str) else places
-    if not isinstance(places, Sequence) or len(places) > _MAX_FALLBACKS:
+    if not isinstance(places, Sequence) or len(places) > MAX_FALLBACKS:
         got = clip(repr(places), 80)
-        raise ValueError(f"{name} must be a list of {_MAX_FALLBACKS} tables at most; got {got}.")
+        raise ValueError(f"{name} must be a list of {MAX_FALLBACKS} tables at most; got {got}.")
     tables = tuple(_read_table(name, place, _PLACE, "{'agent': 'codex'}") for place in places)
     if not all("agent" in table or "account" in table for table in tables):
         raise ValueError(f"Each of {name} must name an agent, an account or both.")

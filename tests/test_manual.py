@@ -10,6 +10,7 @@ import tomllib
 import pytest
 
 from agentvera_core import Settings
+from agentvera_core.settings import ALLOWED
 from tests.support.git import make_repo
 from tests.support.manual import PAGES, ROOT, blocks
 
@@ -67,4 +68,4 @@ def test_settings_page_has_every_default_and_range():
         for key, allowed in settings.items():
             default, span = rows[key]
             assert json.loads(default.strip("`")) == allowed.default, key
-            assert not allowed.high or allowed.span in span, key
+            assert not allowed.high or ALLOWED[section][key].span in span, key

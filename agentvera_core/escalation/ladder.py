@@ -6,9 +6,9 @@ import attrs
 
 from ..decisions import Action, Finding, Rule, Step
 from ..ports import Clock
-from ..settings import Settings
+from ..settings import ALLOWED
 
-_QUIET_MINUTES = Settings.describe()["supervisor"]["quiet_minutes"]
+_QUIET_MINUTES = ALLOWED["supervisor"]["quiet_minutes"]
 _RUNGS = tuple(Action)
 _MAX_OWN_RESETS = 3
 _MAX_STEPS_KEPT = 24

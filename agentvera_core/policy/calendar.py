@@ -4,9 +4,9 @@ from datetime import datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 from ..ports import Clock
-from ..settings import Settings
+from ..settings import ALLOWED
 
-_TIMEZONE = Settings.describe()["scheduler"]["timezone"]
+_TIMEZONE = ALLOWED["scheduler"]["timezone"]
 _LONGEST_DAY_SECONDS = 25 * 3600
 _WRONG_CLOCK_SECONDS = 7 * 86400
 

@@ -4,10 +4,10 @@ import attrs
 
 from ..decisions import Reason, Wait
 from ..ports import Clock
-from ..settings import Settings
+from ..settings import ALLOWED
 from .calendar import Calendar
 
-_LIMIT = Settings.describe()["scheduler"]["daily_limit"]
+_LIMIT = ALLOWED["scheduler"]["daily_limit"]
 
 
 @attrs.define

@@ -1,9 +1,9 @@
 """How many background agents run at once."""
 
 from ..decisions import Reason, Wait
-from ..settings import Settings
+from ..settings import ALLOWED
 
-_LIMIT = Settings.describe()["scheduler"]["max_running"]
+_LIMIT = ALLOWED["scheduler"]["max_running"]
 
 
 class SlotPolicy:

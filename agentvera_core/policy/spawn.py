@@ -3,10 +3,10 @@
 from collections import Counter
 
 from ..decisions import Reason, Wait
-from ..settings import Settings
+from ..settings import ALLOWED
 
-_PER_AGENT = Settings.describe()["helpers"]["per_agent"]
-_TOTAL = Settings.describe()["helpers"]["total"]
+_PER_AGENT = ALLOWED["helpers"]["per_agent"]
+_TOTAL = ALLOWED["helpers"]["total"]
 
 
 class SpawnLimits:

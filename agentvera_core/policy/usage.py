@@ -9,11 +9,11 @@ from ..decisions import Reason, Wait
 from ..errors import ConfigError
 from ..events import FIVE_HOURS, ONE_WEEK, UsageRead
 from ..ports import Clock
-from ..settings import Settings
+from ..settings import ALLOWED
 from .backoff import Backoff
 
-_THRESHOLD = Settings.describe()["scheduler"]["usage_threshold_percent"]
-_WEEKLY_THRESHOLD = Settings.describe()["scheduler"]["weekly_threshold_percent"]
+_THRESHOLD = ALLOWED["scheduler"]["usage_threshold_percent"]
+_WEEKLY_THRESHOLD = ALLOWED["scheduler"]["weekly_threshold_percent"]
 _UNDATED_LIMIT = Backoff(5 * 60, 60 * 60)
 _SCOUT_SECONDS = 30
 _MODEL_MARK = " on model "

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from .. import events as ev
 from .._validation import Allowed
 from ..jobs import Access, Job, Source
-from ..settings import Settings
+from ..settings import ALLOWED, Settings
 from ..tiers import AUTOMATIC, Tier
 
 __all__ = ["abilities", "checkouts", "events", "jobs", "readings", "settings", "tool_calls"]
@@ -48,7 +48,7 @@ def settings() -> st.SearchStrategy[Settings]:
         section: st.fixed_dictionaries(
             {}, optional={name: _values(name, allowed) for name, allowed in table.items()}
         )
-        for section, table in Settings.describe().items()
+        for section, table in ALLOWED.items()
     }
     return st.fixed_dictionaries(sections).map(Settings.from_mapping)
 
