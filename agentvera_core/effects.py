@@ -54,7 +54,8 @@ class Start:
 
     @property
     def unattended(self) -> bool:
-        """Whether no person reads its answers as they come. If so, tell the agent that."""
+        """Whether no person reads its answers as they come. If so, tell the agent that, and to
+        begin its answer with ``BLOCKED:`` if it cannot go on."""
         return self.job.source is not Source.USER or self.parent_id is not None
 
 

@@ -181,7 +181,10 @@ class Said:
 @attrs.frozen
 class FilesChanged:
     """A look at the agent's folder. Equal content gives an equal `fingerprint`, so only one not
-    seen before is progress. With no fingerprint, the host vouches for a real change."""
+    seen before is progress. With no fingerprint, the host vouches for a real change.
+
+    Report one ahead of each `TurnEnded`, or the hand-in cannot know of a shell's edits.
+    """
 
     fingerprint: str | None = None
 

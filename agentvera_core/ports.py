@@ -96,7 +96,12 @@ class AgentControls(Protocol):
 
 class AgentProcess(AgentControls, Protocol):
     def events(self) -> AsyncIterator[Event]:
-        """`Started` first; `Exited` last, if the process ends by itself. Called once."""
+        """`Started` first; `Exited` last, if the process ends by itself. Called once.
+
+        A `Denied` call and a command that goes to the background each still get their `ToolCall`,
+        since an open call puts the idle rule off. If a turn of the CLI's own crosses a `send`,
+        report one `TurnEnded`, for the turn that took the prompt.
+        """
         ...
 
 
@@ -279,7 +284,7 @@ class ProcessPort(Protocol):
 
 class Notifier(Protocol):
     async def notify(self, alert: Alert) -> None:
-        """Return once delivered, or raise `DeliveryError`."""
+        """Make one attempt: return once delivered, or raise `DeliveryError`."""
         ...
 
 

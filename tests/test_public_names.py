@@ -14,7 +14,7 @@ import agentvera_core
 from tests.support.manual import PAGES, ROOT, blocks
 
 # These pages speak of the inside, or of the past.
-_NOT_FOR_HOSTS = {"architecture.md", "measurements.md", "CHANGELOG.md", "CONTRIBUTING.md"}
+_NOT_FOR_HOSTS = {"measurements.md", "CHANGELOG.md", "CONTRIBUTING.md"}
 MANUAL = [page for page in PAGES if page.name not in _NOT_FOR_HOSTS]
 PROGRAMS = [
     *("\n".join(blocks(page, "python")) for page in MANUAL),

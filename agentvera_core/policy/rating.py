@@ -2,7 +2,8 @@
 
 Each meaning in `cues` that the prompt shows casts one vote, or two if it is clear by itself, and
 two net votes move the job off normal. A model that is too weak can waste a night, so simple also
-needs a prompt that was read to its end and shows no sign of real work.
+needs a prompt that was read to its end and shows no sign of real work. Quoted text, file names
+and identifiers are not searched, and a cue right after a negation is skipped.
 """
 
 import re

@@ -24,6 +24,7 @@ _EXITS = {
 }
 _INTERRUPTED = 130
 _FROM_STDIN = ("prompt", "text")  # these can be longer than the system lets an argument be
+_JSON_HELP = "Answer in JSON, with the keys result, note and helpers."
 _EXAMPLE = f"""\
 example:
   id=$({SERVER_NAME} spawn --quiet --worktree --name parser "Fix the parser's tests")
@@ -127,7 +128,7 @@ def _parser() -> argparse.ArgumentParser:
         for parameter in tool.parameters:
             _add_parameter(command, parameter)
         forms = command.add_mutually_exclusive_group()
-        forms.add_argument("--json", action="store_true", help="Answer in JSON.")
+        forms.add_argument("--json", action="store_true", help=_JSON_HELP)
         if tool in (SPAWN, WAIT):  # elsewhere it would hide news that then counts as read
             forms.add_argument("--quiet", action="store_true", help="Print only the helpers' ids.")
     bridging = "Serve the same five tools as an MCP server on stdin and stdout."

@@ -53,6 +53,9 @@ class GitWorkspace:
 
     Worktrees are made in `root`: by default ``agentvera/worktrees`` in ``$XDG_DATA_HOME``, or in
     ``~/.local/share``. They hold unmerged work, so never choose a folder that gets cleaned.
+    One inside the repository is refused unless git ignores it. Each branch is
+    ``oto/<name>-<8 hex digits>/work``: a folder of refs each, so that a sandbox can let a job move
+    its own branch alone.
 
     `ports.FullWorkspace` says what each method promises. While it is entered, as an orchestrator
     does, no other `GitWorkspace` works in or removes the worktrees that it has given out.

@@ -29,6 +29,7 @@ class SqliteStore:
     elsewhere, or if the file is corrupt, newer or another program's; it is then left as it was.
     The path may begin with ``~``, and missing folders are made. Beside the file are ``-lock``,
     which stays empty, and ``-wal``, which holds the latest commits: for a copy, use `backup`.
+    An open store keeps SQLite's own tools out, and its records in memory too.
     """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:

@@ -2,6 +2,12 @@
 
 It shares no code with the engine or the policies, and never reads their wording. Where the manual
 leaves room, it keeps two bounds, what surely holds and what may, and accepts anything between.
+
+It leaves to ordinary tests the lengths of back-offs, the wording of alerts, the difficulty rating,
+and what counts as going nowhere, as the same error or as a question.
+
+A promise is a function under `promise.on`, with tags from history.py, and keeps no state of its
+own. A new reason to wait is one case in waits.py, and a new reason to end is one in endings.py.
 """
 
 # Importing these registers their promises.
