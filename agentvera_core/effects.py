@@ -161,6 +161,8 @@ class Alert:
     body: str
     agent_id: str | None = None
     id: int = 0
+    request: str | None = None  # the open approval that it asks about
+    shows_whole_action: bool = False  # of that request; only then should it offer "allow"
 
 
 @attrs.frozen

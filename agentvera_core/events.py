@@ -191,12 +191,16 @@ class FilesChanged:
 
 @attrs.frozen
 class PermissionAsked:
-    """The agent wants more than its access allows, and waits for an `Answer` to `request`."""
+    """The agent wants more than its access allows, and waits for an `Answer` to `request`.
+
+    CLIs use their ids again, so an `Orchestrator` shows each request under a new one.
+    """
 
     request: str
     kind: ToolKind = attrs.field(default=ToolKind.OTHER, converter=_kind)
     name: str = ""
     input: str = ""
+    for_person: bool = False  # no rule of the host's will answer it, so its alert goes at once
 
 
 @attrs.frozen

@@ -299,9 +299,12 @@ class Engine:
         """Change these limits of a job, as in ``{"usd": 10}``. If it was at one, it goes on."""
         self.handle(updates.BudgetChanged(budget), agent_id)
 
-    def answer(self, agent_id: str, request: str, *, allow: bool) -> None:
-        """Settle a `PermissionAsked`. Harmless if it is no longer open."""
+    def answer(self, agent_id: str, request: str, *, allow: bool) -> bool:
+        """Settle a `PermissionAsked`. False, and harmless, if it is not open."""
+        agent = self._fleet.roster[agent_id]
+        is_open = bool(agent.run and agent.run.approvals.find(request))
         self.handle(updates.Answered(request, allow), agent_id)
+        return is_open
 
     def enter(self, agent_id: str, inside: bool = True) -> None:
         """The user enters the conversation, or leaves it. Automatic stop and redirects pause."""

@@ -55,6 +55,7 @@ from ..text import clip, excerpt
 from ..tiers import AUTOMATIC, Rater, Tier
 from . import hand_in, prompts, setbacks, supervision
 from .agent import Agent, Retries, Run
+from .approvals import approval_alert
 from .conversation import ITEMS_KEPT
 from .fleet import Fleet
 from .refusals import is_at_ceiling
@@ -791,11 +792,9 @@ class Machine:
         self._recover(agent, setbacks.Park())
 
     def _approval_needs_person(self, agent: Agent, _: object) -> None:
-        approvals = agent.current_run.approvals
-        approvals.leave_to_person()
+        asked = agent.current_run.approvals.leave_next_to_person()
         if agent.is_unattended or agent.watch.detector:
-            body = f"It asks to use: {_describe(approvals.open[0])}"
-            self._outbox.alert(Alert(f"{agent.label} needs your answer", body), agent)
+            self._outbox.alert(approval_alert(agent.label, asked), agent)
 
     def _approval_open_too_long(self, agent: Agent, _: object) -> None:
         oldest = agent.current_run.approvals.open[0]

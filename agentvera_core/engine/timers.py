@@ -12,7 +12,6 @@ _LAUNCH_SECONDS = 600
 _STOP_SECONDS = 60
 _CHECK_GRACE_SECONDS = 300  # past its own time limit, for the commit and the clearing up
 _PROVIDER_SECONDS = 600
-_APPROVAL_NOTICE_SECONDS = 60  # a host that answers by rule is done long before
 
 
 class Deadline(IntEnum):
@@ -67,8 +66,8 @@ def next_due(agent: Agent) -> Due | None:
         due.append((at, Deadline.PROVIDER_DOWN_TOO_LONG))
     if run and run.approvals.open:
         oldest = run.approvals.asked_at[0]
-        if not run.approvals.needs_person:
-            due.append((oldest + _APPROVAL_NOTICE_SECONDS, Deadline.APPROVAL_NEEDS_PERSON))
+        if (at := run.approvals.next_notice_at) is not None:
+            due.append((at, Deadline.APPROVAL_NEEDS_PERSON))
         if agent.is_unattended and (minutes := watch.settings.attention_minutes) != "never":
             due.append((oldest + minutes * 60, Deadline.APPROVAL_OPEN_TOO_LONG))
     if watch.attention and not watch.is_overdue and (at := parks_at(agent)) is not None:

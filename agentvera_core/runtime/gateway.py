@@ -11,6 +11,7 @@ from .masking import Masker
 
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
+_E = TypeVar("_E", bound=Event)
 
 
 class EngineView(Protocol):
@@ -54,10 +55,10 @@ class EngineGateway:
         finally:
             self._follow_up()  # a refusal can have effects too, such as an alert
 
-    def observe(self, agent_id: str, event: Event, run_id: str | None = None) -> Event:
+    def observe(self, agent_id: str, event: _E, run_id: str | None = None) -> _E:
         """Report an event, and return it as the engine saw it."""
         self._masker.read_environment()
-        masked: Event = self._masker.mask_fields(event)
+        masked: _E = self._masker.mask_fields(event)
         self._engine.observe(agent_id, masked, run_id)
         self._follow_up()
         return masked

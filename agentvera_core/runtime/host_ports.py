@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from typing import Literal
 
 import attrs
 
@@ -20,17 +21,18 @@ class HostPorts:
     workspace: Workspace | None
     store: Store | None
     notifiers: Sequence[Notifier]
-    approve: Approver | None
+    approve: Approver | Literal["later"] | None
     check: HostCheck | None
     listener: Callable[[Update], None] | None
 
     def __attrs_post_init__(self) -> None:
         """A wrong one would otherwise show only in the night, when it is first needed."""
+        callback = None if self.approve == "later" else self.approve
         needs = [
             ("process", self.process, "launch", "LocalAgents()"),
             ("store", self.store, "commit", "SqliteStore(path)"),
             ("listener", self.listener, "__call__", "Recorder(path)"),
-            ("approve", self.approve, "__call__", "a function"),
+            ("approve", callback, "__call__", "a function, or 'later'"),
             ("check", self.check, "__call__", "a function; a command line goes in Job.check"),
             *(("notifier", each, "notify", "DesktopNotifier()") for each in self.notifiers),
         ]

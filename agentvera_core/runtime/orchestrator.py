@@ -11,7 +11,7 @@ from contextlib import (
     contextmanager,
 )
 from functools import partial
-from typing import Any, Concatenate, ParamSpec, Self
+from typing import Any, Concatenate, Literal, ParamSpec, Self
 
 import anyio
 import anyio.lowlevel
@@ -51,7 +51,8 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
     store loses its lock, the block is ended, and it and such calls raise `StoreLost`.
 
     - `notifier`: one channel, or several.
-    - `approve`: answers what a job's access does not cover. With none, that is denied.
+    - `approve`: answers what a job's access does not cover; ``"later"`` leaves that open for
+      `answer`. With none, it is denied.
     - `check`: a function, async or not, that is asked about each background job's hand-in, once
       the job's own `check` has passed. True passes it; False, or text for the agent, sends it
       back; None has no opinion.
@@ -69,7 +70,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         notifier: Notifier | Sequence[Notifier] | None = None,
         store: Store | None = None,
         clock: AsyncClock | None = None,
-        approve: Approver | None = None,
+        approve: Approver | Literal["later"] | None = None,
         check: HostCheck | None = None,
         workspace: Workspace | None = None,
         rater: Rater = rate_difficulty,
@@ -145,6 +146,22 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         status = await services.until(agent_id, lambda now: now.state is not State.STOPPING)
         await services.saver.save_change()
         return status
+
+    async def answer(self, agent_id: str, request: str, *, allow: bool) -> bool:
+        """Settle one of the agent's `approvals`, by its `request`. The first answer wins.
+
+        False, and nothing has changed, if it is not open: answered, withdrawn, or from an earlier
+        run. An `approve` callback that is still at it is cancelled.
+        """
+        if not (isinstance(request, str) and isinstance(allow, bool)):
+            got = f"{type(request).__name__} and {type(allow).__name__}"
+            raise TypeError(f"answer takes an approval's .request and a bool; got {got}.")
+        driver = self._driver
+        if (relay := driver.relays.get(agent_id)) and not relay.can_answer:
+            raise AgentveraError(f"{agent_id} is attached with no controls: answer it directly.")
+        was_open = driver.services.engine.call(Engine.answer, agent_id, request, allow=allow)
+        await driver.services.saver.save_if_possible()  # an approval itself is never saved
+        return was_open
 
     async def set_budget(self, agent_id: str, budget: Mapping[str, Any]) -> None:
         """Change these limits of a job, as in ``{"usd": 10}``. If it was at one, it goes on."""

@@ -1,10 +1,12 @@
 """The traffic with one live agent: events in, commands out, and the looks at its folder."""
 
 import inspect
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import anyio
+import attrs
 from anyio.abc import TaskGroup
 
 from ..effects import Answer, Interrupt, Probe, Send, SwitchModel
@@ -21,7 +23,7 @@ from ..events import (
 )
 from ..ports import AgentControls, Workspace
 from .exceptions import calling_port, describe
-from .services import Services
+from .services import Approver, Services
 from .wakeup import Wakeup
 
 Command = Send | Interrupt | SwitchModel | Answer | Probe
@@ -37,7 +39,7 @@ class Relay:
         self._services = services
         self._engine = services.engine
         self._agent_id = agent_id
-        self._can_answer = can_answer
+        self.can_answer = can_answer
         self._tasks: TaskGroup | None = None  # while it is open
         self._commands: list[Command] = []
         self._command_due = Wakeup()
@@ -46,7 +48,8 @@ class Relay:
         self._watched: tuple[Workspace, str] | None = None
         self._has_seen_change = self._may_begin_own_turn = False
         self._first_fingerprint: str | None = None
-        self._open_requests: dict[str, anyio.CancelScope] = {}
+        self._cli_ids: dict[str, str] = {}  # of the open requests, by the ids that we gave them
+        self._asking: dict[str, anyio.CancelScope] = {}  # the callback, by the same ids
 
     @asynccontextmanager
     async def open(self, watched_folder: str | None) -> AsyncIterator[TaskGroup]:
@@ -63,19 +66,17 @@ class Relay:
             tasks.cancel_scope.cancel()
 
     def report(self, event: Event) -> None:
-        event = self._engine.observe(self._agent_id, event)
+        if isinstance(event, PermissionAsked):
+            self._report_request(event)
+            return
+        if isinstance(event, PermissionWithdrawn):
+            event = PermissionWithdrawn(self._our_id(event.request) or event.request)
+        self._engine.observe(self._agent_id, event)
         if isinstance(event, ToolCall):
             if event.kind is not ToolKind.READ:
                 self._look_due.set()
-        elif isinstance(event, PermissionAsked):
-            if self._tasks and self._can_answer and event.request not in self._open_requests:
-                self._open_requests[event.request] = scope = anyio.CancelScope()
-                self._tasks.start_soon(self._ask, event, scope)
-        elif isinstance(event, PermissionWithdrawn):
-            self._stop_asking(event.request)
-        elif isinstance(event, TurnEnded):
-            for request in list(self._open_requests):
-                self._stop_asking(request)
+        elif self._cli_ids and self._tasks and isinstance(event, PermissionWithdrawn | TurnEnded):
+            self._drop_closed_requests()
 
     def is_overtaken(self, event: Event) -> bool:
         """Whether this ends a turn that the CLI began by itself while a prompt waits to be sent.
@@ -94,7 +95,7 @@ class Relay:
             self._look_due.set()
             return
         if isinstance(command, Answer):
-            self._stop_asking(command.request)
+            command = attrs.evolve(command, request=self._close_request(command.request))
         self._commands.append(command)
         self._command_due.set()
 
@@ -115,8 +116,9 @@ class Relay:
         while True:
             while self._commands:
                 await self._services.saver.save_if_possible()
-                with calling_port():
-                    await self._deliver(self._commands.pop(0), controls)
+                if self._commands:
+                    with calling_port():
+                        await self._deliver(self._commands.pop(0), controls)
             await self._command_due.wait()
 
     def port_failed(self, doing: str, error: Exception) -> None:
@@ -160,8 +162,28 @@ class Relay:
             self._has_seen_change |= fingerprint != self._first_fingerprint
             self.report(FilesChanged(fingerprint))
 
-    async def _ask(self, request: PermissionAsked, scope: anyio.CancelScope) -> None:
-        approve, allow = self._services.approve, False
+    def _report_request(self, asked: PermissionAsked) -> None:
+        """A CLI counts its requests from the start in each run. Under an id that is never given
+        again, an answer that comes late cannot settle another request."""
+        if self._tasks is None or self._our_id(asked.request):
+            return
+        for allow in (True, False):  # an answer to the last request of that id may still wait
+            if (stale := Answer(self._agent_id, asked.request, allow)) in self._commands:
+                self._commands.remove(stale)
+        approve, our_id = self._services.approve, os.urandom(5).hex()
+        self._cli_ids[our_id] = asked.request
+        for_person = asked.for_person or (self.can_answer and approve == "later")
+        renamed = attrs.evolve(asked, request=our_id, for_person=for_person)
+        masked = self._engine.observe(self._agent_id, renamed)
+        self._drop_closed_requests()
+        if our_id in self._cli_ids and self.can_answer and approve != "later":
+            self._asking[our_id] = scope = anyio.CancelScope()
+            self._tasks.start_soon(self._ask, approve, masked, scope)
+
+    async def _ask(
+        self, approve: Approver | None, request: PermissionAsked, scope: anyio.CancelScope
+    ) -> None:
+        allow = False
         with scope:
             try:
                 if approve:
@@ -172,6 +194,16 @@ class Relay:
                 self.port_failed("asking for approval", error)
             self._engine.call(Engine.answer, self._agent_id, request.request, allow=allow)
 
-    def _stop_asking(self, request: str) -> None:
-        if scope := self._open_requests.pop(request, None):
+    def _our_id(self, cli_id: str) -> str | None:
+        return next((ours for ours, theirs in self._cli_ids.items() if theirs == cli_id), None)
+
+    def _drop_closed_requests(self) -> None:
+        still_open = {asked.request for asked in self._engine.view.agent(self._agent_id).approvals}
+        for our_id in self._cli_ids.keys() - still_open:
+            self._close_request(our_id)
+
+    def _close_request(self, our_id: str) -> str:
+        """Stop asking the callback, and return the CLI's id."""
+        if scope := self._asking.pop(our_id, None):
             scope.cancel()
+        return self._cli_ids.pop(our_id)

@@ -1,6 +1,7 @@
 """What the tasks of an open orchestrator share."""
 
 from collections.abc import Awaitable, Callable
+from typing import Literal
 
 import attrs
 
@@ -34,7 +35,7 @@ class Services:
     worktrees: Worktrees
     process: ProcessPort
     workspace: Workspace | None
-    approve: Approver | None
+    approve: Approver | Literal["later"] | None
     host_check: HostCheck | None
 
     async def until(self, agent_id: str, test: Callable[[AgentStatus], bool]) -> AgentStatus:

@@ -67,7 +67,8 @@ class Submissions:
         if services.would_deny_commands(job, abilities):
             raise JobError(
                 f"{job.agent} cannot sandbox commands here, so with workspace access each one "
-                "would be denied. Give the Orchestrator an `approve` callback, or give the job "
+                "would be denied. Give the Orchestrator an `approve` callback or approve='later', "
+                "or give the job "
                 "access='edit' (no commands) or access='full' (no limits). On Linux, install "
                 "bubblewrap, and socat for Claude Code. With that, a CLI that has no sandbox of "
                 "its own needs only network=True."

@@ -1,5 +1,7 @@
 """Requests for permission, and who answers them."""
 
+import pytest
+
 from agentvera_core import Source
 from agentvera_core.effects import Answer
 from agentvera_core.events import PermissionAsked, PermissionWithdrawn
@@ -37,3 +39,31 @@ def test_unwatched_helpers_request_is_told_to_the_user_and_to_its_parent():
     )
     scenario.do("answer", helper, "a", allow=True)
     assert not scenario[helper].news
+
+
+def test_each_request_left_to_a_person_gets_an_alert_at_once_but_five_at_a_time(scenario):
+    agent = scenario.start()
+    asked = [PermissionAsked(name, "shell", "Bash", "ls", for_person=True) for name in "abcdef"]
+    told = alerts(scenario.see(agent, *asked) + scenario.advance(seconds=0))
+    assert [alert.request for alert in told] == list("abcde")
+    told = alerts(scenario.do("answer", agent, "b", allow=True) + scenario.advance(seconds=0))
+    assert [alert.request for alert in told] == ["f"]
+
+
+@pytest.mark.parametrize(
+    ("action", "shown", "is_whole"),
+    [
+        ("make\ngit push " + "x " * 900 + "--force", "make\ngit push " + "x " * 900, True),
+        ("ls \u202e\x1b[8m\r; rm -r ~", r"ls \u202e\x1b[8m\r; rm -r ~", True),
+        ("ls " * 900 + "; rm -r ~;" + " ls" * 900, " […] ", False),
+        ('TOKEN="$(rm -r ~)" make', "TOKEN=*** make", False),
+        ("", "Bash", False),
+    ],
+    ids=["long", "hidden characters", "cut", "masked", "unknown"],
+)
+def test_alert_says_whether_it_shows_the_whole_action(scenario, action, shown, is_whole):
+    scenario.see(agent := scenario.start(), PermissionAsked("a", "shell", "Bash", action))
+    (alert,) = alerts(scenario.advance(minutes=1))
+    assert shown in alert.body
+    assert alert.shows_whole_action is is_whole is ("not the whole action" not in alert.body)
+    assert scenario[agent].approvals[0].input == action

@@ -44,7 +44,7 @@ from agentvera_core.jobs import Source
 from agentvera_core.policy.outages import Outages
 from agentvera_core.testing import Violation, simulate
 from agentvera_core.testing.simulation.oracle import EFFECTS
-from agentvera_core.updates import BudgetChanged, Configured, Messaged, Paused
+from agentvera_core.updates import Answered, BudgetChanged, Configured, Messaged, Paused
 
 SEEDS = range(150)  # most are caught by the first few
 
@@ -342,6 +342,11 @@ BREAKS = {
     "a move costs a start": (replaces(Machine, "_move_to", charges_a_move), "The count is exact"),
     "a move to another folder": (changes_effects(Start, moved_elsewhere), "keeps its folder"),
     "a job never saved": (never_saves("a2"), "No accepted job is lost"),
+    "answers missed": (misreads(Answered, lambda answer: None), "The first answer settles"),
+    "requests never told": (
+        changes_effects(Notify, lambda told, _: None if told.alert.request else told),
+        "An open request reaches",
+    ),
     "alerts never saved": (never_saves("alerts"), "Unsent alerts survive"),
 }
 

@@ -161,7 +161,7 @@ class Process:
             return [events.Said("Thinking.")]
         if roll < 74:
             self.request = f"request-{random.randrange(3)}"
-            return [events.PermissionAsked(self.request, "shell", "Bash", "git push")]
+            return [events.PermissionAsked(self.request, "shell", "Bash", "git push", roll < 72)]
         if roll < 76:
             return [any_reading(random, now)]
         if roll < 77:

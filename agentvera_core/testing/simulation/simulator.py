@@ -328,6 +328,8 @@ class _Simulator:
             if agent.approvals:
                 answer = updates.Answered(min(agent.approvals), self._random.random() < 0.5)
                 self.host.request(answer, agent.id)
+                if answer.request.endswith("1"):  # a second person thinks otherwise
+                    self.host.request(updates.Answered(answer.request, not answer.allow), agent.id)
 
     def _collect(self) -> None:
         if (parent := self._anyone()) and parent.status.helpers:

@@ -314,7 +314,7 @@ class Fleet:
                 agent.approvals.setdefault(request, self.awake)
             case effects.Answer(request=request) | events.PermissionWithdrawn(request):
                 agent.approvals.pop(request, None)
-        if isinstance(what, events.TurnEnded | effects.Stop | events.Exited):
+        if isinstance(what, events.TurnEnded | effects.Stop | events.Exited) or Tag.ENDED in tags:
             agent.approvals.clear()
 
     def _model_of(self, agent: Agent) -> str | None:

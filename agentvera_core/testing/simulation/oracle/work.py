@@ -1,7 +1,7 @@
 """Nothing is lost, doubled or rerun, and an agent is spoken to only when it can listen."""
 
 from ....decisions import Rule, Step
-from ....effects import Answer, Check, Interrupt, Send, Start, Stop
+from ....effects import Answer, Check, Interrupt, Notify, Send, Start, Stop
 from ....events import Outcome, Started, ToolCall, ToolStarted
 from ....status import State
 from ....updates import Answered, Forgotten, Messaged, Moved, StateChanged, StopAsked
@@ -57,6 +57,24 @@ def effects_fit_the_run(fleet: Fleet, agent: Agent, effect: object) -> None:
         case Stop(run_id=run_id):
             require(not agent.is_attached, "The host's own agent is never stopped")
             require(agent.is_live and agent.run_id == run_id, "Stop names the run")
+
+
+@on(Answered)
+def the_first_answer_wins(fleet: Fleet, agent: Agent, answer: Answered) -> None:
+    given = [update.what for update in fleet.call.outputs if isinstance(update.what, Answer)]
+    settles = [Answer(agent.id, answer.request, answer.allow)] * (answer.request in agent.approvals)
+    require(given == settles, "The first answer settles a request, and no other does")
+
+
+@on(Tag.AT_REST)
+def an_open_request_is_shown_and_told(fleet: Fleet, agent: Agent, _: None) -> None:
+    shown = [asked.request for asked in agent.status.approvals]
+    require(shown == list(agent.approvals), "The status lists the open requests")
+    for asked in () if agent.is_users else agent.status.approvals[:5]:
+        since = agent.approvals[asked.request]
+        if fleet.has_lasted(since, 1, surely=True) or (asked.for_person and len(shown) == 1):
+            told = [e.what.alert.request for e in agent.find(Notify) if e.awake >= since]
+            require(asked.request in told, "An open request reaches the person")
 
 
 @on(Tag.ENDED)
