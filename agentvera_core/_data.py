@@ -22,7 +22,7 @@ class AsData:
 
         A number that is not finite becomes None, and half a surrogate pair becomes U+FFFD.
         """
-        mapping: dict[str, Any] = _json_safe(self)
+        mapping: dict[str, Any] = json_safe(self)
         return mapping
 
     def __iter__(self) -> Iterator[tuple[str, Any]]:
@@ -39,7 +39,7 @@ def _fields_of(value: Any) -> dict[str, Any]:
     return {field.alias: getattr(value, field.alias) for field in fields if field.repr}
 
 
-def _json_safe(value: object) -> Any:
+def json_safe(value: object) -> Any:
     """It does not recurse, since a job's data may be deep."""
     result = [value]
     unvisited: list[Any] = [result]

@@ -10,7 +10,7 @@ import attrs
 from ._validation import Allowed
 from .text import clip, did_you_mean
 
-__all__ = ["Spend"]
+__all__ = ["Spend", "cost"]
 
 _Number = TypeVar("_Number", int, float)
 
@@ -56,6 +56,22 @@ class Spend:
         usd = "" if self.usd is None else f"${self.usd:,.2f}, "
         tokens = "" if self.tokens is None else f"{self.tokens:,} tokens, "
         return f"{'about ' if self.is_estimate else ''}{usd}{tokens}{self.minutes:.0f} min"
+
+
+def dollars(spend: Spend, *, is_partial: bool = False) -> str:
+    """`is_partial` is for a total to which some agent that worked has reported none."""
+    if spend.usd is None:
+        return "unknown"
+    figure = "under $0.01" if 0 < spend.usd < 0.005 else f"${spend.usd:,.2f}"
+    return "about " * spend.is_estimate + figure + " + unknown" * is_partial
+
+
+def cost(spend: Spend, *, is_partial: bool = False) -> str:
+    """In dollars, and then in tokens where they are known."""
+    if spend.tokens is None:
+        return dollars(spend, is_partial=is_partial)
+    price = "price unknown" if spend.usd is None else dollars(spend, is_partial=is_partial)
+    return f"{price}, {'about ' * (spend.is_estimate and spend.usd is None)}{spend.tokens:,} tokens"
 
 
 def _sum(one: _Number | None, other: _Number | None) -> _Number | None:

@@ -10,7 +10,6 @@ from collections.abc import AsyncIterator, Iterable
 from datetime import datetime
 
 import anyio
-from morning_after.wording import cost
 from rich.console import Group
 from rich.live import Live
 from rich.table import Table
@@ -29,6 +28,7 @@ from agentvera_core import (
 )
 from agentvera_core.effects import Check, Interrupt, Notify, Start, SwitchModel
 from agentvera_core.events import Checked, TurnEnded
+from agentvera_core.spend import cost
 from agentvera_core.text import excerpt
 from agentvera_core.updates import (
     AttentionChanged,

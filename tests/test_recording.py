@@ -21,13 +21,13 @@ from agentvera_core import (
     Step,
     Tier,
     Wait,
-    _recording_file,
     effects,
     events,
     updates,
 )
 from agentvera_core.errors import RecordingError
 from agentvera_core.recording import Recorder, read_recording
+from agentvera_core.recording import file as recording_file
 from agentvera_core.testing import ManualClock
 from agentvera_core.updates import Update
 from tests.support.scenario import job
@@ -303,12 +303,12 @@ def test_damage_that_is_no_torn_end_is_named_and_kept(path, rest, complaint):
 def test_line_past_the_limit_is_neither_read_nor_written(path, monkeypatch):
     record(path, events.Said("x" * 1000))
     longest = len(path.read_text().splitlines(keepends=True)[1])
-    monkeypatch.setattr(_recording_file, "MAX_LINE_CHARS", longest)
+    monkeypatch.setattr(recording_file, "MAX_LINE_CHARS", longest)
     record(path, events.Said("y" * 1000))
     with pytest.raises(RecordingError, match="ends early: a line would be longer than"):
         record(path, events.Said("z" * 1001))
     assert len(list(read_recording(path))) == 2
-    monkeypatch.setattr(_recording_file, "MAX_LINE_CHARS", longest - 1)
+    monkeypatch.setattr(recording_file, "MAX_LINE_CHARS", longest - 1)
     with pytest.raises(RecordingError, match=r"Line 2 of .* is longer than 1,\d+ characters"):
         list(read_recording(path))
 

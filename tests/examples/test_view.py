@@ -7,13 +7,13 @@ import pytest
 from rich.console import Console
 
 from agentvera_core import events as e
-from tests.examples.nights import EXAMPLES
+from tests.support.manual import ROOT
 from tests.support.scenario import Scenario
 
 
 @pytest.fixture
 def drawn(monkeypatch):
-    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.syspath_prepend(ROOT / "examples")
 
     def drawn(night):
         with (console := Console(width=250)).capture() as capture:

@@ -15,13 +15,11 @@ from typing import Any, BinaryIO, Self, get_args
 import attrs
 import cattrs
 
-from ._converter import converter
-from ._own_files import hide_from_git, open_recorders, real_path, unused_name
-from ._recording_file import append_line, is_torn, prepare, read_lines, write_whole
-from .errors import RecordingError
-from .updates import Happening, Opened, Update
-
-__all__ = ["Recorder", "read_recording"]
+from .._converter import converter
+from .._own_files import hide_from_git, open_recorders, real_path, unused_name
+from ..errors import RecordingError
+from ..updates import Happening, Opened, Update
+from .file import append_line, is_torn, prepare, read_lines, write_whole
 
 _KINDS = {kind.__name__: kind for kind in get_args(Happening)}
 _SHARED = "\0"

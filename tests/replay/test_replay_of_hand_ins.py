@@ -5,8 +5,8 @@ import pytest
 from agentvera_core import events as e
 from agentvera_core import updates as u
 from agentvera_core.effects import Check, Start
-from examples.morning_after.comparison import Summary
-from tests.examples.nights import Night, assert_replays_exactly, times, what_if
+from agentvera_core.replay.comparison import Summary
+from tests.support.nights import Night, assert_replays_exactly, times, what_if
 
 
 def recorded(night):

@@ -5,24 +5,25 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import attrs
 
-from agentvera_core import Action, Source, Spend, State, Step
-from agentvera_core import updates as u
-from agentvera_core.effects import Check, Start
-from agentvera_core.events import Spent
-from agentvera_core.updates import Update
+from .. import updates as u
+from ..decisions import Action, Step
+from ..effects import Check, Start
+from ..events import Spent
+from ..jobs import Source
+from ..recording.verdict import Verdict
+from ..recording.wording import STEPS, as_spend, duration
+from ..spend import Spend, cost
+from ..updates import Update
 
-from .verdict import Verdict
-from .wording import STEPS, amount, cost, duration
 
-
-def left_open(history: Sequence[Update]) -> Sequence[Update]:
-    """Without the host's last closing, so that a slower night can go on past it."""
-    for index in reversed(range(len(history))):
-        if isinstance(history[index].what, u.Closed):
-            return history[:index]
-        if isinstance(history[index].what, u.Opened):
+def without_last_closing(run: Sequence[Update]) -> Sequence[Update]:
+    """So that a slower night can go on past it."""
+    for index in reversed(range(len(run))):
+        if isinstance(run[index].what, u.Closed):
+            return run[:index]
+        if isinstance(run[index].what, u.Opened):
             break
-    return history
+    return run
 
 
 @attrs.define
@@ -31,19 +32,19 @@ class Summary:
     arrived: dict[str, float] = attrs.Factory(dict)  # background jobs only
     started: dict[str, float] = attrs.Factory(dict)
     models: dict[str, str] = attrs.Factory(dict)  # at the first start
-    states: dict[str, State] = attrs.Factory(dict)
     alarms: dict[tuple[str, Action, int], Step] = attrs.Factory(dict)
     verdicts: dict[str, Verdict] = attrs.Factory(dict)
     spent: dict[str, Spend] = attrs.Factory(dict)  # by each that started, without its helpers
     moves: dict[str, str] = attrs.Factory(dict)  # the account of its last fallback
-    last_end: float | None = None
+    last_job_ended_at: float | None = None
 
     @classmethod
     def of(cls, run: Iterable[Update]) -> "Summary":
         self, seen = cls(), Counter[tuple[str, Action]]()
         for update in run:
             what, agent = update.what, update.agent_id or ""
-            self.verdicts.setdefault(agent, Verdict()).note(what)
+            if agent in self.verdicts or isinstance(what, u.StateChanged):
+                self.verdicts.setdefault(agent, Verdict()).note(what)
             if isinstance(what, u.Submitted | Start | Check):
                 self.names[agent] = f'{agent} "{what.job.name}"'
                 if not update.parent_id and what.job.source is not Source.USER:
@@ -55,33 +56,38 @@ class Summary:
                 self.models.setdefault(agent, what.model or what.tier or "the default model")
                 self.spent.setdefault(agent, Spend())
             elif isinstance(what, Spent):
-                self.spent[agent] = self.spent.get(agent, Spend()) + amount(what)
+                self.spent[agent] = self.spent.get(agent, Spend()) + as_spend(what)
             elif isinstance(what, u.Moved):
                 self.moves[agent] = what.account
-            elif isinstance(what, u.StateChanged):
-                self.states[agent] = what.state
-                if what.state.ended and agent in self.arrived:
-                    self.last_end = update.at
+            elif isinstance(what, u.StateChanged) and what.state.ended and agent in self.arrived:
+                self.last_job_ended_at = update.at
             elif isinstance(what, Step) and not what.obstacle:
                 seen[agent, what.action] += 1
                 self.alarms[agent, what.action, seen[agent, what.action]] = what
         return self
 
     @property
-    def drained(self) -> float | None:
+    def queue_drained_at(self) -> float | None:
         """When the last job that was not cancelled first left the queue."""
         waiting = (job for job in self.arrived if job not in self.started)
-        if any(not self.states[job].ended for job in waiting):
+        if any(not self.verdicts[job].state.ended for job in waiting):
             return None
         return max((self.started.get(job, 0) for job in self.arrived), default=0) or None
 
     @property
-    def cost(self) -> str:
-        is_partial = any(spend.usd is None for spend in self.spent.values())
-        return cost(sum(self.spent.values(), Spend()), is_partial=is_partial)
+    def total_spent(self) -> Spend:
+        return sum(self.spent.values(), Spend())
 
     @property
-    def waited(self) -> float:
+    def is_cost_partial(self) -> bool:
+        return any(spend.usd is None for spend in self.spent.values())
+
+    @property
+    def cost(self) -> str:
+        return cost(self.total_spent, is_partial=self.is_cost_partial)
+
+    @property
+    def seconds_waited(self) -> float:
         return sum(self.started.get(job, at) - at for job, at in self.arrived.items())
 
 
@@ -89,10 +95,16 @@ def compare(old: Summary, new: Summary, show: Callable[[float], str]) -> Iterato
     def time(at: float | None) -> str:
         return "no time in sight" if at is None else show(at)
 
-    yield _against("The queue drains at", time(new.drained), time(old.drained))
-    yield _against("The last job ends at", time(new.last_end), time(old.last_end))
-    yield _against("Jobs wait to start for a total of", duration(new.waited), duration(old.waited))
+    yield _against("The queue drains at", time(new.queue_drained_at), time(old.queue_drained_at))
+    yield _against("The last job ends at", time(new.last_job_ended_at), time(old.last_job_ended_at))
+    waits = duration(new.seconds_waited), duration(old.seconds_waited)
+    yield _against("Jobs wait to start for a total of", *waits)
     yield f"Spent: {new.cost}" + (", as before." if new.cost == old.cost else f"; not {old.cost}.")
+    yield from _compare_alarms(old, new, show)
+    yield from _compare_agents(old, new)
+
+
+def _compare_alarms(old: Summary, new: Summary, show: Callable[[float], str]) -> Iterator[str]:
     gone = [key for key in old.alarms if key not in new.alarms]
     added = [key for key in new.alarms if key not in old.alarms]
     kept = [key for key in new.alarms if key in old.alarms]
@@ -106,8 +118,11 @@ def compare(old: Summary, new: Summary, show: Callable[[float], str]) -> Iterato
             yield f"  {show(step.at)} {name} {step.finding.all_evidence} ({STEPS[step.action]})"
     if not (gone or added or other):
         yield f"The alarms are the same ({len(kept)})."
+
+
+def _compare_agents(old: Summary, new: Summary) -> Iterator[str]:
     for agent, name in old.names.items():
-        if agent not in new.states:
+        if agent not in new.verdicts:
             yield f"{name} never runs: it is refused, a duplicate, or its parent never gets there."
             continue
         if (state := str(new.verdicts[agent])) != (was := str(old.verdicts[agent])):

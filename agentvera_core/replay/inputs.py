@@ -10,11 +10,11 @@ from collections.abc import Sequence
 
 import attrs
 
-from agentvera_core import State
-from agentvera_core import updates as u
-from agentvera_core.effects import Check, Start
-from agentvera_core.events import Checked, Event, UsageRead
-from agentvera_core.updates import Update
+from .. import updates as u
+from ..effects import Check, Start
+from ..events import Checked, Event, UsageRead
+from ..status import State
+from ..updates import Update
 
 
 @attrs.frozen
@@ -25,7 +25,7 @@ class WorkTime:
     since: float = 0.0
     rest: float = 0.0
 
-    def moved(self, state: State, time: float) -> "WorkTime":
+    def after_move(self, state: State, time: float) -> "WorkTime":
         if state is self.state:
             return self
         rested = 0.0 if self.state is State.WORKING else time - self.since
@@ -36,14 +36,14 @@ class WorkTime:
 
 
 @attrs.frozen
-class Entry:
+class RecordedInput:
     """An input, or with no `update`, the fact that nothing came until `time`."""
 
     time: float
     order: int = -1
     update: Update | None = None
     work_time: WorkTime = WorkTime()  # of its agent, when it came
-    answers: Check | None = None  # if it is the result of a check
+    check: Check | None = None  # of which it is the result
     account: str | None = None  # that its agent was on
 
     @property
@@ -53,23 +53,23 @@ class Entry:
 
 @attrs.define
 class Inputs:
-    times: deque[Entry] = attrs.Factory(deque)  # every input, to set the clock by
+    in_order: deque[RecordedInput] = attrs.Factory(deque)  # every input, to set the clock by
     fleet: dict[int, Update] = attrs.Factory(dict)  # by order
-    agents: defaultdict[str, deque[Entry]] = attrs.Factory(lambda: defaultdict(deque))
+    agents: defaultdict[str, deque[RecordedInput]] = attrs.Factory(lambda: defaultdict(deque))
     work_times: defaultdict[str, WorkTime] = attrs.Factory(lambda: defaultdict(WorkTime))
 
     def note_silence(self, agent: str, time: float) -> None:
         entries, work_time = self.agents[agent], self.work_times[agent]
         if work_time.state and time > max(work_time.since, entries[-1].time if entries else 0):
-            entries.append(Entry(time, work_time=work_time))
+            entries.append(RecordedInput(time, work_time=work_time))
 
 
-def split_inputs(history: Sequence[Update]) -> Inputs:
+def split_inputs(run: Sequence[Update]) -> Inputs:
     """Of the recorded decisions, only states and checks are used: to know what inputs answered."""
     inputs, time, shift = Inputs(), 0.0, 0.0
     accounts: dict[str | None, str] = {}
     checks: dict[str | None, Check] = {}  # that are running
-    for order, update in enumerate(history):
+    for order, update in enumerate(run):
         what, agent = update.what, update.agent_id
         if isinstance(what, u.Opened):
             shift = time - update.awake
@@ -80,10 +80,10 @@ def split_inputs(history: Sequence[Update]) -> Inputs:
         elif isinstance(what, u.StateChanged) and agent:
             checks.pop(agent, None)
             inputs.note_silence(agent, time)
-            inputs.work_times[agent] = inputs.work_times[agent].moved(what.state, time)
+            inputs.work_times[agent] = inputs.work_times[agent].after_move(what.state, time)
         elif isinstance(what, u.Request | Event):
             time = max(time, update.awake + shift)
-            inputs.times.append(Entry(time, order, update))
+            inputs.in_order.append(RecordedInput(time, order, update))
             if isinstance(what, UsageRead) and agent in accounts:
                 inputs.fleet[order] = attrs.evolve(
                     update, what=u.UsageReported(accounts[agent], what), agent_id=None
@@ -91,9 +91,9 @@ def split_inputs(history: Sequence[Update]) -> Inputs:
             elif owner := _owner(update):
                 check = checks.get(agent)
                 is_answer = check and isinstance(what, Checked) and what.check_id == check.check_id
-                work_time, answers = inputs.work_times[owner], check if is_answer else None
+                work_time, answered = inputs.work_times[owner], check if is_answer else None
                 inputs.agents[owner].append(
-                    Entry(time, order, update, work_time, answers, accounts.get(agent))
+                    RecordedInput(time, order, update, work_time, answered, accounts.get(agent))
                 )
             else:
                 inputs.fleet[order] = update

@@ -8,15 +8,15 @@ from typing import Any
 
 import attrs
 
-from agentvera_core import Settings, State
-from agentvera_core import updates as u
-from agentvera_core.effects import Effect
-from agentvera_core.events import Event
-from agentvera_core.updates import Update
-
+from .. import updates as u
+from ..effects import Effect
+from ..events import Event
+from ..recording.rerun import Rerun
+from ..settings import Settings
+from ..status import State
+from ..updates import Update
 from .inputs import split_inputs
 from .replayed_agent import ReplayedAgent
-from .rerun import Rerun
 
 _TICK_GRACE_SECONDS = 1  # a host's own tick comes a little after its deadline
 _OVERTIME_SECONDS = 8 * 86400  # with no agent acting: enough for a weekly window to reset
@@ -25,87 +25,89 @@ _NEVER = (math.inf, math.inf)
 
 
 def play(
-    history: Sequence[Update], change: Callable[[Settings], Settings] = lambda same: same
+    run: Sequence[Update], change: Callable[[Settings], Settings] = lambda same: same
 ) -> list[Update]:
     """All that happens with each recorded `Settings` changed. Agents keep their recorded ids."""
-    return _Player(history, change).run()
+    return _Player(run, change).play()
 
 
 class _Player:
-    def __init__(self, history: Sequence[Update], change: Callable[[Settings], Settings]) -> None:
+    def __init__(self, run: Sequence[Update], change: Callable[[Settings], Settings]) -> None:
         self._change = change
-        self._heard: list[Update] = []
-        self._host = Rerun(history, self._heard.append)
-        self._inputs = split_inputs(history)
+        self._updates: list[Update] = []
+        self._rerun = Rerun(run, self._updates.append)
+        self._inputs = split_inputs(run)
         self._ticks = deque(
             (entry.time - entry.update.what.late, entry.time)
-            for entry in self._inputs.times
+            for entry in self._inputs.in_order
             if entry.update and isinstance(entry.update.what, u.Ticked)
         )
         done = [w.worked(0) for w in self._inputs.work_times.values() if w.state is State.DONE]
         self._typical_work = median(done) if done else _UNKNOWN_WORK_SECONDS
         entries = (entry for agent in self._inputs.agents.values() for entry in agent)
-        self._typical_check = median([e.seconds_in_state for e in entries if e.answers] or [0])
-        self._clock = self._host.clock
-        self._mark = self._inputs.times[0]  # the latest recorded reading of the clock
-        self._time = self._last_act = 0.0
+        self._typical_check = median([e.seconds_in_state for e in entries if e.check] or [0])
+        self._clock = self._rerun.clock
+        self._last_input = self._inputs.in_order[0]  # the clock is set by its readings
+        self._time = self._last_act_at = 0.0
         self._tick_at = math.inf
         self._ids: dict[str, str] = {}  # in this replay, by recorded id: helpers may swap theirs
         self._agents: dict[str, ReplayedAgent] = {}  # by the id in this replay
         self._due: dict[str, tuple[float, float]] = {}
 
-    def run(self) -> list[Update]:
-        times = self._inputs.times
+    def play(self) -> list[Update]:
+        inputs = self._inputs.in_order
         while True:
-            heard = len(self._heard)
+            count = len(self._updates)
             next_id = min(self._due, key=self._due.__getitem__, default="")
-            acts = self._due.get(next_id, _NEVER)
-            mark = (times[0].time, times[0].order) if times else _NEVER
-            if self._tick_at < min(mark[0], acts[0], self._last_act + _OVERTIME_SECONDS):
+            next_act = self._due.get(next_id, _NEVER)
+            next_input = (inputs[0].time, inputs[0].order) if inputs else _NEVER
+            if self._tick_at < min(
+                next_input[0], next_act[0], self._last_act_at + _OVERTIME_SECONDS
+            ):
                 self._set_clock(self._tick_at)
                 self._give(Update(0, 0, u.Ticked()))
-            elif times and mark <= acts:
-                self._mark = times.popleft()
-                self._set_clock(mark[0])
-                self._give(self._inputs.fleet.get(self._mark.order))
-                self._last_act = self._time
+            elif inputs and next_input <= next_act:
+                self._last_input = inputs.popleft()
+                self._set_clock(next_input[0])
+                self._give(self._inputs.fleet.get(self._last_input.order))
+                self._last_act_at = self._time
             elif next_id:
-                self._set_clock(acts[0])
+                self._set_clock(next_act[0])
                 self._give(self._agents[next_id].act(self._time, self._clock.now()))
                 self._schedule(next_id)
-                self._last_act = self._time
+                self._last_act_at = self._time
             else:
-                return [self._renamed(update) for update in self._heard]
-            self._follow(self._heard[heard:])
+                return [self._with_recorded_ids(update) for update in self._updates]
+            self._follow(self._updates[count:])
 
     def _set_clock(self, time: float) -> None:
-        assert self._mark.update
-        self._time, passed = time, time - self._mark.time
-        self._clock.at = self._mark.update.at + passed
-        self._clock.awake_at = self._mark.update.awake + passed
+        assert self._last_input.update
+        self._time, passed = time, time - self._last_input.time
+        self._clock.at = self._last_input.update.at + passed
+        self._clock.awake_at = self._last_input.update.awake + passed
 
     def _give(self, update: Update | None) -> None:
         if update is None or not isinstance(what := update.what, u.Request | Event):
             return
         if isinstance(what, u.Opened | u.Configured):
             what = attrs.evolve(what, settings=self._change(what.settings))
-        is_first = self._mark.order == 0 and isinstance(what, u.Opened)
+        is_first = self._last_input.order == 0 and isinstance(what, u.Opened)
         if isinstance(what, u.Opened) and not is_first:
-            what = attrs.evolve(what, records=_with_last_minutes(self._host.records, what.records))
+            what = attrs.evolve(what, records=_with_last_minutes(self._rerun.records, what.records))
         if isinstance(what, u.Submitted) and what.job.after:
             after = tuple(map(self._earlier_job, what.job.after))
             what = attrs.evolve(what, job=attrs.evolve(what.job, after=after))
         name, parent = update.agent_id or "", update.parent_id
-        added = self._host.give(what, self._ids.get(name, ""), parent and self._ids.get(parent))
+        added = self._rerun.give(what, self._ids.get(name, ""), parent and self._ids.get(parent))
         if added and added not in self._agents:
             self._add_agent(name, added)
         if is_first:
-            for restored in self._host.engine.status().walk():
+            for restored in self._rerun.engine.status().walk():
                 self._add_agent(restored.id, restored.id)
 
     def _earlier_job(self, name: str) -> str:
         """A key stays, and a recorded id becomes this replay's."""
-        return name if self._host.engine.find(name) else self._ids.get(name, name)
+        return name if self._rerun.engine.find(name) else self._ids.get(name, name)
 
     def _add_agent(self, name: str, agent_id: str) -> None:
         state = self._inputs.work_times[name].state
@@ -125,24 +127,21 @@ class _Player:
             if (agent := self._agents.get(agent_id)) is None:
                 continue  # an unsent alert can outlive its agent
             if isinstance(update.what, u.StateChanged):
-                agent.work_time = agent.work_time.moved(update.what.state, self._time)
+                agent.work_time = agent.work_time.after_move(update.what.state, self._time)
             elif isinstance(update.what, Effect):
-                agent.told(update.what)
+                agent.receive(update.what)
             self._schedule(agent_id)
-        self._plan_tick(self._host.engine.next_deadline())
+        self._plan_tick(self._rerun.engine.next_deadline())
 
     def _schedule(self, agent_id: str) -> None:
         self._due.pop(agent_id, None)
-        if due := self._agents[agent_id].due(self._time):
+        if due := self._agents[agent_id].next_act(self._time):
             self._due[agent_id] = due
 
     def _plan_tick(self, deadline: float | None) -> None:
         """Tick after each deadline, but not while the real host was late for one of its own."""
-        if deadline is None:
-            self._tick_at = math.inf
-        elif (
-            left := deadline - self._clock.now()
-        ) > 0 or not self._time < self._tick_at < math.inf:
+        left = math.inf if deadline is None else deadline - self._clock.now()
+        if left > 0 or not self._time < self._tick_at < math.inf:
             self._tick_at = self._time + max(0, left) + _TICK_GRACE_SECONDS
         while self._ticks and self._ticks[0][1] < self._time:
             self._ticks.popleft()
@@ -152,7 +151,7 @@ class _Player:
                     self._tick_at = came
                 break
 
-    def _renamed(self, update: Update) -> Update:
+    def _with_recorded_ids(self, update: Update) -> Update:
         agent, parent = (
             self._agents.get(each or "") for each in (update.agent_id, update.parent_id)
         )

@@ -6,9 +6,9 @@ import pytest
 from agentvera_core import events as e
 from agentvera_core import updates as u
 from agentvera_core.effects import Start
-from examples.morning_after.comparison import Summary, left_open
-from examples.morning_after.player import play
-from tests.examples.nights import Night, assert_replays_exactly, at, run, times, what_if
+from agentvera_core.replay.comparison import Summary, without_last_closing
+from agentvera_core.replay.player import play
+from tests.support.nights import Night, assert_replays_exactly, at, findings, times, what_if
 
 
 def spend_a_dollar_a_minute(night, agent, minutes):
@@ -71,15 +71,17 @@ def test_fallback_takes_a_job_on_and_spares_it_the_old_accounts_next_limit(path)
     night.work([agent], 5)
     night.finish(agent)
     accounts = {"claude": {"fallback": [{"agent": "codex"}]}}
-    replayed = play(left_open(recorded(night)), lambda old: attrs.evolve(old, accounts=accounts))
+    replayed = play(
+        without_last_closing(recorded(night)), lambda old: attrs.evolve(old, accounts=accounts)
+    )
     assert times(replayed, u.Moved) == [(agent, 5)]
     assert times(replayed, u.HandedIn) == [(agent, 15)]
-    report = run("replay.py", path, "--set", 'accounts.claude.fallback=[{agent = "codex"}]')
+    report = findings(path, accounts=accounts)
     assert "falls back on codex." in report
     assert "Spent: unknown, as before." in report
 
 
 def test_report_says_what_a_budget_saves_and_costs(ten_dollars, path):
-    report = run("replay.py", path, "--set", "budget.job_usd=4")
+    report = findings(path, budget={"job_usd": 4})
     assert "Spent: $4.00, 4,000 tokens; not $10.00, 10,000 tokens." in report
     assert "ends as 'needs you', not 'done, unchecked'." in report

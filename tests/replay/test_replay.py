@@ -1,31 +1,34 @@
+import json
+import re
 import sys
 from typing import get_args
 
 import anyio
 import pytest
 
-from agentvera_core import Job, Orchestrator, Rating, Settings, State, Step, Tier
+from agentvera_core import ConfigError, Job, Orchestrator, Rating, Settings, State, Step, Tier
 from agentvera_core import events as e
 from agentvera_core import updates as u
 from agentvera_core.adapters import LocalAgents, SqliteStore
 from agentvera_core.effects import Answer, Check, Interrupt, Notify, Send, Start, SwitchModel
 from agentvera_core.recording import Recorder
+from agentvera_core.recording.runs import read_runs
+from agentvera_core.replay import replay
+from agentvera_core.replay.comparison import Summary
+from agentvera_core.replay.differences import decisions, differences
+from agentvera_core.replay.player import play
 from agentvera_core.testing import SCRIPTED, FakeNotifier, script
 from examples import sample_night
-from examples.morning_after.comparison import Summary
-from examples.morning_after.differences import decisions, differences
-from examples.morning_after.histories import read_histories
-from examples.morning_after.player import play
-from tests.examples.nights import (
+from tests.support.git import make_repo
+from tests.support.nights import (
     Night,
     assert_replays_exactly,
     at,
+    findings,
     random_night,
-    run,
     times,
     what_if,
 )
-from tests.support.git import make_repo
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +52,7 @@ def test_random_nights_with_every_kind_of_input_replay_exactly(tmp_path):
 
 
 def test_sample_night_replays_update_for_update(sample):
-    [history] = read_histories(sample)
+    [history] = read_runs(sample)
 
     def without_readings(updates):  # the replay reports them as the account's
         return [
@@ -60,7 +63,7 @@ def test_sample_night_replays_update_for_update(sample):
 
 
 def test_decisions_are_made_again_and_not_copied(sample):
-    [history] = read_histories(sample)
+    [history] = read_runs(sample)
     copied = Start | Send | Interrupt | SwitchModel | Notify | Step | u.HandedIn
     stripped = [update for update in history if not isinstance(update.what, copied)]
     assert decisions(play(stripped)) == decisions(history) != decisions(stripped)
@@ -112,7 +115,7 @@ async def test_real_orchestrator_with_real_processes_replays_exactly(tmp_path, p
         async with host(recorder) as fleet:
             assert (await fleet.wait(last)).state is State.DONE
 
-    [history] = read_histories(path)
+    [history] = read_runs(path)
     seen = {type(update.what) for update in history}
     assert seen >= {Interrupt, SwitchModel, Answer, u.Ticked, u.Collected, e.WorktreeReleased}
     results = [each.what.passed for each in history if isinstance(each.what, e.Checked)]
@@ -191,7 +194,7 @@ def test_prediction_is_what_the_same_agents_really_do(tmp_path, monkeypatch, cha
     monkeypatch.setattr(sample_night, "PERCENT_PER_CALL", {"claude": 0, "codex": 0})
     for name, settings in (("seen", {}), ("truth", change)):
         sample_night.record(tmp_path / name, **settings)
-    [seen], [truth] = read_histories(tmp_path / "seen"), read_histories(tmp_path / "truth")
+    [seen], [truth] = read_runs(tmp_path / "seen"), read_runs(tmp_path / "truth")
     night_ends = truth[-1].at
 
     def starts(updates):
@@ -214,7 +217,7 @@ def test_alarm_goes_only_past_the_repeats_that_were_seen(path):
     [history] = night.recorded()
     for count, alarms in ((7, 1), (8, 0)):
         result = Summary.of(what_if(history, "supervisor", repeat_count=count))
-        assert (len(result.alarms), result.states) == (alarms, {agent: State.DONE})
+        assert (len(result.alarms), result.verdicts[agent].state) == (alarms, State.DONE)
 
 
 def test_new_alarm_comes_at_a_deadline_that_the_host_never_had(path):
@@ -270,23 +273,22 @@ def test_job_that_never_ran_takes_the_median_time_and_the_report_says_so(path):
     replayed = what_if(history, "scheduler", daily_limit=2)
     assert times(replayed, u.HandedIn) == [(first, 45), (second, 45)]
     assert times(replayed, Step) == []
-    report = run("replay.py", path, "--set", "scheduler.daily_limit=2")
+    report = findings(path, scheduler={"daily_limit": 2})
     assert "The queue drains at 12:00:00, not 00:00:01." in report
     assert "as long as the median finished one: a2." in report
 
 
 def test_helper_past_a_lower_limit_never_runs(sample):
-    report = run("replay.py", sample, "--set", "helpers.per_agent=1")
+    report = findings(sample, helpers={"per_agent": 1})
     assert report.count('"Add a failing test for it" never runs') == 2
     assert '"Read the logs and list the suspects" never runs' not in report
 
 
-# The command
+# The findings
 
 
-def test_report_compares_in_sentences_and_says_what_it_assumes(sample, tmp_path):
-    (toml := tmp_path / "other.toml").write_text("[supervisor]\nrepeat_count = 8")
-    report = run("replay.py", sample, "--settings", toml, "--set", "scheduler.max_running=6")
+def test_report_compares_in_sentences_and_says_what_it_assumes(sample):
+    report = findings(sample, supervisor={"repeat_count": 8}, scheduler={"max_running": 6})
     assert "recorded decisions again." in report
     assert "With supervisor.repeat_count = 8, scheduler.max_running = 6:" in report
     assert "The queue drains at 02:26, not 04:15." in report
@@ -296,21 +298,26 @@ def test_report_compares_in_sentences_and_says_what_it_assumes(sample, tmp_path)
 
 def test_report_warns_when_the_engine_no_longer_decides_as_recorded(sample, path):
     path.write_text(sample.read_text().replace('"repeat_count": 5', '"repeat_count": 4'))
-    report = run("replay.py", path)
+    report = findings(path)
     assert "Take care: under its own settings, only the first" in report
     assert "a1: now also redirected" in report
     assert "22:31 a1: no longer redirected" in report
 
 
 @pytest.mark.parametrize(
-    ("argument", "code", "complaint"),
-    [
-        ("--set=scheduler.max_runing=6", 1, "Did you mean 'max_running'?"),
-        ("--set=scheduler.max_running=60", 1, "from 1 to 12; got 60"),
-        ("--set=slots", 2, "expected section.key=value"),
-        ("--settings=nowhere.toml", 1, "No such file"),
-        (f"--settings={__file__}", 1, "is not TOML"),
-    ],
+    ("change", "complaint"),
+    [({"max_runing": 6}, "Did you mean 'max_running'?"), ({"max_running": 60}, "1 to 12; got 60")],
 )
-def test_bad_settings_name_their_cause(sample, argument, code, complaint):
-    assert complaint in run("replay.py", sample, argument, code=code)
+def test_bad_settings_name_their_cause(sample, change, complaint):
+    with pytest.raises(ConfigError, match=re.escape(complaint)):
+        replay(sample, {"scheduler": change})
+
+
+def test_findings_are_also_data(sample):
+    [unchanged], [changed] = replay(sample), replay(sample, {"scheduler": {"max_running": 6}})
+    assert unchanged.to_mapping()["after"] is None
+    data = json.loads(json.dumps(changed.to_mapping()))
+    assert (data["matching"], data["differences"]) == (data["decisions"], [])
+    assert data["after"]["seconds_waited"] < data["before"]["seconds_waited"]
+    assert data["before"]["verdicts"]["a1"] == "done, checked"
+    assert data["text"] == str(changed)

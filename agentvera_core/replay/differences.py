@@ -2,17 +2,17 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import takewhile
 from typing import Any
 
 import attrs
 
-from agentvera_core import Step
-from agentvera_core import updates as u
-from agentvera_core.effects import Effect, Notify
-from agentvera_core.text import excerpt
-from agentvera_core.updates import Update
-
-from .wording import STEPS
+from .. import updates as u
+from ..decisions import Step
+from ..effects import Effect, Notify
+from ..recording.wording import STEPS
+from ..text import excerpt
+from ..updates import Update
 
 _HOSTS_OWN = u.DeliveryFailed | u.PortFailed | u.Missed
 _SAME_MOMENT_SECONDS = 2
@@ -28,6 +28,12 @@ class Difference:
 def decisions(run: Iterable[Update]) -> list[tuple[str | None, object]]:
     """Every effect and notice of the engine, in order, without the times inside them."""
     return [(update.agent_id, update.what) for update in _decided(run)]
+
+
+def count_matching(recorded: Sequence[Update], replayed: Sequence[Update]) -> int:
+    """How many of the recorded decisions are made again before the first that is not."""
+    pairs = zip(decisions(recorded), decisions(replayed), strict=False)
+    return len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
 def differences(recorded: Sequence[Update], replayed: Sequence[Update]) -> list[Difference]:

@@ -1,10 +1,8 @@
-"""Recordings for the timeline and the replay, made by the real engine."""
+"""Recordings for the report and for replay, made by the real engine."""
 
 import random
-import subprocess
-import sys
 from contextlib import suppress
-from pathlib import Path
+from html.parser import HTMLParser
 
 import attrs
 
@@ -12,22 +10,34 @@ from agentvera_core import AgentveraError, Engine, Settings, State
 from agentvera_core import events as e
 from agentvera_core.effects import Check, Notify
 from agentvera_core.recording import Recorder
+from agentvera_core.recording.runs import read_runs
+from agentvera_core.replay import replay
+from agentvera_core.replay.comparison import without_last_closing
+from agentvera_core.replay.differences import decisions
+from agentvera_core.replay.player import play
 from agentvera_core.testing import ManualClock
-from examples.morning_after.comparison import left_open
-from examples.morning_after.differences import decisions
-from examples.morning_after.histories import read_histories
-from examples.morning_after.player import play
 from tests.support.scenario import NOON_UTC, Scenario, job, only
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+
+def findings(path, **changes):
+    return "\n\n".join(map(str, replay(path, changes)))
 
 
-def run(script, *arguments, code=0):
-    command = [sys.executable, EXAMPLES / script, *arguments]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == code, done.stdout + done.stderr
-    assert "Traceback" not in done.stderr
-    return done.stdout + done.stderr
+class Page(HTMLParser):
+    """A report, as a browser would read it."""
+
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.attributes, self.texts = set(), [], []
+        self.feed(html)
+        self.titles = [value for name, value in self.attributes if name == "title"]
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.attributes += attrs
+
+    def handle_data(self, data):
+        self.texts.append(data)
 
 
 class Night(Scenario):
@@ -70,7 +80,7 @@ class Night(Scenario):
 
     def recorded(self):
         self._recorder.close()
-        return read_histories(self.path)
+        return read_runs(self.path)
 
 
 def at(minutes):
@@ -81,7 +91,7 @@ def what_if(history, section, **values):
     def change(settings):
         return attrs.evolve(settings, **{section: getattr(settings, section).overridden(values)})
 
-    return play(left_open(history), change)
+    return play(without_last_closing(history), change)
 
 
 def times(updates, kind):

@@ -6,12 +6,13 @@ from typing import Any
 
 import attrs
 
-from agentvera_core import AgentveraError, Engine, Rating
-from agentvera_core import updates as u
-from agentvera_core.engine import apply
-from agentvera_core.events import Event
-from agentvera_core.policy import rate_difficulty
-from agentvera_core.updates import Update
+from .. import updates as u
+from ..engine import Engine
+from ..errors import AgentveraError
+from ..events import Event
+from ..policy import rate_difficulty
+from ..tiers import Rating
+from ..updates import Update
 
 
 @attrs.define
@@ -65,7 +66,7 @@ class Rerun:
         added = None
         # What this engine refuses, such as a helper past a lower limit, does not happen.
         with contextlib.suppress(AgentveraError):
-            added = apply(self.engine, what, agent, parent)
+            added = self.engine.handle(what, agent, parent)
         self.engine.take_effects()
         for key, record in self.engine.take_changes().items():
             self.records[key] = record

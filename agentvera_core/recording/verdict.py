@@ -2,10 +2,10 @@
 
 import attrs
 
-from agentvera_core import State
-from agentvera_core import updates as u
-from agentvera_core.effects import Check
-from agentvera_core.events import Checked
+from .. import updates as u
+from ..effects import Check
+from ..events import Checked
+from ..status import State
 
 
 @attrs.define

@@ -1,36 +1,15 @@
-import stat
-from html.parser import HTMLParser
+import re
+from importlib.resources import files
 
 import pytest
 
 from agentvera_core import Reason, State
 from agentvera_core import events as e
-from agentvera_core.effects import Check
-from examples.morning_after.lanes import Chart
-from examples.morning_after.page import WAITS, page
-from examples.morning_after.rerun import Rerun
-from tests.examples.nights import EXAMPLES, Night, at, random_night, run
-from tests.support.scenario import only
-
-MARKUP = '"><img src=x onerror=alert(1)></style><script>'
-OWN_TAGS = {
-    *("html", "meta", "title", "style", "section", "header", "footer", "h1", "p", "div", "span"),
-    *("dl", "dt", "dd", "i", "b", "small", "svg", "polygon", "polyline"),
-}
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.tags, self.attributes, self.texts = set(), [], []
-        self.feed(html)
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.add(tag)
-        self.attributes += attrs
-
-    def handle_data(self, data):
-        self.texts.append(data)
+from agentvera_core.recording.rerun import Rerun
+from agentvera_core.report import Report, lanes
+from agentvera_core.report.lanes import Chart
+from agentvera_core.report.timeline import WAITS
+from tests.support.nights import Night, Page, at, random_night
 
 
 def chart(night):
@@ -40,7 +19,7 @@ def chart(night):
 
 def bars(lane):
     """In minutes from noon."""
-    return [((s.start - at(0)) / 60, (s.end - at(0)) / 60, s.look.kind) for s in lane.spans]
+    return [((s.start - at(0)) / 60, (s.end - at(0)) / 60, s.activity.kind) for s in lane.spans()]
 
 
 def test_reasons_to_wait_change_with_no_change_of_state(path):
@@ -103,18 +82,6 @@ def test_checks_and_the_waits_for_other_jobs(path):
     assert [str(lanes[a].verdict) for a in (first, second)] == ["done, checked", "done, unchecked"]
 
 
-def test_spend_is_a_familys_and_unknown_is_not_zero(path):
-    night = Night(path)
-    priced, estimated, silent = night.start(), night.start(), night.start()
-    night.see(night.spawn(priced), e.Spent(1000, 0.25))
-    night.see(priced, e.Spent(2000, 1))
-    night.see(estimated, e.Spent(500, 0.5, is_estimate=True))
-    night.work([silent], 1)
-    texts = set(Page(page(night.recorded(), "Night", "")).texts)
-    assert {"$1.25", "$0.25", "$1.25, 3,000 tokens", "about $0.50", "unknown"} <= texts
-    assert "about $1.75 + unknown" in texts
-
-
 def test_fallback_is_marked_and_later_readings_are_the_new_accounts(path):
     night = Night(path)
     agent = night.start(fallback=[{"agent": "codex"}])
@@ -124,12 +91,11 @@ def test_fallback_is_marked_and_later_readings_are_the_new_accounts(path):
     night.see(agent, e.UsageRead(20))
     night.work([agent], 5)
     assert list(chart(night).usage) == ["codex"]
-    texts = set(Page(page(night.recorded(), "Night", "")).texts)
-    assert {"12:05:00 fallback", "codex, account codex"} <= texts
+    assert "12:05:00 fallback\ncodex, account codex" in Page(Report(recording=path).html()).titles
 
 
 def test_every_reason_to_wait_has_a_name_and_a_colour():
-    style = (EXAMPLES / "morning_after/page.css").read_text()
+    style = files("agentvera_core.report").joinpath("page.css").read_text()
     assert all(reason in WAITS and f".{reason}" in style for reason in Reason)
 
 
@@ -154,33 +120,11 @@ def test_nothing_is_drawn_while_the_host_is_down(path):
     assert drawn.downtimes == [(at(5), at(65))]
 
 
-def test_text_from_users_and_agents_stays_text_and_secrets_are_masked(path):
-    night = Night(path)
-    agent = night.start(prompt=f"{MARKUP} token=hunter2", agent=MARKUP, model=MARKUP, check=MARKUP)
-    night.see(agent, e.UsageRead(50))
-    night.advance(minutes=1)
-    night.shell(agent, MARKUP, times=5)
-    night.turn_stops(agent)
-    night.edit(agent)
-    night.finish(agent, f"{MARKUP} password: hunter2")
-    night.advance(minutes=1)
-    check = only(Check, night.history)[-1]
-    night.see(agent, e.Checked(check.check_id, False, f"{MARKUP} password: hunter2"))
-    html = page(night.recorded(), MARKUP, MARKUP)
-    parsed = Page(html)
-    assert parsed.tags <= OWN_TAGS
-    assert not [value for _, value in parsed.attributes if "alert" in value]
-    assert sum(MARKUP in text for text in parsed.texts) >= 11
-    assert "hunter2" not in html
-
-
 @pytest.mark.parametrize("seed", range(3))
 def test_bars_of_a_random_night_never_overlap(path, seed):
-    histories = random_night(path, seed)
-    assert Page(page(histories, "Night", "")).tags <= OWN_TAGS
-    for history in histories:
+    for history in random_night(path, seed):
         for lane in Chart(history).in_order():
-            edges = [edge for span in lane.spans for edge in (span.start, span.end)]
+            edges = [edge for span in lane.spans() for edge in (span.start, span.end)]
             assert edges == sorted(edges)
 
 
@@ -194,21 +138,28 @@ def test_verdicts_of_a_random_night_are_the_engines(path, seed):
             assert agent.state is not State.DONE or str(lanes[agent.id].verdict) == agent.verdict
 
 
-def test_sample_night_becomes_one_private_page_that_fetches_nothing(path):
-    run("sample_night.py", path)
-    run("timeline.py", path, out := path.with_suffix(".html"))
-    parsed = Page(html := out.read_text())
-    assert parsed.tags == OWN_TAGS
-    assert not {name for name, _ in parsed.attributes} & {"src", "href"}
-    assert "url(" not in html
-    assert {"12 of 14", "needs you", "oto", "5-hour usage of codex"} <= set(parsed.texts)
-    assert {"done, checked", "done, unchecked", "its folder", "earlier jobs"} <= set(parsed.texts)
-    assert stat.S_IMODE(out.stat().st_mode) == 0o600
+def test_each_night_has_its_own_timeline_and_the_latest_comes_first(path):
+    night = Night(path)
+    for _ in range(2):
+        night.work([agent := night.start()], 30)
+        night.finish(agent)
+        night.do("close")
+        night.reopen(night.records, off_hours=23.5)
+    night.work([night.start()], 10)
+    texts = Page(Report(recording=path).html()).texts
+    assert [text for text in texts if re.fullmatch(r"\w+ \d+ Jan, .* to .*", text)] == [
+        "Sun 17 Jan, 12:00 to Sun 17 Jan, 12:10",
+        "Sat 16 Jan, 12:00 to Sat 16 Jan, 12:30",
+        "Fri 15 Jan, 12:00 to Fri 15 Jan, 12:30",
+    ]
+    assert "2 of 3" in texts
 
 
-def test_bad_arguments_name_their_cause_and_overwrite_nothing(path):
-    path.write_text("notes")
-    assert "is not a recording" in run("timeline.py", path, path.with_suffix(".html"), code=1)
-    assert "must end in .html" in run("timeline.py", "night.html", path, code=2)
-    assert "does not exist yet" in run("sample_night.py", path, code=1)
-    assert path.read_text() == "notes"
+def test_long_queue_is_asked_less_often_and_a_new_reason_is_still_drawn(path, monkeypatch):
+    monkeypatch.setattr(lanes, "_MAX_QUESTIONS", 100)  # so ten jobs are asked every tenth
+    night = Night(path, scheduler={"max_running": 1})
+    first, queued = night.start(), night.submit(10)
+    night.work([first], 15)
+    night.do("pause")
+    night.work([first], 85)
+    assert bars(chart(night).lanes[queued[-1]]) == [(0, 20, "slots"), (20, 100, "paused")]

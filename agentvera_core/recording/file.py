@@ -8,8 +8,8 @@ from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, TextIO
 
-from ._own_files import beside
-from .errors import RecordingError
+from .._own_files import beside
+from ..errors import RecordingError
 
 FORMAT = 1
 MAX_LINE_CHARS = 500_000_000  # an opening's line holds every record in the store

@@ -1,1 +1,0 @@
-"""The parts behind `timeline.py` and `replay.py`."""
