@@ -47,6 +47,29 @@ test-access-unprivileged:
 	cp $< $@
 	npm install --prefix $(@D) --no-audit --no-fund || { rm $@; exit 1; }
 
+# Every other CLI, about 4 GB. Needs micromamba, for crush and the Node and Python that they want.
+ALL := $(CURDIR)/.tools/all
+.PHONY: install-all-agents
+install-all-agents: .tools/agents/package.json $(ALL)/npm/package.json $(ALL)/pypi/pypi.txt
+
+$(ALL)/conda-forge/conda-forge.txt: tests/agents/all/conda-forge.txt
+	rm -rf $(@D)
+	micromamba create -q -y -p $(@D) --override-channels -c conda-forge -f $<
+	cp $< $@
+
+$(ALL)/npm/package.json: tests/agents/all/package.json | $(ALL)/conda-forge/conda-forge.txt
+	mkdir -p $(@D)
+	cp $< $@
+	PATH="$(ALL)/conda-forge/bin:$$PATH" npm install --prefix $(@D) --no-audit --no-fund \
+		--ignore-scripts || { rm $@; exit 1; }
+
+# An environment for each, since their dependencies conflict.
+$(ALL)/pypi/pypi.txt: tests/agents/all/pypi.txt | $(ALL)/conda-forge/conda-forge.txt $(VENV)/.ready
+	$(BIN)/pip install -q --group agents
+	UV_TOOL_DIR=$(@D) UV_TOOL_BIN_DIR=$(@D)/.bin xargs -L 1 $(BIN)/uv tool install -q \
+		--compile-bytecode --python $(ALL)/conda-forge/bin/python < $<
+	cp $< $@
+
 .PHONY: test-install test-lowest soak
 test-install: $(VENV)/.ready
 	$(BIN)/pytest -q -m install tests/install
