@@ -16,21 +16,25 @@ from .fakes import FakeAgent, FakeNotifier, FakeProcesses, MemoryStore
 from .simulation import CheckedHost, Violation, simulate
 
 if TYPE_CHECKING:
+    from .conformance import CliSetup, Verdict, check_agent
     from .scripted import SCRIPTED, script
 else:
     # These need the agents extra.
-    __getattr__, __dir__ = lazy_names(__name__, [".scripted"])
+    __getattr__, __dir__ = lazy_names(__name__, [".scripted", ".conformance"])
 
 __all__ = [
     "SCRIPTED",
     "CheckedHost",
+    "CliSetup",
     "ContractViolation",
     "FakeAgent",
     "FakeNotifier",
     "FakeProcesses",
     "ManualClock",
     "MemoryStore",
+    "Verdict",
     "Violation",
+    "check_agent",
     "check_clock",
     "check_notifier",
     "check_process",

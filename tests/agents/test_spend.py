@@ -9,11 +9,11 @@ import pytest
 
 from agentvera_core import Reason, State, Tier
 from agentvera_core.events import Overage, Started, TurnEnded
+from agentvera_core.testing.conformance.apis import TOKENS
 from agentvera_core.tiers import DEFAULT_MODELS
 from tests.agents.bench import EVERY_CLI, NATIVE, until
 from tests.support.git import git
 from tests.support.scripted_model import script
-from tests.support.scripted_model_apis import TOKENS
 
 pytestmark = [pytest.mark.agents, pytest.mark.anyio]
 

@@ -1,6 +1,5 @@
-"""A scripted model server for driving real coding-agent CLIs in tests (stdlib only).
+"""A scripted model for Claude Code, Codex, Gemini CLI and OpenCode at once, with their limits.
 
-Speaks streaming Anthropic Messages, OpenAI Responses, OpenAI chat completions and Gemini.
 It keeps no conversation state: each request is answered from the history it carries.
 
 The script is found in the newest user message that either contains ``SCRIPT:`` followed by
@@ -25,29 +24,31 @@ answers every request; the function `answer` may give a step for any one. `serve
 tokens of conversations, and `scale` multiplies those of each streamed reply.
 """
 
-from __future__ import annotations
-
 import json
 import re
-import threading
 import time
 from collections.abc import Callable
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import Any
 
-from tests.support.scripted_model_apis import (
-    APIS,
-    FULL_CONTEXT,
-    TOKENS,
-    Call,
-    Json,
-    Request,
-    cut_short,
-    whole_message,
-)
+import attrs
+
+from agentvera_core.testing.conformance.apis import TOKENS, Call, Json, Request
+from agentvera_core.testing.conformance.model import ModelServer, Response, failure, reply_to
 
 MARK = "SCRIPT:"
 _COUNT = re.compile(r'(?:(?<=_tokens": )|(?<=TokenCount": ))\d+')
+# How each API's stream says why a reply ended.
+_FINISHES = {
+    "anthropic": {"whole": '"end_turn"', "length": '"max_tokens"', "filter": '"refusal"'},
+    "chat": {"whole": '"stop"', "length": '"length"', "filter": '"content_filter"'},
+    "gemini": {"whole": '"STOP"', "length": '"MAX_TOKENS"', "filter": '"SAFETY"'},
+}
+# Each provider's own words for a request that does not fit.
+FULL_CONTEXT = {
+    "anthropic": "prompt is too long: 250000 tokens > 200000 maximum",
+    "responses": "Your input exceeds the context window of this model.",
+    "chat": "This model's maximum context length is 128000 tokens.",
+    "gemini": "The input token count exceeds the maximum number of tokens allowed (1048576).",
+}
 
 
 def script(*steps: Json) -> str:
@@ -110,118 +111,22 @@ def tool_call(step: Json, tools: dict[str, Json]) -> Call | str:
     return f"no tool for {json.dumps(step)} among {sorted(tools)}"
 
 
-class Handler(BaseHTTPRequestHandler):
-    server: ScriptedModel
-
-    def do_GET(self) -> None:
-        self.server.pages.append(self.path)
-        if self.path.endswith("/wham/usage"):  # what Codex asks a subscription's server
-            return self.send_json(200, subscription_usage(self.server))
-        return self.not_found()
-
-    def not_found(self) -> None:
-        self.send_json(404, {"error": {"type": "not_found_error", "message": "not scripted"}})
-
-    def do_POST(self) -> None:
-        raw = self.rfile.read(int(self.headers.get("content-length", 0)))
-        path = self.path.partition("?")[0]
-        route = next((route for suffix, route in APIS.items() if path.endswith(suffix)), None)
-        if route is None:
-            return self.not_found()
-        api, read, write = route
-        body = json.loads(raw)
-        request = Request(api, body.get("model") or re.split("[/:]", path)[-2], body)
-        read(request)
-        step = self.server.outage or self.server.answer(request)
-        step = step or next_step(request, self.server.rules)
-        if request.model in self.server.missing_models:
-            step = {"error": 404, "message": f"The model {request.model} does not exist."}
-        self.server.requests.append(request)
-        time.sleep(step.get("delay", 0))
-        if "full" in step:
-            return self.send_full_context(api)
-        if "limit" in step or "error" in step:
-            return self.send_failure(api, step)
-        reply = step["say"] if "say" in step else tool_call(step, request.tools)
-        if step.get("quote"):
-            reply += " " + next(
-                t for role, t in request.history[::-1] if role in ("user", "result")
-            )
-        self.server.served += TOKENS * self.server.scale * bool(request.tools)
-        if path.endswith(":generateContent"):
-            return self.send_json(200, next(write(request.model, reply))[1])
-        if api == "anthropic" and not body.get("stream"):
-            return self.send_json(200, whole_message(request.model, reply))
-        stream = "".join(
-            (f"event: {kind}\n" if kind else "")
-            + f"data: {data if isinstance(data, str) else json.dumps(data)}\n\n"
-            for kind, data in write(request.model, reply)
-        )
-        stream = _COUNT.sub(lambda count: str(int(count[0]) * self.server.scale), stream)
-        stream = cut_short(api, stream, step["cut"]) if step.get("cut") else stream
-        return self.send(200, "text/event-stream", stream, self.server.usage)
-
-    def send_full_context(self, api: str) -> None:
-        error = {"code": "context_length_exceeded", "message": FULL_CONTEXT[api]}
-        if api != "responses":
-            return self.send_json(400, {"error": error | {"type": "invalid_request_error"}})
-        failed = {"type": "response.failed", "response": {"id": "resp_full", "error": error}}
-        return self.send(200, "text/event-stream", f"data: {json.dumps(failed)}\n\n", None)
-
-    def send_failure(self, api: str, step: Json) -> None:
-        if "error" in step:
-            error = {
-                "type": "invalid_request_error",
-                "message": step.get("message", "scripted failure"),
-            }
-            return self.send_json(step["error"], {"type": "error", "error": error})
-        error = {"type": "rate_limit_error", "message": "The usage limit has been reached"}
-        if api == "responses":
-            error |= {"type": "usage_limit_reached", "resets_at": self.server.resets_at}
-        elif api == "gemini":
-            quota = {"violations": [{"quotaId": "RequestsPerDay"}]}
-            quota["@type"] = "type.googleapis.com/google.rpc.QuotaFailure"
-            error |= {"code": 429, "status": "RESOURCE_EXHAUSTED", "details": [quota]}
-        body = json.dumps({"type": "error", "error": error})
-        return self.send(429, "application/json", body, 1.0, step.get("headers"))
-
-    def send_json(self, status: int, body: Json) -> None:
-        self.send(status, "application/json", json.dumps(body), None)
-
-    def send(
-        self,
-        status: int,
-        content_type: str,
-        body: str,
-        usage: float | None,
-        more: Json | None = None,
-    ) -> None:
-        data = body.encode()
-        headers = {"content-type": content_type, "content-length": len(data)}
-        if usage is not None:
-            headers |= usage_headers(usage, self.server, rejected=status == 429)
-        headers |= self.server.headers | (more or {})
-        try:
-            self.send_response(status)
-            for name, value in headers.items():
-                self.send_header(name, str(value))
-            self.end_headers()
-            self.wfile.write(data)
-        except ConnectionError:
-            pass  # the CLI was interrupted while waiting
-
-    def log_message(self, *args: Any) -> None:
-        pass
+def full_context(api: str) -> Response:
+    error = {"code": "context_length_exceeded", "message": FULL_CONTEXT[api]}
+    if api != "responses":
+        return Response(400, json.dumps({"error": error | {"type": "invalid_request_error"}}))
+    failed = {"type": "response.failed", "response": {"id": "resp_full", "error": error}}
+    return Response(200, f"data: {json.dumps(failed)}\n\n", "text/event-stream")
 
 
-def subscription_usage(model: ScriptedModel) -> Json:
+def subscription_usage(model: "ScriptedModel") -> Json:
     window = {"used_percent": round((model.usage or 0) * 100), "limit_window_seconds": 5 * 3600}
     window |= {"reset_after_seconds": 3600, "reset_at": model.resets_at}
     limit = {"allowed": True, "limit_reached": False, "primary_window": window}
     return {"plan_type": "plus", "rate_limit": limit}
 
 
-def usage_headers(usage: float, model: ScriptedModel, rejected: bool) -> Json:
+def usage_headers(usage: float, model: "ScriptedModel", rejected: bool) -> Json:
     resets_at, next_week = model.resets_at, model.resets_at + 6 * 24 * 3600
     status = "rejected" if rejected else "allowed"
     return {
@@ -243,12 +148,11 @@ def usage_headers(usage: float, model: ScriptedModel, rejected: bool) -> Json:
     }
 
 
-class ScriptedModel(ThreadingHTTPServer):
+class ScriptedModel(ModelServer):
     """``with ScriptedModel() as model:`` serves on `model.url`; `model.requests` is the log."""
 
     def __init__(self) -> None:
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        super().__init__()
         self.rules: dict[str, list[Json]] = {}
         self.outage: Json | None = None
         self.answer: Callable[[Request], Json | None] = lambda request: None
@@ -260,17 +164,57 @@ class ScriptedModel(ThreadingHTTPServer):
         self.weekly_usage = 0.12
         self.resets_at = int(time.time()) + 3600
         self.requests: list[Request] = []
-        self.pages: list[str] = []  # the paths of GET requests
 
     @property
     def turns(self) -> list[Request]:
         """The requests of conversations, without side requests such as for a title."""
         return [request for request in self.requests if request.tools]
 
-    def __enter__(self) -> ScriptedModel:
-        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
-        return self
+    def page(self, path: str) -> Response:
+        if path.endswith("/wham/usage"):  # what Codex asks a subscription's server
+            return Response(200, json.dumps(subscription_usage(self)))
+        return super().page(path)
 
-    def __exit__(self, *exc: object) -> None:
-        self.shutdown()
-        self.server_close()
+    def respond(self, request: Request) -> Response:
+        step = self.outage or self.answer(request) or next_step(request, self.rules)
+        if request.model in self.missing_models:
+            step = {"error": 404, "message": f"The model {request.model} does not exist."}
+        self.requests.append(request)
+        time.sleep(step.get("delay", 0))
+        if "full" in step:
+            response = full_context(request.api)
+        elif "error" in step:
+            response = failure(step["error"], step.get("message", "scripted failure"))
+        elif "limit" in step:
+            response = self._limit(request.api)
+        else:
+            response = self._reply(request, step)
+        headers = {**response.headers, **self.headers, **step.get("headers", {})}
+        return attrs.evolve(response, headers=headers)
+
+    def _reply(self, request: Request, step: Json) -> Response:
+        reply = step["say"] if "say" in step else tool_call(step, request.tools)
+        if step.get("quote"):
+            reply += " " + next(
+                t for role, t in request.history[::-1] if role in ("user", "result")
+            )
+        self.served += TOKENS * self.scale * bool(request.tools)
+        response = reply_to(request, reply)
+        if not request.wants_stream:
+            return response
+        body = _COUNT.sub(lambda count: str(int(count[0]) * self.scale), response.body)
+        if why := step.get("cut"):
+            body = body.replace(_FINISHES[request.api]["whole"], _FINISHES[request.api][why])
+        headers = {} if self.usage is None else usage_headers(self.usage, self, rejected=False)
+        return attrs.evolve(response, body=body, headers=headers)
+
+    def _limit(self, api: str) -> Response:
+        error = {"type": "rate_limit_error", "message": "The usage limit has been reached"}
+        if api == "responses":
+            error |= {"type": "usage_limit_reached", "resets_at": self.resets_at}
+        elif api == "gemini":
+            quota = {"violations": [{"quotaId": "RequestsPerDay"}]}
+            quota["@type"] = "type.googleapis.com/google.rpc.QuotaFailure"
+            error |= {"code": 429, "status": "RESOURCE_EXHAUSTED", "details": [quota]}
+        body = json.dumps({"type": "error", "error": error})
+        return Response(429, body, headers=usage_headers(1.0, self, rejected=True))

@@ -43,6 +43,13 @@ def needs(means: T | None) -> T:
     return means
 
 
+def chosen(checks: Mapping[str, object], only: str | None) -> list[str]:
+    if only is not None and only not in checks:
+        hint = did_you_mean(only, checks) or f" Choose from: {', '.join(checks)}."
+        raise ConfigError(f"There is no check {only!r}.{hint}")
+    return [only] if only else list(checks)
+
+
 @asynccontextmanager
 async def opened(port: T) -> AsyncIterator[T]:
     """Entered if it is a context manager, as the orchestrator does it."""
@@ -67,11 +74,8 @@ class Contract(Generic[T]):
         only: str | None,
         patience: float,
     ) -> list[str]:
-        if only is not None and only not in self.checks:
-            hint = did_you_mean(only, self.checks) or f" Choose from: {', '.join(self.checks)}."
-            raise ConfigError(f"There is no check {only!r}.{hint}")
         passed, failures = [], {}
-        for name in [only] if only else self.checks:
+        for name in chosen(self.checks, only):
             try:
                 with anyio.move_on_after(patience) as wait:
                     async with fresh_subject() as subject:

@@ -2,9 +2,10 @@
 
 import json
 import uuid
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
 from typing import Any
+
+import attrs
 
 Json = dict[str, Any]
 Events = Iterator[tuple[str | None, Any]]
@@ -13,34 +14,34 @@ Events = Iterator[tuple[str | None, Any]]
 TOKENS = 15
 
 
-@dataclass
+@attrs.define
 class Request:
     """One model request, reduced to what is common to the four APIs."""
 
     api: str
     model: str
     body: Json
-    messages: int = 0
-    history: list[tuple[str, str]] = field(default_factory=list)  # (role | call | result, text)
-    tools: dict[str, Json] = field(default_factory=dict)
+    wants_stream: bool
+    history: list[tuple[str, str]] = attrs.Factory(list)  # (role | call | result, text)
+    tools: dict[str, Json] = attrs.Factory(dict)
 
     def mentions(self, text: str) -> bool:
         return any(text in entry for _, entry in self.history)
 
 
-@dataclass
+@attrs.define
 class Call:
     name: str
     args: Json | str  # a string is the input of a free-form (Responses "custom") tool
     namespace: str | None = None
-    id: str = field(default_factory=lambda: "call_" + uuid.uuid4().hex[:12])
+    id: str = attrs.Factory(lambda: "call_" + uuid.uuid4().hex[:12])
 
 
 def text_of(content: Any) -> str:
     if isinstance(content, list):
         return "\n".join(text_of(part) for part in content)
     if isinstance(content, dict):
-        return content.get("text", "")
+        return str(content.get("text", ""))
     return content or ""
 
 
@@ -48,7 +49,6 @@ def text_of(content: Any) -> str:
 
 
 def read_anthropic(request: Request) -> None:
-    request.messages = len(request.body["messages"])
     request.tools = {tool["name"]: tool for tool in request.body.get("tools", [])}
     for message in request.body["messages"]:
         content = message["content"]
@@ -62,7 +62,6 @@ def read_anthropic(request: Request) -> None:
 
 
 def read_responses(request: Request) -> None:
-    request.messages = len(request.body["input"])
     tools = list(request.body.get("tools") or [])
     for item in request.body["input"]:
         kind = item.get("type", "message")
@@ -82,16 +81,16 @@ def read_responses(request: Request) -> None:
 
 
 def read_chat(request: Request) -> None:
-    request.messages = len(request.body["messages"])
-    request.tools = {tool["function"]["name"]: tool for tool in request.body.get("tools", [])}
+    functions = (tool["function"] for tool in request.body.get("tools") or [])
+    request.tools = {function["name"]: function for function in functions}
     for message in request.body["messages"]:
         role = "result" if message["role"] == "tool" else message["role"]
         request.history.append((role, text_of(message.get("content"))))
-        request.history += [("call", c["function"]["name"]) for c in message.get("tool_calls", [])]
+        calls = message.get("tool_calls") or []
+        request.history += [("call", c["function"]["name"]) for c in calls]
 
 
 def read_gemini(request: Request) -> None:
-    request.messages = len(request.body["contents"])
     for group in request.body.get("tools", []):
         request.tools |= {tool["name"]: tool for tool in group.get("functionDeclarations", [])}
     for message in request.body["contents"]:
@@ -108,6 +107,7 @@ def read_gemini(request: Request) -> None:
 
 
 def write_anthropic(model: str, reply: Call | str) -> Events:
+    block: Json
     if isinstance(reply, Call):
         block = {"type": "tool_use", "id": reply.id, "name": reply.name, "input": {}}
         delta = {"type": "input_json_delta", "partial_json": json.dumps(reply.args)}
@@ -133,7 +133,7 @@ def write_responses(model: str, reply: Call | str) -> Events:
     response = {"id": "resp_" + key, "model": model}
     events: list[tuple[str, Json]] = [("response.created", {"response": response})]
     if isinstance(reply, Call):
-        item = {"call_id": reply.id, "name": reply.name, "namespace": reply.namespace}
+        item: Json = {"call_id": reply.id, "name": reply.name, "namespace": reply.namespace}
         if isinstance(reply.args, str):
             item |= {"type": "custom_tool_call", "input": reply.args}
         else:
@@ -143,7 +143,7 @@ def write_responses(model: str, reply: Call | str) -> Events:
         events.append(("response.output_item.added", {"item": item}))
         events.append(("response.output_text.delta", {"item_id": item["id"], "delta": reply}))
         item = {**item, "content": [{"type": "output_text", "text": reply}]}
-    usage = {"input_tokens": 10, "output_tokens": 5, "total_tokens": TOKENS}
+    usage: Json = {"input_tokens": 10, "output_tokens": 5, "total_tokens": TOKENS}
     usage["input_tokens_details"] = {"cached_tokens": 4}
     usage["output_tokens_details"] = {"reasoning_tokens": 2}
     events.append(("response.output_item.done", {"item": item}))
@@ -153,6 +153,7 @@ def write_responses(model: str, reply: Call | str) -> Events:
 
 
 def write_chat(model: str, reply: Call | str) -> Events:
+    delta: Json
     if isinstance(reply, Call):
         function = {"name": reply.name, "arguments": json.dumps(reply.args)}
         call = {"index": 0, "id": reply.id, "type": "function", "function": function}
@@ -162,9 +163,10 @@ def write_chat(model: str, reply: Call | str) -> Events:
     chunk = {
         "id": "chat_" + uuid.uuid4().hex[:12],
         "object": "chat.completion.chunk",
+        "created": 1,
         "model": model,
     }
-    usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": TOKENS}
+    usage: Json = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": TOKENS}
     usage["prompt_tokens_details"] = {"cached_tokens": 4}
     usage["completion_tokens_details"] = {"reasoning_tokens": 2}
     yield None, {**chunk, "choices": [{"index": 0, "delta": {"role": "assistant", **delta}}]}
@@ -176,6 +178,7 @@ def write_chat(model: str, reply: Call | str) -> Events:
 
 
 def write_gemini(model: str, reply: Call | str) -> Events:
+    part: Json
     if isinstance(reply, Call):
         part = {"functionCall": {"name": reply.name, "args": reply.args}}
     else:
@@ -186,35 +189,44 @@ def write_gemini(model: str, reply: Call | str) -> Events:
     yield None, {"candidates": [candidate], "usageMetadata": usage, "modelVersion": model}
 
 
-APIS = {
-    "/messages": ("anthropic", read_anthropic, write_anthropic),
-    "/responses": ("responses", read_responses, write_responses),
-    "/chat/completions": ("chat", read_chat, write_chat),
-    "enerateContent": ("gemini", read_gemini, write_gemini),  # :generateContent, :streamGenerate…
-}
-
-# How each API's stream says why a reply ended.
-_FINISHES = {
-    "anthropic": {"whole": '"end_turn"', "length": '"max_tokens"', "filter": '"refusal"'},
-    "chat": {"whole": '"stop"', "length": '"length"', "filter": '"content_filter"'},
-    "gemini": {"whole": '"STOP"', "length": '"MAX_TOKENS"', "filter": '"SAFETY"'},
-}
-# Each provider's own words for a request that does not fit.
-FULL_CONTEXT = {
-    "anthropic": "prompt is too long: 250000 tokens > 200000 maximum",
-    "responses": "Your input exceeds the context window of this model.",
-    "chat": "This model's maximum context length is 128000 tokens.",
-    "gemini": "The input token count exceeds the maximum number of tokens allowed (1048576).",
-}
+# Writing whole answers, for a request that wants no stream
 
 
-def cut_short(api: str, stream: str, why: str) -> str:
-    return stream.replace(_FINISHES[api]["whole"], _FINISHES[api][why])
-
-
-def whole_message(model: str, reply: Call | str) -> Json:
-    """The non-streaming form of an Anthropic answer."""
+def whole_anthropic(model: str, reply: Call | str) -> Json:
     start, block, _, _, end, _ = (data for _, data in write_anthropic(model, reply))
     filled = {"input": reply.args} if isinstance(reply, Call) else {"text": reply}
     whole = {"content": [block["content_block"] | filled], "usage": end["usage"]}
     return {**start["message"], **end["delta"], **whole}
+
+
+def whole_responses(model: str, reply: Call | str) -> Json:
+    *_, done, end = (data for _, data in write_responses(model, reply))
+    return {**end["response"], "status": "completed", "output": [done["item"]]}
+
+
+def whole_chat(model: str, reply: Call | str) -> Json:
+    first, last, _ = (data for _, data in write_chat(model, reply))
+    message = {"content": None, **first["choices"][0]["delta"]}
+    choice = {"index": 0, "message": message, "finish_reason": last["choices"][0]["finish_reason"]}
+    return {**last, "object": "chat.completion", "choices": [choice]}
+
+
+def whole_gemini(model: str, reply: Call | str) -> Json:
+    return dict(next(write_gemini(model, reply))[1])
+
+
+@attrs.frozen
+class Api:
+    path_end: str
+    read: Callable[[Request], None]
+    write: Callable[[str, Call | str], Events]
+    write_whole: Callable[[str, Call | str], Json]
+
+
+APIS = {
+    "anthropic": Api("/messages", read_anthropic, write_anthropic, whole_anthropic),
+    "responses": Api("/responses", read_responses, write_responses, whole_responses),
+    "chat": Api("/chat/completions", read_chat, write_chat, whole_chat),
+    # :generateContent and :streamGenerateContent
+    "gemini": Api("enerateContent", read_gemini, write_gemini, whole_gemini),
+}
