@@ -1,12 +1,12 @@
 """Everything outside the library, as the orchestrator sees it.
 
-A process port, workspace, store or notifier that is an async context manager is entered when the
-orchestrator opens, and left when it closes.
+A process port, workspace, store, transcript store or notifier that is an async context manager is
+entered when the orchestrator opens, and left when it closes.
 
 Some members are optional, and so are not in the protocols:
 
-- ``own_files: Sequence[str]``, of a store or a listener: the absolute paths that it writes, which
-  need not exist yet.
+- ``own_files: Sequence[str]``, of either store or a listener: the absolute paths that it writes,
+  which need not exist yet.
 - ``protect(paths: Sequence[str]) -> None``, of a process port or a workspace: a plain method that
   is given all those paths once, after the ports are entered and before anything runs. A sandbox
   hides them from agents, and a look at a folder ignores them.
@@ -41,16 +41,19 @@ __all__ = [
     "Changes",
     "Clock",
     "CommandResult",
+    "EntryKey",
     "FullWorkspace",
     "Notifier",
     "ProcessPort",
     "Record",
     "Store",
+    "TranscriptStore",
     "Workspace",
 ]
 
 Record = Mapping[str, Any]  # fit for JSON
 Changes = Mapping[str, Record | None]  # by key; None deletes
+EntryKey = tuple[str, int]  # an agent's id, and a number that no other entry has
 
 
 class CommandResult(NamedTuple):
@@ -299,5 +302,21 @@ class Store(Protocol):
 
         Returns None, or a sentence for the user if it had to repair itself, as when its file was
         deleted and it wrote all of it again.
+        """
+        ...
+
+
+@runtime_checkable
+class TranscriptStore(Protocol):
+    """Keeps the conversations of one store's agents. The orchestrator keeps them within limits."""
+
+    async def load_transcripts(self) -> Mapping[EntryKey, bytes]:
+        """Every entry, in any order."""
+        ...
+
+    async def save_transcripts(self, changes: Mapping[EntryKey, bytes | None]) -> None:
+        """Add these entries; None deletes. One call at a time, though a `commit` may overlap it.
+
+        It need not sync the disk. If it raises, the same changes come again.
         """
         ...

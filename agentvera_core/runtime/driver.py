@@ -26,11 +26,13 @@ from .saver import Saver
 from .services import Services
 from .stream import UpdateStream
 from .ticker import Ticker
+from .transcript_saver import TranscriptSaver
 from .wakeup import Wakeup
 from .worktrees import Worktrees
 
 _READ_USAGE_SECONDS = 120
 _LAST_ALERTS_SECONDS = 5
+_LAST_TRANSCRIPTS_SECONDS = 10
 _TIDY_EVERY_SECONDS = 600
 _LIVE_HOST_SECONDS = 20
 
@@ -78,6 +80,7 @@ class Driver:
             approve=ports.approve,
             host_check=ports.check,
         )
+        self.transcript_saver = TranscriptSaver(ports.transcripts, self.services)
         self.relays: dict[str, Relay] = {}  # by agent id: of each run, and each attached agent
         self.failure: StoreLost | KeyboardInterrupt | None = None
         self._closing = closing
@@ -91,6 +94,7 @@ class Driver:
         self._tidy_due = Wakeup()
         self._follow_up()
         tasks.start_soon(self._saver.run)
+        tasks.start_soon(self.transcript_saver.run)
         tasks.start_soon(self._ticker.run, partial(self._engine.call, Engine.tick))
         tasks.start_soon(self._alerts.run)
         if keep_awake := getattr(ports.process, "keep_awake", None):
@@ -105,6 +109,7 @@ class Driver:
         while self._under_way:
             await self._work_ended.wait()
         await self._tidy()
+        await self.transcript_saver.save_if_possible(_LAST_TRANSCRIPTS_SECONDS)
         self._saver.ask_for_commit()
         await self._saver.save_if_possible()
         if self._saver.problem:

@@ -8,7 +8,7 @@ import attrs
 
 from .._own_files import open_recorders
 from ..errors import ConfigError
-from ..ports import AsyncClock, Notifier, ProcessPort, Record, Store, Workspace
+from ..ports import AsyncClock, Notifier, ProcessPort, Record, Store, TranscriptStore, Workspace
 from ..updates import Update
 from .masking import Masker
 from .services import Approver, HostCheck
@@ -20,6 +20,7 @@ class HostPorts:
     process: ProcessPort
     workspace: Workspace | None
     store: Store | None
+    transcripts: TranscriptStore | None
     notifiers: Sequence[Notifier]
     approve: Approver | Literal["later"] | None
     check: HostCheck | None
@@ -31,6 +32,7 @@ class HostPorts:
         needs = [
             ("process", self.process, "launch", "LocalAgents()"),
             ("store", self.store, "commit", "SqliteStore(path)"),
+            ("transcripts", self.transcripts, "save_transcripts", "SqliteStore(path)"),
             ("listener", self.listener, "__call__", "Recorder(path)"),
             ("approve", callback, "__call__", "a function, or 'later'"),
             ("check", self.check, "__call__", "a function; a command line goes in Job.check"),
@@ -44,9 +46,8 @@ class HostPorts:
     async def open(self, stack: AsyncExitStack, masker: Masker) -> Mapping[str, Record]:
         """Enter those that are context managers, and return the saved records."""
         masker.read_environment()
-        # An object that is both the process port and the workspace is entered once.
-        workspace = None if id(self.workspace) == id(self.process) else self.workspace
-        for port in (self.store, workspace, self.process, *self.notifiers):
+        ports = (self.store, self.transcripts, self.workspace, self.process, *self.notifiers)
+        for port in {id(port): port for port in ports}.values():  # one object may be two ports
             if isinstance(port, AbstractAsyncContextManager):
                 await stack.enter_async_context(port)
             masker.read_secrets(id(port), port)
@@ -54,7 +55,7 @@ class HostPorts:
         return {} if self.store is None else await self.store.load()
 
     def _protect_own_files(self) -> None:
-        writers = (self.store, self.listener, *open_recorders)
+        writers = (self.store, self.transcripts, self.listener, *open_recorders)
         paths = [path for writer in writers for path in getattr(writer, "own_files", ())]
         for port in (self.process, self.workspace):
             if protect := getattr(port, "protect", None):

@@ -23,7 +23,16 @@ from ..errors import AgentveraError, StoreLost
 from ..events import FIVE_HOURS, Worktree
 from ..jobs import Job, with_budget
 from ..policy import rate_difficulty
-from ..ports import AgentControls, AsyncClock, Notifier, ProcessPort, Record, Store, Workspace
+from ..ports import (
+    AgentControls,
+    AsyncClock,
+    Notifier,
+    ProcessPort,
+    Record,
+    Store,
+    TranscriptStore,
+    Workspace,
+)
 from ..settings import Settings
 from ..status import AgentStatus, FleetStatus, State
 from ..tiers import Rater
@@ -53,6 +62,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
     - `notifier`: one channel, or several.
     - `approve`: answers what a job's access does not cover; ``"later"`` leaves that open for
       `answer`. With none, it is denied.
+    - `transcripts`: where conversations are saved; by default in the store, if it can keep them.
     - `check`: a function, async or not, that is asked about each background job's hand-in, once
       the job's own `check` has passed. True passes it; False, or text for the agent, sends it
       back; None has no opinion.
@@ -69,6 +79,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         process: ProcessPort,
         notifier: Notifier | Sequence[Notifier] | None = None,
         store: Store | None = None,
+        transcripts: TranscriptStore | None = None,
         clock: AsyncClock | None = None,
         approve: Approver | Literal["later"] | None = None,
         check: HostCheck | None = None,
@@ -78,11 +89,14 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         paused: bool | None = None,
     ) -> None:
         notifier = () if notifier is None else notifier
+        if transcripts is None and isinstance(store, TranscriptStore):
+            transcripts = store
         self._ports = HostPorts(
             clock=clock or SystemClock(),
             process=process,
             workspace=workspace or getattr(process, "workspace", None),
             store=store,
+            transcripts=transcripts,
             notifiers=notifier if isinstance(notifier, Sequence) else [notifier],
             approve=approve,
             check=check,
@@ -132,6 +146,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         self._check_store_is_held()
         status = await self._services.until(agent_id, is_over)
         await self._services.saver.save_if_possible()
+        await self._last_driver.transcript_saver.save_if_possible(patience_seconds=1)
         self._check_store_is_held()
         return status
 
@@ -194,7 +209,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         return self._stream.read()
 
     def conversation(self, agent_id: str) -> list[Update]:
-        """The agent's recent prompts, words and tool calls."""
+        """The agent's recent prompts, words and tool calls, from before a restart too."""
         self.agent(agent_id)
         return self._stream.transcripts.read(agent_id)
 
@@ -301,6 +316,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
                 try:
                     with self._masker.masking_errors():
                         self._records = await self._ports.open(stack, self._masker)
+                        await self._stream.transcripts.restore(self._ports.transcripts)
                 finally:
                     # From here a cancelled host closes in order, as one that leaves the block does.
                     scope.shield = True

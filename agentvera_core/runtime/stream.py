@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import anyio
 
+from .._transcript_entries import CONVERSATION
 from ..errors import AgentveraError, StoreLost
 from ..events import Exited, WorktreeReady
 from ..ports import Clock
@@ -21,7 +22,7 @@ from ..updates import (
 )
 from .exceptions import describe
 from .masking import Masker
-from .transcripts import CONVERSATION, Transcripts
+from .transcripts import Transcripts
 from .wakeup import Wakeup
 
 MAX_UNREAD = 50_000

@@ -1,12 +1,16 @@
-"""The recent conversation of the agents that were active last, in memory."""
+"""The recent conversation of the agents that were active last.
+
+All of it is in memory. What is saved is a copy of that, so one set of limits serves both.
+"""
 
 from collections import OrderedDict, deque
+from collections.abc import Callable
 
 import attrs
 
-from ..decisions import Step
-from ..effects import Answer, Send, Start
-from ..events import Checked, PermissionAsked, Said, ToolCall, TurnEnded
+from .._transcript_entries import count_chars, count_saved_chars, decode_entry, encode_entry
+from ..events import ToolCall
+from ..ports import EntryKey, TranscriptStore
 from ..text import clip
 from ..updates import Update
 
@@ -14,53 +18,90 @@ MAX_AGENTS = 200
 MAX_ENTRIES = 2000
 MAX_CHARS = 500_000
 MAX_TOOL_CHARS = 8000
-
-# What a conversation is made of, and the fields that can be long.
-CONVERSATION: dict[type, tuple[str, ...]] = {
-    Start: ("prompt",),
-    Send: ("text",),
-    Said: ("text",),
-    ToolCall: ("input", "output"),
-    PermissionAsked: ("input",),
-    Answer: (),
-    Checked: ("output",),
-    Step: (),
-    TurnEnded: ("text", "error"),
-}
+MAX_SAVED_BYTES = 64_000_000  # of all agents together
 
 
-def _size(update: Update) -> int:
-    return sum(len(getattr(update.what, field)) for field in CONVERSATION[type(update.what)])
+@attrs.define
+class _Entry:
+    number: int
+    chars: int
+    update: Update | None  # None if an earlier host saved it
+    saved: bytes = b""
 
 
 @attrs.define
 class _Transcript:
-    entries: deque[Update] = attrs.Factory(deque)
+    entries: deque[_Entry] = attrs.Factory(deque)
     chars: int = 0
 
 
 class Transcripts:
     def __init__(self) -> None:
         self._by_agent: OrderedDict[str, _Transcript] = OrderedDict()
+        self._last_number = 0
+        self._saved_bytes = 0
+        self._changes: dict[EntryKey, bytes | None] = {}
+        self.on_change: Callable[[], None] = lambda: None
 
     def add(self, agent_id: str, update: Update) -> None:
+        if isinstance(call := update.what, ToolCall) and count_chars(update) > MAX_TOOL_CHARS:
+            given, got = clip(call.input, MAX_TOOL_CHARS), clip(call.output, MAX_TOOL_CHARS)
+            update = attrs.evolve(update, what=attrs.evolve(call, input=given, output=got))
+        self._append(agent_id, _Entry(self._last_number + 1, count_chars(update), update))
+        self.on_change()
+
+    async def restore(self, store: TranscriptStore | None) -> None:
+        saved = {} if store is None else await store.load_transcripts()
+        for agent_id, number in sorted(saved, key=lambda key: key[1]):
+            entry = saved[agent_id, number]
+            self._saved_bytes += len(entry)
+            self._append(agent_id, _Entry(number, count_saved_chars(entry), None, entry))
+
+    def read(self, agent_id: str) -> list[Update]:
+        entries = self._by_agent.get(agent_id, _Transcript()).entries
+        updates = (entry.update or decode_entry(agent_id, entry.saved) for entry in entries)
+        return [update for update in updates if update]
+
+    def agent_ids(self) -> list[str]:
+        return list(self._by_agent)
+
+    def drop(self, agent_id: str) -> None:
+        while agent_id in self._by_agent:
+            self._drop_oldest_entry(agent_id)
+        self.on_change()
+
+    def take_changes(self) -> dict[EntryKey, bytes | None]:
+        """What to save and delete since the last call. Only now is a new entry encoded."""
+        for agent_id, transcript in self._by_agent.items():
+            for entry in reversed(transcript.entries):
+                if entry.saved or entry.update is None:
+                    break
+                entry.saved = self._changes[agent_id, entry.number] = encode_entry(entry.update)
+                self._saved_bytes += len(entry.saved)
+        while self._saved_bytes > MAX_SAVED_BYTES:
+            self._drop_oldest_entry(next(iter(self._by_agent)))
+        changes, self._changes = self._changes, {}
+        return changes
+
+    def _append(self, agent_id: str, entry: _Entry) -> None:
         if (transcript := self._by_agent.get(agent_id)) is None:
             transcript = self._by_agent[agent_id] = _Transcript()
             if len(self._by_agent) > MAX_AGENTS:
-                self._by_agent.popitem(last=False)
+                self.drop(next(iter(self._by_agent)))
         self._by_agent.move_to_end(agent_id)
-        if isinstance(call := update.what, ToolCall) and _size(update) > MAX_TOOL_CHARS:
-            given, got = clip(call.input, MAX_TOOL_CHARS), clip(call.output, MAX_TOOL_CHARS)
-            update = attrs.evolve(update, what=attrs.evolve(call, input=given, output=got))
+        self._last_number = entry.number
         entries = transcript.entries
-        entries.append(update)
-        transcript.chars += _size(update)
+        entries.append(entry)
+        transcript.chars += entry.chars
         while len(entries) > MAX_ENTRIES or (transcript.chars > MAX_CHARS and len(entries) > 1):
-            transcript.chars -= _size(entries.popleft())
+            self._drop_oldest_entry(agent_id)
 
-    def read(self, agent_id: str) -> list[Update]:
-        transcript = self._by_agent.get(agent_id)
-        return list(transcript.entries) if transcript else []
-
-    def drop(self, agent_id: str) -> None:
-        self._by_agent.pop(agent_id, None)
+    def _drop_oldest_entry(self, agent_id: str) -> None:
+        transcript = self._by_agent[agent_id]
+        entry = transcript.entries.popleft()
+        transcript.chars -= entry.chars
+        if not transcript.entries:
+            del self._by_agent[agent_id]
+        if entry.saved:
+            self._saved_bytes -= len(entry.saved)
+            self._changes[agent_id, entry.number] = None

@@ -10,9 +10,10 @@ from .contracts import (
     check_notifier,
     check_process,
     check_store,
+    check_transcripts,
     check_workspace,
 )
-from .fakes import FakeAgent, FakeNotifier, FakeProcesses, MemoryStore
+from .fakes import FakeAgent, FakeNotifier, FakeProcesses, MemoryStore, MemoryTranscripts
 from .simulation import CheckedHost, Violation, simulate
 
 if TYPE_CHECKING:
@@ -32,6 +33,7 @@ __all__ = [
     "FakeProcesses",
     "ManualClock",
     "MemoryStore",
+    "MemoryTranscripts",
     "Verdict",
     "Violation",
     "check_agent",
@@ -39,6 +41,7 @@ __all__ = [
     "check_notifier",
     "check_process",
     "check_store",
+    "check_transcripts",
     "check_workspace",
     "script",
     "simulate",

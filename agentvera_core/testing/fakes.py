@@ -14,7 +14,7 @@ from ..errors import AgentError, StoreError
 from ..events import Abilities, Event, Exited, Outcome, Started, TurnEnded, TurnStarted
 from ..helpers import HelperTools
 from ..jobs import Job
-from ..ports import Changes, CommandResult, ProcessPort, Record
+from ..ports import Changes, CommandResult, EntryKey, ProcessPort, Record
 from ..tiers import Tier
 
 
@@ -164,3 +164,24 @@ class MemoryStore:
                 self._records.pop(key, None)
             else:
                 self._records[key] = text
+
+
+@attrs.define
+class MemoryTranscripts:
+    """Keeps its `entries` for as long as it lives. While `is_full`, saving fails."""
+
+    is_full: bool = False
+    entries: dict[EntryKey, bytes] = attrs.field(factory=dict, init=False)
+
+    async def load_transcripts(self) -> Mapping[EntryKey, bytes]:
+        return dict(self.entries)
+
+    async def save_transcripts(self, changes: Mapping[EntryKey, bytes | None]) -> None:
+        await anyio.lowlevel.checkpoint()
+        if self.is_full:
+            raise StoreError("The transcript store is full.")
+        for key, entry in changes.items():
+            if entry is None:
+                self.entries.pop(key, None)
+            else:
+                self.entries[key] = entry

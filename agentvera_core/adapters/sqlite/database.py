@@ -71,12 +71,19 @@ class Database:
         # Looked at after the write, which succeeds on a deleted file too.
         is_sound = not self._changed_files() and self._locks.holds_file(self._lock_file)
         news = None if is_sound and self._connection else self._repair(changes)
-        for key, record in changes.items():
-            if record is None:
-                self.rows.pop(key, None)
-            else:
-                self.rows[key] = record
+        self._remember(changes)
         return news
+
+    def write_unsynced(self, changes: RowChanges) -> None:
+        """It survives the death of this process, and a power cut once a commit has followed.
+
+        If the files need repair, that is left to the next commit, which can tell the user.
+        """
+        if self._why_lost:
+            raise StoreLost(self._why_lost)
+        if self._connection and not self._changed_files():
+            self._write(self._connection, changes, sync="NORMAL")
+        self._remember(changes)
 
     def back_up(self, path: Path) -> None:
         if path in files_of(self.path):
@@ -97,6 +104,13 @@ class Database:
             return None if self._why_lost else self.commit({})
         finally:
             self._let_go()
+
+    def _remember(self, changes: RowChanges) -> None:
+        for key, value in changes.items():
+            if value is None:
+                self.rows.pop(key, None)
+            else:
+                self.rows[key] = value
 
     def _open(self) -> None:
         self._locks.hold_name(self.path)
@@ -144,8 +158,11 @@ class Database:
         finally:
             self._locks.release()
 
-    def _write(self, connection: sqlite3.Connection, changes: RowChanges) -> None:
+    def _write(
+        self, connection: sqlite3.Connection, changes: RowChanges, sync: str = "FULL"
+    ) -> None:
         try:
+            connection.execute(f"PRAGMA synchronous = {sync}")
             write(connection, changes)
         except sqlite3.Error:
             if self._is_as_we_left_it(self.path):  # else that is the cause, and a repair follows

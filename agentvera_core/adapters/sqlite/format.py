@@ -1,4 +1,4 @@
-"""The database file: its one table, and how it is recognised, read, written and made."""
+"""The database file: its two tables, and how it is recognised, read, written and made."""
 
 import json
 import os
@@ -8,13 +8,14 @@ from contextlib import closing
 from pathlib import Path
 
 from ..._own_files import beside
-from ...ports import Changes, Record
+from ...ports import Changes, EntryKey, Record
 
 APPLICATION_ID = b"AgVe"
 FORMAT_VERSION = 1
 
-Rows = dict[bytes, bytes]  # each record's key and JSON, in the order in which they were added
-RowChanges = Mapping[bytes, bytes | None]  # None deletes
+RowKey = bytes | EntryKey  # of a record, or of a transcript's entry
+Rows = dict[RowKey, bytes]  # records are in the order in which they were added
+RowChanges = Mapping[RowKey, bytes | None]  # None deletes
 
 _SCHEMA = f"""
     PRAGMA journal_mode = MEMORY;
@@ -25,6 +26,11 @@ _SCHEMA = f"""
 """
 _PUT = "INSERT INTO records VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET json = excluded.json"
 _DELETE = "DELETE FROM records WHERE key = ?"
+# Made with the first entry, so a store from before there were transcripts needs no upgrade.
+_MAKE_TRANSCRIPTS = """CREATE TABLE IF NOT EXISTS transcripts
+    (agent TEXT NOT NULL, number INTEGER PRIMARY KEY, entry BLOB NOT NULL)"""
+_PUT_ENTRY = "INSERT OR REPLACE INTO transcripts VALUES (?, ?, ?)"
+_DELETE_ENTRY = "DELETE FROM transcripts WHERE agent = ? AND number = ?"
 
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
@@ -42,8 +48,13 @@ def _bytes(text: str) -> bytes:
 
 
 def decode(rows: Rows) -> dict[str, Record]:
-    records = json.loads(b"[%b]" % b",".join(rows.values()))  # twice as quick as one by one
-    return dict(zip((key.decode(errors="surrogatepass") for key in rows), records, strict=True))
+    texts = {key: text for key, text in rows.items() if not isinstance(key, tuple)}
+    records = json.loads(b"[%b]" % b",".join(texts.values()))  # twice as quick as one by one
+    return dict(zip((key.decode(errors="surrogatepass") for key in texts), records, strict=True))
+
+
+def entries_in(rows: Rows) -> dict[EntryKey, bytes]:
+    return {key: entry for key, entry in rows.items() if isinstance(key, tuple)}
 
 
 def connect(path: Path, options: str = "mode=rw") -> sqlite3.Connection:
@@ -82,7 +93,7 @@ def read(path: Path) -> Rows:
                     raise ValueError(" ".join(verdict.split()))
                 rows = dict(database.execute("SELECT key, json FROM records ORDER BY rowid"))
                 decode(rows)
-                return rows
+                return rows | _read_entries(database)
         except (sqlite3.DatabaseError, ValueError) as error:
             if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_CANTOPEN:
                 raise
@@ -93,14 +104,25 @@ def read(path: Path) -> Rows:
     )
 
 
+def _read_entries(database: sqlite3.Connection) -> Rows:
+    if not database.execute("PRAGMA table_info(transcripts)").fetchall():
+        return {}
+    rows = database.execute("SELECT agent, number, CAST(entry AS BLOB) FROM transcripts")
+    return {(agent, number): entry for agent, number, entry in rows}
+
+
 def write(database: sqlite3.Connection, changes: RowChanges) -> None:
     with database:  # commits, or rolls back
         database.execute("BEGIN")
-        for key, record in changes.items():
-            if record is None:
-                database.execute(_DELETE, (key,))
+        if any(isinstance(key, tuple) for key in changes):
+            database.execute(_MAKE_TRANSCRIPTS)
+        for key, value in changes.items():
+            put, delete = (_PUT_ENTRY, _DELETE_ENTRY) if isinstance(key, tuple) else (_PUT, _DELETE)
+            columns = key if isinstance(key, tuple) else (key,)
+            if value is None:
+                database.execute(delete, columns)
             else:
-                database.execute(_PUT, (key, record))
+                database.execute(put, [*columns, value])
 
 
 def make_draft(path: Path, rows: RowChanges) -> Path:

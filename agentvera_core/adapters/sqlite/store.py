@@ -4,18 +4,18 @@ import logging
 import os
 import sqlite3
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Self, TypeVar, cast
 
 import anyio
 import anyio.to_thread
 
 from ..._own_files import real_path
 from ...errors import StoreError
-from ...ports import Changes, Record
+from ...ports import Changes, EntryKey, Record
 from .database import Database, files_of
-from .format import decode, encode
+from .format import RowChanges, decode, encode, entries_in
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 
 class SqliteStore:
-    """Keeps records in a file that is private to its user. An async context manager.
+    """Keeps records and transcripts in a file private to its user. An async context manager.
 
     A commit is on disk when it returns. Entering raises `StoreError` if the store is open
     elsewhere, or if the file is corrupt, newer or another program's; it is then left as it was.
@@ -69,6 +69,14 @@ class SqliteStore:
         a sentence for the user. If someone else has opened it since, this raises `StoreLost`.
         """
         return await self._in_thread("written", lambda: self._opened().commit(encode(changes)))
+
+    async def load_transcripts(self) -> dict[EntryKey, bytes]:
+        return await self._in_thread("read", lambda: entries_in(self._opened().rows))
+
+    async def save_transcripts(self, changes: Mapping[EntryKey, bytes | None]) -> None:
+        """Written when it returns, but not synced: only a power cut can lose it."""
+        rows = cast("RowChanges", changes)
+        await self._in_thread("written", lambda: self._opened().write_unsynced(rows))
 
     async def backup(self, path: str | os.PathLike[str]) -> None:
         """Write all that is committed to one private file, which opens as a store.

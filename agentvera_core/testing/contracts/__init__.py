@@ -10,6 +10,7 @@ from .notifier import check_notifier
 from .process import check_process
 from .runner import ContractViolation
 from .store import check_store
+from .transcripts import check_transcripts
 from .workspace import check_workspace
 
 __all__ = [
@@ -18,5 +19,6 @@ __all__ = [
     "check_notifier",
     "check_process",
     "check_store",
+    "check_transcripts",
     "check_workspace",
 ]
