@@ -1,11 +1,11 @@
 """``agentvera-agents mcp``: MCP on stdin and stdout, passed on to the host's server."""
 
+import base64
 import json
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO, NamedTuple
-from urllib.parse import quote
 
 from .client import CallFailed, Exchange, Identity
 from .tools import WAIT
@@ -113,4 +113,11 @@ def _routing(method: str, params: dict[str, Any]) -> dict[str, str]:
         "Mcp-Method": method,
         "Mcp-Name": params.get("name"),
     }
-    return {name: quote(str(value), errors="replace") for name, value in headers.items() if value}
+    return {name: _header_value(str(value)) for name, value in headers.items() if value}
+
+
+def _header_value(text: str) -> str:
+    """As it is, or in MCP's wrapping for a value that a header would not carry unchanged."""
+    if text.isascii() and text.isprintable() and text == text.strip() and text[:2] != "=?":
+        return text
+    return f"=?base64?{base64.b64encode(text.encode(errors='replace')).decode()}?="

@@ -15,7 +15,7 @@ from starlette.requests import Request
 from .answers import ToolResponse, answer
 from .connections import serve_http
 from .gate import DEAD_TOKEN, Gate
-from .grants import Caller
+from .grants import Call, Caller
 from .tools import INSTRUCTIONS, SERVER_NAME, TOOLS
 from .wire import LOOPBACK, MAX_REQUEST_BYTES, REPORT_KEY, Result
 
@@ -74,10 +74,10 @@ async def _call_tool(
     request = cast("Request", context.request)
     caller: Caller = request.state.caller
     reply = None
-    # A wait that nobody listens to must end, or it would use up the news of a helper.
-    with caller.calling(context.request_id) as call:
+    tool = TOOLS.get(params.name)
+    with caller.calling(call := Call(context.request_id, tool is None or tool.read_only)):
         async with anyio.create_task_group() as watching:
-            watching.start_soon(_cancel_on_disconnect, request, call)
+            watching.start_soon(_abandon_on_disconnect, request, call)
             if not caller.revoked:
                 reply = await answer(caller.tools, params.name, params.arguments or {})
             watching.cancel_scope.cancel()
@@ -90,6 +90,6 @@ async def _call_tool(
     )
 
 
-async def _cancel_on_disconnect(request: Request, call: anyio.CancelScope) -> None:
+async def _abandon_on_disconnect(request: Request, call: Call) -> None:
     await request.receive()  # the body has been read, so only the disconnect is left
-    call.cancel()
+    call.abandon()

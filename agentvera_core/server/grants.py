@@ -35,29 +35,44 @@ class Grant:
         return (str(COMMAND), "mcp")
 
 
+@attrs.frozen(eq=False)
+class Call:
+    request_id: object
+    only_reads: bool
+    scope: anyio.CancelScope = attrs.Factory(anyio.CancelScope)
+
+    def abandon(self) -> None:
+        """Its client has given up. A wait must end, or it would use up the news of a helper, but
+        a change is carried out: cut short, it would be half made."""
+        if self.only_reads:
+            self.scope.cancel()
+
+
 @attrs.define(eq=False)
 class Caller:
     """The holder of a token, with its calls in flight."""
 
     tools: HelperTools
     revoked: bool = False
-    _calls: dict[anyio.CancelScope, object] = attrs.field(factory=dict, init=False)
+    _calls: set[Call] = attrs.field(factory=set, init=False)
 
     @contextmanager
-    def calling(self, request_id: object) -> Iterator[anyio.CancelScope]:
-        with anyio.CancelScope() as scope:
-            self._calls[scope] = request_id
-            try:
-                yield scope
-            finally:
-                del self._calls[scope]
+    def calling(self, call: Call) -> Iterator[None]:
+        self._calls.add(call)
+        try:
+            with call.scope:
+                yield
+        finally:
+            self._calls.remove(call)
 
     def cancel(self, request_id: object) -> None:
-        for scope, its_id in self._calls.items():
-            if its_id == request_id:
-                scope.cancel()
+        """An agent's clients share its token, and each counts its own ids. Where two calls have
+        this one, nothing says whose the notice is, so both go on."""
+        calls = [call for call in self._calls if call.request_id == request_id]
+        if len(calls) == 1:
+            calls[0].abandon()
 
     def revoke(self) -> None:
         self.revoked = True
-        for scope in self._calls:
-            scope.cancel()
+        for call in self._calls:
+            call.scope.cancel()

@@ -47,3 +47,11 @@ async def test_a_wait_holds_up_no_other_call_and_ends_when_its_client_gives_up(c
             tasks.cancel_scope.cancel()
         await it.tools.wait_cancelled.wait()
         assert not (await client.call_tool("agent_status", {})).is_error
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_the_bridge_passes_on_any_name_of_a_tool():
+    async with served() as it, over_bridge(it.grant) as client:
+        for name in ("görev_başlat", "a b/c%", " padded", "two\nlines", "=?base64?eA==?="):
+            result = await client.call_tool(name, {})
+            assert result.content[0].text.startswith(f"There is no tool {name!r}.")
