@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-__all__ = ["excerpt"]
+__all__ = ["clip", "excerpt"]
 
 MAX_PROMPT_CHARS = 1_000_000
 MAX_OUTPUT_CHARS = 100_000

@@ -1,4 +1,4 @@
-"""A name is public if, and only if, the manual or an example shows it."""
+"""A name is public if, and only if, the manual or an example shows it, or did when released."""
 
 import ast
 import importlib
@@ -91,7 +91,8 @@ def test_a_class_that_the_manual_shows_is_public(module):
 
 @each_module
 def test_every_public_name_is_shown(module):
-    shown = words_set_as_code() | {path.rpartition(".")[2] for path in paths_shown()}
+    released = paths_used_by("\n".join(blocks(ROOT / "tests/released/imports.md", "python")))
+    shown = words_set_as_code() | {path.rpartition(".")[2] for path in paths_shown() | released}
     if module in SHOWN_WHOLE:
         shown |= classes_defined_in(module)
     assert set(MODULES[module].__all__) - shown == set()
