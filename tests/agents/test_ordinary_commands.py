@@ -27,3 +27,11 @@ async def test_such_a_write_does_not_get_past_the_users_ask_rule(bench):
     steps += ({"shell": "export A=1; echo $A; touch asked"},)
     result = await bench.run(bench.job("claude", *steps, {"say": "Done."}))
     assert (len(result.denials), (bench.repo / "asked").exists()) == (3, False)
+
+
+async def test_gemini_is_told_the_end_of_each_output_and_the_exit_code(bench):
+    # More than its terminal hands over in one read, from a command that exits at once.
+    steps = [{"shell": f"seq -f 'line {n}.%g' 900; exit {n}"} for n in range(1, 5)]
+    await bench.run(bench.job("gemini", *steps, {"say": "Done."}))
+    for n, told in zip(range(1, 5), bench.results(), strict=True):
+        assert f"line {n}.900\\nExit Code: {n}" in told

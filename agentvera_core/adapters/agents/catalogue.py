@@ -47,6 +47,7 @@ _GEMINI = Footprint(
     masked=(".gemini", ".env"),  # the second could set LD_PRELOAD or NODE_OPTIONS
     uses_shell=True,
     hook_mark="GEMINI_PROJECT_DIR",
+    drops_last_output=True,
 )
 _OPENCODE = Footprint(
     variables=("OPENCODE_*", *PROVIDER_VARIABLES),

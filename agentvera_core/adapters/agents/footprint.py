@@ -47,6 +47,7 @@ class Footprint:
     - `instructions`: names in a repository that it must be handed when it distrusts the folder.
     - `uses_shell`: it runs every command with ``$SHELL``, or with the ``bash`` on its PATH.
     - `hook_mark`: a variable that it sets for the user's hooks, if that shell runs those too.
+    - `drops_last_output`: it can miss the end of what that shell writes to its terminal emulator.
     """
 
     variables: tuple[str, ...] = attrs.field(default=(), converter=names)
@@ -60,6 +61,7 @@ class Footprint:
     instructions: tuple[str, ...] = attrs.field(default=(), converter=names)
     uses_shell: bool = False
     hook_mark: str = ""
+    drops_last_output: bool = False
 
     @classmethod
     def usual_for(cls, name: str, *variables: str) -> Self:

@@ -25,6 +25,19 @@ if [ -n "{hook_mark}" ]; then exec {shell} "$@"; fi
 unset {hidden}
 exec {sandbox} {shell} "$@"
 """
+# Node takes a short read from a terminal that has hung up for the end, and drops what is still
+# queued. Linux queues about 20 KB, so once 32 KB of invisible "reset colours" have been written
+# after a command, its own output has all been read.
+_THEN_PAD = r"""
+"$@"
+status=$?
+if [ -t 1 ]; then
+    pad=$(printf '\033[0m')
+    while [ ${#pad} -lt 32768 ]; do pad=$pad$pad; done
+    printf %s "$pad" 2>/dev/null
+fi
+exit $status
+"""
 
 
 def can_filter_sockets() -> bool:
@@ -66,6 +79,7 @@ class Bubblewrap:
         path: str,
         hidden: Iterable[str],
         hook_mark: str,
+        pads_output: bool,
         network: bool,
     ) -> str:
         """A script that stands in for a CLI's shell, and narrows its sandbox by `rules`.
@@ -76,12 +90,15 @@ class Bubblewrap:
         words = [*self._inner(), *_mounts(rules)]
         for number, place in enumerate(masked):  # or git would take them for changed
             words += ["--bind", f"{_UNMASKED}/{number}", str(place)]
+        words = _cut_off(words, scratch, network=network)
+        if pads_output:
+            words += ["/bin/sh", "-c", _THEN_PAD, "sh"]
         return _SHELL.format(
             shell=shlex.quote(real_shell),
             path=shlex.quote(path),
             hook_mark=f"${hook_mark}" if hook_mark.isidentifier() else "",
             hidden=" ".join(["AGENTVERA_SHELL", *filter(str.isidentifier, sorted(hidden))]),
-            sandbox=shlex.join(_cut_off(words, scratch, network=network)),
+            sandbox=shlex.join(words),
         )
 
     def _outer(self, rules: PathRules) -> list[str]:

@@ -106,6 +106,7 @@ class CliSandbox:
             path=path,
             hidden=(*sandbox.environment.hidden, *also_hidden),
             hook_mark=self._footprint.hook_mark,
+            pads_output=self._footprint.drops_last_output,
             network=sandbox.job.network,
         )
         self.shell.parent.mkdir()
