@@ -31,6 +31,7 @@ from agentvera_core.settings import SupervisorSettings
 from agentvera_core.testing.clock import ManualClock
 
 SECONDS_PER_STEP = 15.0  # for runs that recorded no times
+INPUT_CHARS = 600  # the corpus keeps no more of an input
 DEFAULTS = SupervisorSettings()
 FOLDS = 4
 TRAINING_FALSE_ALARMS = 0.003  # well under 1 %, to leave room for runs not seen
@@ -60,6 +61,15 @@ class Score:
     steps_saved: float
 
 
+def as_call(step: dict) -> ToolCall:
+    text = step["input"]
+    if len(text) >= INPUT_CHARS:  # or two scripts that begin alike would pass for one command
+        text += f" {step['input_sha']}"
+    return ToolCall(
+        step["kind"], step["tool"], text, step["output"], step["failed"], step["changed_files"]
+    )
+
+
 def load(path: Path) -> list[Run]:
     with gzip.open(path, "rt", encoding="utf-8") as lines:
         records = [json.loads(line) for line in lines]
@@ -68,10 +78,7 @@ def load(path: Path) -> list[Run]:
         steps = record["steps"]
         if not record["has_times"]:
             steps = [{**step, "t": i * SECONDS_PER_STEP} for i, step in enumerate(steps)]
-        calls = [
-            ToolCall(s["kind"], s["tool"], s["input"], s["output"], s["failed"], s["changed_files"])
-            for s in steps
-        ]
+        calls = [as_call(step) for step in steps]
         runs.append(Run(record["task"], record["group"], record["outcome"], steps, calls))
     return runs
 
