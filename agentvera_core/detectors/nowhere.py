@@ -5,6 +5,8 @@ something. Losing a share, not a fixed amount, keeps ordinary slips from adding 
 docs/measurements.md says how the numbers were chosen.
 """
 
+import re
+
 from ..decisions import Finding, Rule
 from ..settings import SupervisorSettings
 from ..text import excerpt
@@ -22,6 +24,8 @@ KEPT_AFTER_EDIT = 0.8
 _BRIEF_CHARS = 200
 _DENIALS = frozenset(("no", "not", "cannot"))
 _HUNT_CALLS = 6  # an empty search this soon after a dead end is a hunt for the missing thing
+_SAME_REPLY_SECONDS = 0.5  # too short for a model to read one answer and make the next call
+_PLACE_IN_SOURCE = re.compile(r"^\S+\.\w+[:(]\d", re.MULTILINE)  # app.py:12 or app.ts(12,5)
 
 
 class NowhereRule:
@@ -30,13 +34,14 @@ class NowhereRule:
         self._calls = 0  # since the score was last next to nothing
         self._wasted = 0
         self._hunting_for = 0
+        self._missed_at = float("-inf")
         self._previous: Call | None = None
         self._results: Recent[bool] = Recent()
 
     def progressed(self) -> None:
         self._score *= KEPT_AFTER_EDIT
 
-    def call(self, call: Call, settings: SupervisorSettings) -> Finding | None:
+    def call(self, call: Call, now: float, settings: SupervisorSettings) -> Finding | None:
         previous, self._previous = self._previous, call
         if call.command and call.same_result and previous and previous.key == call.key:
             return None  # one plainly repeated command is the first rule's, however that is set
@@ -47,13 +52,20 @@ class NowhereRule:
         if call.wrote and not call.known and not call.event.failed:
             self.progressed()
         elif points := self._points(call, previous):
-            self._score += points
+            self._score += HARMLESS if self._missed_along_with_another(call, now) else points
             self._wasted += 1
             if self._score > settings.nowhere_score:
                 return self._finding(call)
         else:
             self._score *= KEPT_AFTER_NEWS
         return None
+
+    def _missed_along_with_another(self, call: Call, now: float) -> bool:
+        """Look-ups sent in one reply are one wrong guess: the model had seen none of them fail."""
+        if call.command or call.known or not _denies(call):
+            return False
+        missed_at, self._missed_at = self._missed_at, now
+        return now - missed_at < _SAME_REPLY_SECONDS
 
     def _points(self, call: Call, previous: Call | None) -> float:
         if call.event.failed and call.output:
@@ -88,9 +100,13 @@ class NowhereRule:
 
 
 def _denies(call: Call) -> bool:
-    """Whether the answer is a brief no: "command not found", "No such file", "No matches"."""
+    """Whether the answer is a brief no: "command not found", "No such file", "No matches".
+
+    A compiler's "cannot find name" at a line of the source is none: it says what to mend.
+    """
     return (
         len(call.output) < _BRIEF_CHARS
         and not call.wrote
         and not _DENIALS.isdisjoint(call.output.lower().split())
+        and not _PLACE_IN_SOURCE.search(call.output)
     )

@@ -144,7 +144,7 @@ class StuckDetector:
         if settings.error_rule:
             findings.append(self._error.call(call, settings))
         if settings.nowhere_rule and not explored:
-            findings.append(self._nowhere.call(call, settings))
+            findings.append(self._nowhere.call(call, now, settings))
         return findings
 
     def _record(self, event: ToolCall, is_shell: bool) -> Call | None:

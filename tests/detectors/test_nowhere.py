@@ -1,3 +1,5 @@
+import string
+
 import pytest
 
 from agentvera_core.decisions import Rule
@@ -49,8 +51,61 @@ def test_empty_searches_weigh_more_just_after_a_dead_end(after_dead_end, searche
     agent = Agent()
     if after_dead_end:
         agent.fails("mvn", "mvn: command not found")
-    results = [agent.reads(f"word{i}", f"No matches for word{i}") for i in range(searches)]
+    results = [
+        agent.waits(seconds=1) or agent.reads(f"word{i}", f"No matches for word{i}")
+        for i in range(searches)
+    ]
     assert results == only_last(searches, Rule.NOWHERE)
+
+
+def misses(agent, path):
+    return agent.reads(path, f"{path}: no such file", failed=True)
+
+
+def test_look_ups_that_miss_in_one_reply_are_one_wrong_guess():
+    agent = Agent()
+    for folder in ("lib", "source"):
+        agent.waits(seconds=3)
+        for name in "abcdef":
+            assert not (agent.waits(seconds=0.1) or misses(agent, f"{folder}/{name}.py"))
+        assert not any(agent.reads(f"{folder}/*.{end}", "No files found") for end in "chs")
+
+
+def test_look_ups_that_miss_reply_after_reply_fire():
+    agent = Agent()
+    results = [agent.waits(seconds=1) or misses(agent, f"{name}.py") for name in "abcde"]
+    assert results == only_last(5, Rule.NOWHERE)
+
+
+def test_no_speed_hides_a_hunt():
+    agent = Agent(error_rule=False)
+    assert [misses(agent, "a.py") for _ in range(5)] == only_last(5, Rule.NOWHERE)
+    assert [misses(agent, f"{i}.py") for i in range(40)] == only_last(40, Rule.NOWHERE)
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "src/{0}.ts(8,3): error TS2304: Cannot find name '{0}'.",
+        'Checking 1 file\n{0}.py:8: error: Name "{0}" is not defined',
+    ],
+)
+def test_fixing_type_errors_file_by_file_is_work(error):
+    agent = Agent()
+    for name in string.ascii_letters:
+        assert not (agent.edits() or agent.fails(f"typecheck {name}", error.format(name)))
+
+
+def test_a_type_error_that_is_never_mended_fires():
+    agent = Agent(error_rule=False)
+    results = [agent.fails(f"tsc --try {i}", "a.ts(8,3): Cannot find 'x'") for i in range(13)]
+    assert results == only_last(13, Rule.NOWHERE)
+
+
+def test_a_host_and_port_are_no_place_in_the_source():
+    agent = Agent()
+    results = [agent.fails(f"ping {name}", f"cannot reach {name}.test:80") for name in "abcde"]
+    assert results == only_last(5, Rule.NOWHERE)
 
 
 @pytest.mark.parametrize("output", ["", "done", "make: command not found"])
