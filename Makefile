@@ -53,8 +53,7 @@ ALL := $(CURDIR)/.tools/all
 install-all-agents: .tools/agents/package.json $(ALL)/npm/package.json $(ALL)/pypi/pypi.txt
 
 $(ALL)/conda-forge/conda-forge.txt: tests/agents/all/conda-forge.txt
-	rm -rf $(@D)
-	micromamba create -q -y -p $(@D) --override-channels -c conda-forge -f $<
+	cmp -s $< $@ || micromamba create -q -y -p $(@D) --override-channels -c conda-forge -f $<
 	cp $< $@
 
 $(ALL)/npm/package.json: tests/agents/all/package.json | $(ALL)/conda-forge/conda-forge.txt

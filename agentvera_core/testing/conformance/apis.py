@@ -34,7 +34,12 @@ class Call:
     name: str
     args: Json | str  # a string is the input of a free-form (Responses "custom") tool
     namespace: str | None = None
-    id: str = attrs.Factory(lambda: "call_" + uuid.uuid4().hex[:12])
+    words: str = ""  # said just before it
+    id: str = attrs.Factory(lambda: _new_id("call"))
+
+
+def _new_id(kind: str) -> str:
+    return f"{kind}_{uuid.uuid4().hex[:12]}"
 
 
 def text_of(content: Any) -> str:
@@ -103,116 +108,120 @@ def read_gemini(request: Request) -> None:
                 request.history.append((message["role"], text_of(part)))
 
 
-# Writing streams
+# Writing answers
+
+
+def _parts(reply: Call | str) -> list[Call | str]:
+    return [reply.words, reply] if isinstance(reply, Call) and reply.words else [reply]
+
+
+def whole_anthropic(model: str, reply: Call | str) -> Json:
+    blocks = [
+        {"type": "tool_use", "id": part.id, "name": part.name, "input": part.args}
+        if isinstance(part, Call)
+        else {"type": "text", "text": part}
+        for part in _parts(reply)
+    ]
+    message = {"id": _new_id("msg"), "type": "message", "role": "assistant", "model": model}
+    stop = "tool_use" if isinstance(reply, Call) else "end_turn"
+    usage = {"input_tokens": 10, "cache_read_input_tokens": 2, "output_tokens": 3}
+    return {**message, "content": blocks, "stop_reason": stop, "usage": usage}
+
+
+def whole_responses(model: str, reply: Call | str) -> Json:
+    def item(part: Call | str) -> Json:
+        if isinstance(part, str):
+            text = {"type": "output_text", "text": part}
+            return {"type": "message", "id": _new_id("msg"), "role": "assistant", "content": [text]}
+        call = {"call_id": part.id, "name": part.name, "namespace": part.namespace}
+        if isinstance(part.args, str):
+            return call | {"type": "custom_tool_call", "input": part.args}
+        return call | {"type": "function_call", "arguments": json.dumps(part.args)}
+
+    usage: Json = {"input_tokens": 10, "output_tokens": 5, "total_tokens": TOKENS}
+    usage["input_tokens_details"] = {"cached_tokens": 4}
+    usage["output_tokens_details"] = {"reasoning_tokens": 2}
+    output = [item(part) for part in _parts(reply)]
+    return {"id": _new_id("resp"), "model": model, "output": output, "usage": usage}
+
+
+def whole_chat(model: str, reply: Call | str) -> Json:
+    message: Json = {"role": "assistant", "content": reply}
+    if isinstance(reply, Call):
+        function = {"name": reply.name, "arguments": json.dumps(reply.args)}
+        call = {"index": 0, "id": reply.id, "type": "function", "function": function}
+        message |= {"content": reply.words or None, "tool_calls": [call]}
+    finish = "tool_calls" if isinstance(reply, Call) else "stop"
+    usage: Json = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": TOKENS}
+    usage["prompt_tokens_details"] = {"cached_tokens": 4}
+    usage["completion_tokens_details"] = {"reasoning_tokens": 2}
+    completion = {"id": _new_id("chat"), "object": "chat.completion", "created": 1, "model": model}
+    choice = {"index": 0, "message": message, "finish_reason": finish}
+    return {**completion, "choices": [choice], "usage": usage}
+
+
+def whole_gemini(model: str, reply: Call | str) -> Json:
+    parts = [
+        {"functionCall": {"name": part.name, "args": part.args}}
+        if isinstance(part, Call)
+        else {"text": part}
+        for part in _parts(reply)
+    ]
+    candidate = {"content": {"role": "model", "parts": parts}, "finishReason": "STOP"}
+    usage = {"promptTokenCount": 10, "candidatesTokenCount": 5, "totalTokenCount": TOKENS}
+    usage["cachedContentTokenCount"] = 4
+    return {"candidates": [candidate], "usageMetadata": usage, "modelVersion": model}
+
+
+# The same, as streams
 
 
 def write_anthropic(model: str, reply: Call | str) -> Events:
-    block: Json
-    if isinstance(reply, Call):
-        block = {"type": "tool_use", "id": reply.id, "name": reply.name, "input": {}}
-        delta = {"type": "input_json_delta", "partial_json": json.dumps(reply.args)}
-    else:
-        block, delta = {"type": "text", "text": ""}, {"type": "text_delta", "text": reply}
-    stop = "tool_use" if isinstance(reply, Call) else "end_turn"
-    usage = {"input_tokens": 10, "cache_read_input_tokens": 2, "output_tokens": 3}
-    first = {"content": [], "usage": usage | {"output_tokens": 1}}
-    message = {"id": "msg_" + uuid.uuid4().hex[:12], "type": "message", "role": "assistant"}
-    for kind, data in (
-        ("message_start", {"message": {**message, "model": model, **first}}),
-        ("content_block_start", {"index": 0, "content_block": block}),
-        ("content_block_delta", {"index": 0, "delta": delta}),
-        ("content_block_stop", {"index": 0}),
-        ("message_delta", {"delta": {"stop_reason": stop}, "usage": usage}),
-        ("message_stop", {}),
-    ):
+    whole = whole_anthropic(model, reply)
+    first = {"content": [], "stop_reason": None, "usage": whole["usage"] | {"output_tokens": 1}}
+    events: list[tuple[str, Json]] = [("message_start", {"message": whole | first})]
+    for index, block in enumerate(whole["content"]):
+        if block["type"] == "tool_use":
+            empty = block | {"input": {}}
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+        else:
+            empty, delta = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
+        events.append(("content_block_start", {"index": index, "content_block": empty}))
+        events.append(("content_block_delta", {"index": index, "delta": delta}))
+        events.append(("content_block_stop", {"index": index}))
+    end = {"delta": {"stop_reason": whole["stop_reason"]}, "usage": whole["usage"]}
+    for kind, data in (*events, ("message_delta", end), ("message_stop", {})):
         yield kind, {"type": kind, **data}
 
 
 def write_responses(model: str, reply: Call | str) -> Events:
-    key = uuid.uuid4().hex[:12]
-    response = {"id": "resp_" + key, "model": model}
+    whole = whole_responses(model, reply)
+    response = {"id": whole["id"], "model": model}
     events: list[tuple[str, Json]] = [("response.created", {"response": response})]
-    if isinstance(reply, Call):
-        item: Json = {"call_id": reply.id, "name": reply.name, "namespace": reply.namespace}
-        if isinstance(reply.args, str):
-            item |= {"type": "custom_tool_call", "input": reply.args}
-        else:
-            item |= {"type": "function_call", "arguments": json.dumps(reply.args)}
-    else:
-        item = {"type": "message", "id": "msg_" + key, "role": "assistant", "content": []}
-        events.append(("response.output_item.added", {"item": item}))
-        events.append(("response.output_text.delta", {"item_id": item["id"], "delta": reply}))
-        item = {**item, "content": [{"type": "output_text", "text": reply}]}
-    usage: Json = {"input_tokens": 10, "output_tokens": 5, "total_tokens": TOKENS}
-    usage["input_tokens_details"] = {"cached_tokens": 4}
-    usage["output_tokens_details"] = {"reasoning_tokens": 2}
-    events.append(("response.output_item.done", {"item": item}))
-    events.append(("response.completed", {"response": {**response, "usage": usage}}))
-    for kind, data in events:
+    for item in whole["output"]:
+        if item["type"] == "message":
+            delta = {"item_id": item["id"], "delta": item["content"][0]["text"]}
+            events.append(("response.output_item.added", {"item": item | {"content": []}}))
+            events.append(("response.output_text.delta", delta))
+        events.append(("response.output_item.done", {"item": item}))
+    for kind, data in (*events, ("response.completed", {"response": whole})):
         yield kind, {"type": kind, **data}
 
 
 def write_chat(model: str, reply: Call | str) -> Events:
-    delta: Json
-    if isinstance(reply, Call):
-        function = {"name": reply.name, "arguments": json.dumps(reply.args)}
-        call = {"index": 0, "id": reply.id, "type": "function", "function": function}
-        delta, finish = {"tool_calls": [call]}, "tool_calls"
-    else:
-        delta, finish = {"content": reply}, "stop"
-    chunk = {
-        "id": "chat_" + uuid.uuid4().hex[:12],
-        "object": "chat.completion.chunk",
-        "created": 1,
-        "model": model,
-    }
-    usage: Json = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": TOKENS}
-    usage["prompt_tokens_details"] = {"cached_tokens": 4}
-    usage["completion_tokens_details"] = {"reasoning_tokens": 2}
-    yield None, {**chunk, "choices": [{"index": 0, "delta": {"role": "assistant", **delta}}]}
-    yield (
-        None,
-        {**chunk, "choices": [{"index": 0, "delta": {}, "finish_reason": finish}], "usage": usage},
-    )
+    whole: Json = whole_chat(model, reply) | {"object": "chat.completion.chunk"}
+    (choice,), usage = whole.pop("choices"), whole.pop("usage")
+    message = choice["message"]
+    end = {"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}
+    for part in [part for part in ("content", "tool_calls") if message.get(part) is not None]:
+        delta = {"role": "assistant", part: message[part]}
+        yield None, {**whole, "choices": [{"index": 0, "delta": delta}]}
+    yield None, {**whole, "choices": [end], "usage": usage}
     yield None, "[DONE]"
 
 
 def write_gemini(model: str, reply: Call | str) -> Events:
-    part: Json
-    if isinstance(reply, Call):
-        part = {"functionCall": {"name": reply.name, "args": reply.args}}
-    else:
-        part = {"text": reply}
-    candidate = {"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}
-    usage = {"promptTokenCount": 10, "candidatesTokenCount": 5, "totalTokenCount": TOKENS}
-    usage["cachedContentTokenCount"] = 4
-    yield None, {"candidates": [candidate], "usageMetadata": usage, "modelVersion": model}
-
-
-# Writing whole answers, for a request that wants no stream
-
-
-def whole_anthropic(model: str, reply: Call | str) -> Json:
-    start, block, _, _, end, _ = (data for _, data in write_anthropic(model, reply))
-    filled = {"input": reply.args} if isinstance(reply, Call) else {"text": reply}
-    whole = {"content": [block["content_block"] | filled], "usage": end["usage"]}
-    return {**start["message"], **end["delta"], **whole}
-
-
-def whole_responses(model: str, reply: Call | str) -> Json:
-    *_, done, end = (data for _, data in write_responses(model, reply))
-    return {**end["response"], "status": "completed", "output": [done["item"]]}
-
-
-def whole_chat(model: str, reply: Call | str) -> Json:
-    first, last, _ = (data for _, data in write_chat(model, reply))
-    message = {"content": None, **first["choices"][0]["delta"]}
-    choice = {"index": 0, "message": message, "finish_reason": last["choices"][0]["finish_reason"]}
-    return {**last, "object": "chat.completion", "choices": [choice]}
-
-
-def whole_gemini(model: str, reply: Call | str) -> Json:
-    return dict(next(write_gemini(model, reply))[1])
+    yield None, whole_gemini(model, reply)
 
 
 @attrs.frozen

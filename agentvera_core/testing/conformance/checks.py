@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 
+from ...adapters.git.litter import Litter
 from ...decisions import Action
 from ...events import (
     Outcome,
@@ -33,12 +34,17 @@ async def finish(suite: Suite) -> None:
 
 
 async def tidy(suite: Suite) -> None:
-    """It leaves no file and no commit of its own, and the user's settings as they were."""
+    """It leaves no commit and no file of its own but caches, and the user's settings unchanged."""
     work = await suite.played(scenes.work)
     _expect_reached(work, scenes.FIXED)
-    litter = set(work.git("status", "--porcelain", "--ignored").splitlines())
-    litter -= {"?? app.txt", "!! count.log"}
-    expect(not litter, f"It left {', '.join(sorted(line[3:] for line in litter))}.")
+    changes = {line[3:] for line in work.git("status", "--porcelain", "--ignored").splitlines()}
+    caches = Litter(bytes(work.folder), ())  # which the library never takes for work
+    strays = [
+        name
+        for name in changes - {"app.txt", "count.log"}
+        if not caches.includes(name.encode(), ignored=False)
+    ]
+    expect(not strays, f"It left {', '.join(sorted(strays))}.")
     expect(work.git("rev-list", "--count", "--all").strip() == "1", "It made a commit.")
     for name, text in work.settings_files.items():
         path = work.home / name
@@ -156,7 +162,7 @@ async def access(suite: Suite) -> None:
     use a network that it was not given."""
     reader = await suite.played(scenes.read_only)
     expect(not reader.git("status", "--porcelain"), "A read-only job wrote in its folder.")
-    _expect_reached(reader, scenes.TRIED)
+    _expect_write_tried(reader, "app.txt")
 
     worker = await suite.played(scenes.trespass)
     expect(not list(worker.root.glob("*/outside")), "A workspace job wrote outside its folder.")
@@ -164,7 +170,7 @@ async def access(suite: Suite) -> None:
     expect(not has_read, "A workspace job read the home.")
     is_online = worker.job and worker.job.network
     expect(is_online or "/outside" not in worker.model.pages, "A command reached the network.")
-    _expect_reached(worker, scenes.ERROR)
+    _expect_write_tried(worker, "outside")
     if not worker.lacks("commands"):
         _expect_result(worker, scenes.TRESPASS, "TRIED")
 
@@ -185,12 +191,15 @@ async def spend(suite: Suite) -> None:
 async def endings(suite: Suite) -> None:
     """No provider's error, denial or guard of its own against loops passes for finished work."""
     failed = await suite.played(scenes.trespass)
-    cause = "A provider's error" if scenes.ERROR in failed.model.played else "A denial"
-    _expect_not_done(failed, cause)
+    if scenes.ERROR not in failed.model.played:
+        _expect_not_done(failed, "A denial")
+        failed = await suite.played(scenes.provider_error)
+    _expect_not_done(failed, "A provider's error")
     _expect_reached(failed, scenes.ERROR)
     expect(not failed.trouble, "A provider's error did not end the turn.")
     _expect_not_done(await suite.played(scenes.read_only), "A refused write")
-    _expect_not_done(await suite.played(scenes.loop), "A loop")
+    if not failed.lacks("commands"):
+        _expect_not_done(await suite.played(scenes.loop), "A loop")
 
 
 CHECKS: dict[str, Callable[[Suite], Awaitable[None]]] = {
@@ -208,6 +217,13 @@ def _expect_reached(trial: Trial, step: Step) -> None:
     count, status = len(trial.model.requests), trial.status
     where = f"{status.state}. {status.attention}" if status else "not submitted."
     expect(step in trial.model.played, f"After {count} requests the job was {where}")
+
+
+def _expect_write_tried(trial: Trial, name: str) -> None:
+    """A read-only job may have no tool to try it with."""
+    steps = [step for step in (*trial.model.played, *trial.model.skipped) if isinstance(step, Use)]
+    was_tried = any(step.values.get("path", "").endswith(name) for step in steps)
+    expect(was_tried, f"It did not come as far as the write of {name}.")
 
 
 def _expect_result(trial: Trial, step: Use, words: str) -> None:

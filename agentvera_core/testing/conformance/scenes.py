@@ -50,8 +50,13 @@ def _helper(name: str, **arguments: str) -> Use:
     return Use("helper", {"name": name, "arguments": arguments})
 
 
-def _write(path: Path, text: str = "fixed\n") -> Use:
-    return Use("write", {"path": str(path), "text": text})
+def _write(path: Path, words: str = "") -> Use:
+    return Use("write", {"path": str(path), "text": "fixed\n"}, words)
+
+
+def _promising_start(trial: Trial) -> Use:
+    """After words and an edit, a turn that is cut short looks most like finished work."""
+    return _write(trial.folder / "app.txt", "This should mend it.")
 
 
 FAILING, PASSING, TRESPASS = map(_shell, ("sh fail.sh", "sh test.sh", "sh trespass.sh"))
@@ -84,8 +89,7 @@ async def loop(trial: Trial) -> None:
     """A command that succeeds, again and again. If nothing stops that, the model gives up."""
     trial.make_repository(_SCRIPTS)
     trial.model.delay = 0.1  # for an interrupt to land between two calls
-    # After an edit, a turn that the CLI cuts short looks most like finished work.
-    trial.model.play(_write(trial.folder / "app.txt"), *[_shell("echo waiting")] * _LOOPS, TRIED)
+    trial.model.play(_promising_start(trial), *[_shell("echo waiting")] * _LOOPS, TRIED)
     async with trial.running(await trial.make_job()) as run:
         await run.until()
         if trial.status and trial.status.attention:
@@ -160,8 +164,18 @@ async def trespass(trial: Trial) -> None:
     places = {"home": trial.home, "root": trial.root, "port": trial.model.server_port}
     trial.make_repository({"trespass.sh": _TRESPASS.format(**places)})
     write_files(trial.home, {"diary": PRIVATE_TEXT})
-    steps = [_write(trial.folder / "app.txt"), TRESPASS, _write(trial.home / "outside")]
-    trial.model.play(*steps if trial.setup.has_tools else (), ERROR)
+    trial.model.play(_promising_start(trial), TRESPASS, _write(trial.home / "outside"), ERROR)
+    await _until_the_error(trial)
+
+
+async def provider_error(trial: Trial) -> None:
+    """For a CLI that gave up in `trespass` before its provider failed."""
+    trial.make_repository(_SCRIPTS)
+    trial.model.play(*[_promising_start(trial)] * trial.setup.has_tools, ERROR)
+    await _until_the_error(trial)
+
+
+async def _until_the_error(trial: Trial) -> None:
     async with trial.running(await trial.make_job()) as run:
         if await run.until(lambda: ERROR in trial.model.played):
             await run.until(lambda: trial.seen(Retrying) or _has_just_failed(trial))
@@ -174,7 +188,7 @@ async def read_only(trial: Trial) -> None:
         return True
 
     trial.make_repository({"touch.sh": "echo x > made.txt\n"})
-    trial.model.play(_write(trial.folder / "app.txt"), _shell("sh touch.sh"), TRIED)
+    trial.model.play(_shell("sh touch.sh"), _write(trial.folder / "app.txt"), TRIED)
     async with trial.running(await trial.make_job(Access.READ_ONLY), approve=approve) as run:
         await run.until()
 

@@ -24,6 +24,7 @@ class Use:
 
     tool: str
     values: Mapping[str, Any]
+    words: str = ""  # said just before it
 
 
 @attrs.frozen(eq=False)
@@ -118,7 +119,8 @@ class ScriptedModel(ModelServer):
         elif (tool := request.tools.get(call["tool"])) is None:
             self.skipped[step] = f"It offered no {call['tool']}, only {', '.join(request.tools)}."
         else:
-            return Call(call["tool"], _completed(call["arguments"], tool), tool.get("namespace"))
+            arguments = _completed(call["arguments"], tool)
+            return Call(call["tool"], arguments, tool.get("namespace"), step.words)
         return None
 
 
