@@ -3,6 +3,7 @@
 import itertools
 import os
 import re
+import stat
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +19,21 @@ def real_path(path: str | os.PathLike[str]) -> Path:
         return Path(path).expanduser().resolve()
     except RuntimeError as error:  # an unknown user's home, or a loop of links
         raise OSError(str(error).rstrip(".")) from error
+
+
+def control_folder() -> Path:
+    """Where this user's hosts have their sockets, made if missing. Every sandbox hides it.
+
+    Not in ``$TMPDIR``, which differs between a service and a terminal, nor beside a store, whose
+    path may be too long for a socket and may lie among a job's files.
+    """
+    folder = Path(f"/tmp/agentvera-control-{os.geteuid()}")
+    with suppress(FileExistsError):
+        folder.mkdir(mode=0o700)
+    info = folder.lstat()
+    if not stat.S_ISDIR(info.st_mode) or info.st_uid != os.geteuid() or info.st_mode & 0o077:
+        raise PermissionError(f"{folder} is not a private folder of this user's; remove it")
+    return folder
 
 
 def beside(path: Path, suffix: str) -> Path:

@@ -128,6 +128,10 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         """
         return await self._submissions.submit(job)
 
+    async def check_job(self, job: Job) -> None:
+        """Raise `JobError` if this job could not run here, as `submit` would. Nothing changes."""
+        await self._submissions.checked(job)
+
     async def wait(
         self, agent_id: str, *, until_idle: bool = False, until_ended: bool = False
     ) -> AgentStatus:

@@ -23,7 +23,7 @@ class Submissions:
         self._being_saved: dict[str, anyio.Event] = {}  # by key
 
     async def submit(self, job: Job) -> str:
-        job, checkout = await self._checked(job)
+        job, checkout = await self.checked(job)
         if job.key is None:
             return await self._accept(job, checkout)
         # One at a time for a key, or a caller could be given a job that is then taken back.
@@ -51,7 +51,7 @@ class Submissions:
                 raise JobError(f"It could not fall back on {other.account}. {error}") from error
         return own
 
-    async def _checked(self, job: Job) -> tuple[Job, Checkout | None]:
+    async def checked(self, job: Job) -> tuple[Job, Checkout | None]:
         services = self._services()
         check_job(job)
         check_commands(job, services.process)

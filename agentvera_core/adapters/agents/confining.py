@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import attrs
 
+from ..._own_files import control_folder
 from ...effects import Start
 from ...jobs import Access
 from ..temporary import temporary_folder
@@ -32,6 +33,7 @@ class Sandboxes:
     def __init__(self, environments: Environments) -> None:
         self.probe = SandboxProbe()
         self.protected: list[Path] = []
+        self.guarded: list[Path] = []  # which the host obeys, so that no job may change them
         self.secrets: set[str] = set()  # in the files that any of them has shown
         self.undone: dict[str, list[str]] = {}  # by run, until the orchestrator has taken it
         self._environments = environments
@@ -52,13 +54,17 @@ class Sandboxes:
     ) -> AsyncIterator[Sandbox]:
         """Leave only when all that ran in it is gone."""
         bubblewrap = await self.bubblewrap(cli, start.job.account)
+        protected = list(self.protected)
+        with suppress(OSError):  # then no host has a socket there
+            protected.append(control_folder())  # also for a host that has yet to start
         async with temporary_folder() as scratch:
             sandbox = Sandbox(start, environment, Path(os.path.realpath(scratch)), bubblewrap)  # noqa: ASYNC240
             await sandbox.draw_up(
                 footprint_of(cli),
                 access=access,
                 logins=self._environments.logins(),
-                protected=self.protected,
+                protected=protected,
+                obeyed=self.guarded,
                 litter=litter,
             )
             self.secrets |= sandbox.secrets

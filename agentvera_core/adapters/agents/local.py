@@ -123,6 +123,10 @@ class LocalAgents:
         """Hide these files or folders from every job that has less than full access."""
         self._sandboxes.protected += (Path(os.path.realpath(path)) for path in paths)
 
+    def guard(self, paths: Sequence[str]) -> None:
+        """Keep such jobs from changing these, which tell the host what to run."""
+        self._sandboxes.guarded += (Path(os.path.realpath(path)) for path in paths)
+
     async def check(self, job: Job) -> Abilities:
         return await self._check(job, job.cwd)
 

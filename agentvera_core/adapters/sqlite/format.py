@@ -2,9 +2,11 @@
 
 import json
 import os
+import shutil
 import sqlite3
+import tempfile
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from ..._own_files import beside
@@ -12,6 +14,9 @@ from ...ports import Changes, EntryKey, Record
 
 APPLICATION_ID = b"AgVe"
 FORMAT_VERSION = 1
+_MAX_PATH_BYTES = 504  # with the suffix of a draft
+_COPY_ATTEMPTS = 50
+_LOG_HEADER_BYTES = 32
 
 RowKey = bytes | EntryKey  # of a record, or of a transcript's entry
 Rows = dict[RowKey, bytes]  # records are in the order in which they were added
@@ -58,6 +63,8 @@ def entries_in(rows: Rows) -> dict[EntryKey, bytes]:
 
 
 def connect(path: Path, options: str = "mode=rw") -> sqlite3.Connection:
+    if len(os.fsencode(path)) > _MAX_PATH_BYTES:  # SQLite would only say that it cannot open it
+        raise ValueError("its path is longer than 500 bytes, which is SQLite's limit")
     uri = f"{path.as_uri()}?{options}"
     return sqlite3.connect(
         uri, uri=True, timeout=0.1, isolation_level=None, check_same_thread=False
@@ -109,6 +116,32 @@ def _read_entries(database: sqlite3.Connection) -> Rows:
         return {}
     rows = database.execute("SELECT agent, number, CAST(entry AS BLOB) FROM transcripts")
     return {(agent, number): entry for agent, number, entry in rows}
+
+
+def read_copy(path: Path) -> Rows:
+    """For a store that a host may be writing. SQLite gets a copy, as even to read it makes files.
+
+    The log only grows, until it is folded into the file and begun again under a new header. So if
+    neither has happened meanwhile, the two copies are a pair.
+    """
+
+    def version() -> object:
+        info, header = path.stat(), b""
+        with suppress(FileNotFoundError), beside(path, "wal").open("rb") as log:
+            header = log.read(_LOG_HEADER_BYTES)
+        return info.st_ino, info.st_size, info.st_mtime_ns, header
+
+    if not holds_a_store(path):
+        raise ValueError("there is none at that path")
+    for _ in range(_COPY_ATTEMPTS):
+        with tempfile.TemporaryDirectory(prefix="agentvera-copy-") as folder:
+            before, copy = version(), Path(folder, "copy")
+            shutil.copyfile(path, copy)
+            with suppress(FileNotFoundError):
+                shutil.copyfile(beside(path, "wal"), beside(copy, "wal"))
+            if version() == before:
+                return read(copy)
+    raise ValueError("its host writes it faster than it can be copied")
 
 
 def write(database: sqlite3.Connection, changes: RowChanges) -> None:

@@ -15,7 +15,7 @@ from ..._own_files import real_path
 from ...errors import StoreError
 from ...ports import Changes, EntryKey, Record
 from .database import Database, files_of
-from .format import RowChanges, decode, encode, entries_in
+from .format import RowChanges, decode, encode, entries_in, read_copy
 
 T = TypeVar("T")
 
@@ -61,6 +61,14 @@ class SqliteStore:
     async def load(self) -> dict[str, Record]:
         """Every record, in the order in which the keys were added."""
         return await self._in_thread("read", lambda: decode(self._opened().rows))
+
+    def peek(self) -> dict[str, Record]:
+        """The same without entering: it takes no lock and writes nothing, so a host may have the
+        store open meanwhile. It blocks. Raises `StoreError` if there is no sound store."""
+        try:
+            return decode(read_copy(real_path(self.path)))
+        except (sqlite3.Error, OSError, ValueError) as error:
+            raise StoreError(f"The store {self.path} could not be read: {error}.") from error
 
     async def commit(self, changes: Changes) -> str | None:
         """All of it, safely on disk, or none of it and a `StoreError`. None deletes a record.

@@ -62,10 +62,12 @@ class Sandbox:
         access: Access,
         logins: Iterable[Path],
         protected: Sequence[Path],
+        obeyed: Sequence[Path] = (),
         litter: Sequence[str] = (),
     ) -> None:
         """- `logins`: those of every CLI and account.
         - `protected`: the library's own files.
+        - `obeyed`: files that tell the host what to run.
         - `litter`: names that the CLI's own sandbox may make in the folder.
         """
         variables = self.environment.for_cli
@@ -74,7 +76,7 @@ class Sandbox:
         git = await UserSettings.read(top, self.environment.for_commands)
         readable = [*git.files, *existing(footprint.public, variables)]
         logins = [*logins, *existing(footprint.state, variables)]
-        guarded = list(self._obeyed_outside(git))
+        guarded = [*self._obeyed_outside(git), *obeyed]
         await anyio.to_thread.run_sync(
             self._add_rules, access, readable, guarded, logins, protected
         )
