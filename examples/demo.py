@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 import anyio
-from view import show
 
 from agentvera_core import Job, Orchestrator, Settings, Source
 from agentvera_core.adapters import GitWorkspace, LocalAgents, SqliteStore
+from agentvera_core.command.view import View
 from agentvera_core.testing import SCRIPTED, script
 
 THINK = {"sleep": 1.2}
@@ -107,13 +107,15 @@ async def main(scratch: Path) -> None:
     agents = LocalAgents(SCRIPTED, workspace=GitWorkspace(scratch / "worktrees"))
     store = SqliteStore(scratch / "state.db")
     fleet = Orchestrator(Settings(), process=agents, store=store, paused=True)
+    view = View()
     with fleet.updates() as updates:
         async with anyio.create_task_group() as tasks, fleet:
-            tasks.start_soon(show, fleet, updates)
+            tasks.start_soon(view.follow, fleet, updates)
             await play(fleet, repo)
+    view.show(fleet.status())
 
 
 if __name__ == "__main__":
-    print(__doc__)
+    print(__doc__, flush=True)
     with tempfile.TemporaryDirectory() as folder:
         anyio.run(main, Path(folder))

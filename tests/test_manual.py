@@ -10,6 +10,7 @@ import tomllib
 import pytest
 
 from agentvera_core import Settings
+from agentvera_core.command.jobs_file import read_jobs_file
 from agentvera_core.settings import ALLOWED
 from tests.support.git import make_repo
 from tests.support.manual import PAGES, ROOT, blocks
@@ -44,9 +45,14 @@ def test_python_snippets_of_the_first_release_run_unchanged(page, tmp_path):
 
 
 @pages_with("toml")
-def test_toml_snippets_are_valid_settings(page):
+def test_toml_snippets_are_valid_settings_or_jobs_files(page, tmp_path, monkeypatch):
     for block in blocks(page, "toml"):
-        assert Settings.from_mapping(tomllib.loads(block)) != Settings()
+        if "[[job]]" in block:
+            monkeypatch.setenv("TELEGRAM_BOT_TOKEN", "123456:made-up")
+            (tmp_path / "jobs.toml").write_text(block)
+            assert read_jobs_file(tmp_path / "jobs.toml").entries
+        else:
+            assert Settings.from_mapping(tomllib.loads(block)) != Settings()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -27,6 +27,7 @@ MODULES = {
         "agentvera_core",
         *(f"agentvera_core.{name}" for name in TOP_LEVEL if not name.startswith("_")),
         "agentvera_core.adapters.agents",
+        "agentvera_core.command.view",
         "agentvera_core.testing.strategies",
     )
 }

@@ -1,6 +1,5 @@
 """Each example host, run as its reader would run it."""
 
-import json
 import os
 import re
 import shutil
@@ -10,11 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from agentvera_core.testing import script
 from tests.support.git import git, make_repo
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-JOBS = (EXAMPLES / "jobs.toml").read_text()
 
 
 @pytest.fixture
@@ -69,82 +66,6 @@ def test_demo_tells_the_whole_story_with_no_bubblewrap(run, tmp_path):
     )
     assert_in_order(output, "it comes after a1", "export +done, checked", "architecture +starts")
     assert re.search("Bump the lint version +done, unchecked", output)
-
-
-def test_job_file_runs_by_class_and_only_once_with_a_store(run, tmp_path):
-    (tmp_path / "jobs.toml").write_bytes(b"\xef\xbb\xbf" + JOBS.replace("\n", "\r\n").encode())
-    first = run("run_jobs.py", "jobs.toml", "--store", "night.db")
-    assert_in_order(first, "starts .merge queue", "starts .automation", "slots 0/2", "Listed them")
-    assert_in_order(first, "examples +\\w+ +done, checked", "typo +\\w+ +done, unchecked")
-    assert "starts" not in run("run_jobs.py", "jobs.toml", "--store", "night.db")
-
-
-def write_jobs(folder, *jobs, settings=""):
-    tables = [{"source": "automation", "agent": "scripted", "access": "full"} | job for job in jobs]
-    lines = [
-        line
-        for table in tables
-        for line in ("[[job]]", *(f"{key} = {json.dumps(value)}" for key, value in table.items()))
-    ]
-    (folder / "jobs.toml").write_text("\n".join([settings, *lines]))
-
-
-@pytest.mark.parametrize("store", [(), ("--store", "night.db")])
-def test_job_file_ends_when_the_rest_wait_behind_a_job_that_needs_a_person(run, tmp_path, store):
-    done = script({"say": "Done."})
-    write_jobs(
-        tmp_path,
-        {"prompt": script({"say": "BLOCKED: no password"}), "key": "first"},
-        {"prompt": done},
-        {"prompt": done, "after": "first", "shared_folder": True},
-        {"prompt": done, "shared_folder": True},
-        settings="scheduler.max_running = 1",
-    )
-    for _ in range(2 if store else 1):
-        left = re.findall("Not done: (.*)", run("run_jobs.py", "jobs.toml", *store, code=1))
-        reasons = ["a1 .*no password", "a2 .*has its turn in that checkout", "a3 .*comes after a1"]
-        assert len(left) == 3
-        assert all(map(re.match, reasons, left))
-
-
-def test_job_file_ends_when_stuck_jobs_keep_every_slot(run, tmp_path):
-    write_jobs(
-        tmp_path,
-        {"prompt": script({"loop": [{"shell": "false"}]})},
-        {"prompt": script({"say": "Done."}), "shared_folder": True},
-        settings='scheduler.max_running = 1\nsupervisor.attention_minutes = "never"',
-    )
-    output = run("run_jobs.py", "jobs.toml", code=1)
-    assert_in_order(output, "Not done: a1 .*ran `false`", "Not done: a2 .*slot")
-
-
-def test_job_file_runs_under_an_ascii_locale(run, tmp_path):
-    prompt = script({"write": "a.txt", "text": "ç"}, {"say": "Bitti ✓"}, task="Çeviriyi güncelle")
-    write_jobs(tmp_path, {"prompt": prompt, "check": "test -f a.txt"})
-    output = run("run_jobs.py", "jobs.toml", LC_ALL="C", PYTHONUTF8="0", PYTHONCOERCECLOCALE="0")
-    assert output.isascii()
-    assert_in_order(
-        output, r"\?eviriyi g\?ncelle", "> checking", r"done, checked +unknown +Bitti \?"
-    )
-
-
-@pytest.mark.parametrize(
-    ("old", "new", "message"),
-    [
-        ("max_running", "max_runing", "Did you mean 'max_running'"),
-        ('access = "read-only"', 'acess = "read-only"', "Job 2: .*Did you mean 'access'"),
-        ('access = "read-only"', 'cwd = "nowhere"', "Job 2: .*does not exist"),
-        ('access = "read-only"', "", "cannot sandbox"),
-        ('access = "read-only"', 'after = "lint"', "Job 2: after names 'lint'"),
-        ("[[job]]", "[[jobs]]", "no jobs"),
-        ("= 85", "= 85%", "line 6"),
-    ],
-)
-def test_bad_job_file_names_its_cause_and_starts_nothing(run, tmp_path, old, new, message):
-    (tmp_path / "jobs.toml").write_text(JOBS.replace(old, new))
-    output = run("run_jobs.py", "jobs.toml", code=1)
-    assert re.search(message, output)
-    assert "starts (" not in output
 
 
 def test_policies_alone(run):

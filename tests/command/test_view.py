@@ -1,29 +1,19 @@
 """The live view's dashboard, on an engine's real status."""
 
-import importlib
 import re
 
 import pytest
-from rich.console import Console
 
 from agentvera_core import events as e
-from tests.support.manual import ROOT
+from agentvera_core.command.view import dashboard
 from tests.support.scenario import Scenario
 
 
-@pytest.fixture
-def drawn(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "examples")
-
-    def drawn(night):
-        with (console := Console(width=250)).capture() as capture:
-            console.print(importlib.import_module("view").dashboard(night.engine.status()))
-        return capture.get()
-
-    return drawn
+def drawn(night):
+    return dashboard(night.engine.status(), 250).plain
 
 
-def test_checks_and_waits_for_other_jobs(drawn):
+def test_checks_and_waits_for_other_jobs():
     night, here = Scenario(), e.Checkout("/repo")
     night.finish(first := night.start(check="make test", checkout=here))
     night.submit(checkout=here)
@@ -43,7 +33,7 @@ def test_checks_and_waits_for_other_jobs(drawn):
         (e.Spent(1500, 2.5, is_estimate=True), "about $2.50, 1,500 tokens"),
     ],
 )
-def test_unknown_spend_is_not_zero_and_an_estimate_is_marked(drawn, spent, shown):
+def test_unknown_spend_is_not_zero_and_an_estimate_is_marked(spent, shown):
     night = Scenario()
     night.see(night.start(), spent)
     night.advance(minutes=1)
@@ -51,7 +41,7 @@ def test_unknown_spend_is_not_zero_and_an_estimate_is_marked(drawn, spent, shown
     assert re.search(f"working +{re.escape(shown)}", drawn(night))
 
 
-def test_the_days_total_says_when_it_leaves_a_job_out(drawn):
+def test_the_days_total_says_when_it_leaves_a_job_out():
     night = Scenario()
     night.see(night.start(), e.Spent(usd=2))
     night.start()

@@ -1,0 +1,247 @@
+"""``agentvera run``: the host of a jobs file, for as long as one of its jobs has not ended."""
+
+import logging
+import math
+import signal
+from argparse import Namespace
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, suppress
+from typing import Literal
+
+import anyio
+import anyio.to_thread
+import attrs
+
+from .. import Access, AgentStatus, FleetStatus, Orchestrator, Reason, Source, State
+from ..adapters import LocalAgents, SqliteStore
+from ..control import Host, NoHost, offer_control
+from ..errors import AgentveraError, StoreError
+from ..recording import Recorder
+from ..text import excerpt
+from ..updates import Update
+from . import ledger, terminal
+from .advice import command_line, how_to_help, needs_person
+from .exits import Exit
+from .jobs_file import JobsFile, read_jobs_file
+from .plan import Plan, is_done
+from .view import View
+from .wording import outcome
+
+_LOOK_SECONDS = 0.2
+_CLOSING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+def run(options: Namespace) -> int:
+    # The view says all that the log would, and Python prints a warning that nothing handles.
+    logging.getLogger("agentvera_core").addHandler(logging.NullHandler())
+    file = read_jobs_file(options.file)
+    with suppress(NoHost):
+        raise AgentveraError(
+            f"Process {Host(options.store).process_id()} is running {options.store} already. "
+            f"To see it: {command_line(options.store, 'status')}"
+        )
+    if not options.store.exists():  # so that a bad file leaves no store behind
+        anyio.run(rehearse, file)
+    night = _Night(file, options)
+    try:
+        anyio.run(night.host)
+    except* AgentveraError as errors:
+        raise _first(errors) from None
+    return night.conclude()
+
+
+async def rehearse(file: JobsFile) -> None:
+    """Raises `ConfigError` unless each of the file's jobs could run here. Nothing starts."""
+    approve: Literal["later"] | None = "later" if file.host.asks_person else None
+    async with Orchestrator(file.settings, process=file.host.agents(), approve=approve) as fleet:
+        await Plan(file, fleet, {}, retry=False).check()
+
+
+class _Night:
+    def __init__(self, file: JobsFile, options: Namespace) -> None:
+        self._file, self._options = file, options
+        self._store, self._view = SqliteStore(options.store), View()
+        self._recorder: Recorder | None = None
+        self._noted: dict[str, ledger.Noted] = {}
+        self._others: set[str] = (
+            set()
+        )  # the ids of jobs that this run waits for, and the file lacks
+        self._last: FleetStatus | None = None  # as the night ended, before closing parks its jobs
+        self._signal = 0
+
+    async def host(self) -> None:
+        file, agents = self._file, self._file.host.agents()
+        agents.guard([str(file.path)])  # or an agent could write itself a job with full access
+        async with AsyncExitStack() as stack:
+            # One that is ignored stays so: that is how nohup works.
+            wanted = [n for n in _CLOSING_SIGNALS if signal.getsignal(n) is not signal.SIG_IGN]
+            signals = stack.enter_context(anyio.open_signal_receiver(*wanted)) if wanted else None
+            if file.host.records:
+                self._recorder = await self._open_recorder()
+                stack.callback(self._close_recorder, self._recorder)
+            fleet = Orchestrator(
+                file.settings,
+                process=agents,
+                notifier=file.host.notifiers,
+                store=self._store,
+                approve="later" if file.host.asks_person else None,
+                listener=self._recorder,
+                paused=True,  # until the whole file is in, so that the order is by class
+            )
+            updates = stack.enter_context(fleet.updates())
+            async with anyio.create_task_group() as showing, fleet:
+                showing.start_soon(self._show, fleet, updates)
+                async with offer_control(fleet, self._options.store):
+                    async with anyio.create_task_group() as tasks:
+                        if signals:
+                            tasks.start_soon(self._close_on, signals, tasks.cancel_scope)
+                        await self._take_in(fleet, agents)
+                        await self._watch(fleet)
+                        tasks.cancel_scope.cancel()
+                    self._last = fleet.status()
+
+    async def _open_recorder(self) -> Recorder:
+        async with self._store:  # first, as another host's recording must not be touched
+            return Recorder(ledger.recording_of(self._options.store))
+
+    def _close_recorder(self, recorder: Recorder) -> None:
+        try:
+            recorder.close()
+        except AgentveraError as error:  # the jobs are no less done for it
+            terminal.complain(str(error))
+
+    async def _close_on(self, signals: AsyncIterator[int], night: anyio.CancelScope) -> None:
+        self._signal = await anext(signals)
+        if self._signal == signal.SIGINT:  # a second Ctrl-C is a crash, which loses nothing either
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+        night.cancel()
+
+    async def _take_in(self, fleet: Orchestrator, agents: LocalAgents) -> None:
+        store, file = self._store, self._file
+        records = await store.load()
+        plan = Plan(file, fleet, ledger.noted_in(records), retry=self._options.retry)
+        await plan.check()
+        await store.commit(ledger.settings_record(file.settings))
+        await plan.carry_out(store)
+        self._noted = {entry.key: plan.noted[entry.key] for entry in file.entries}
+        left = [agent for agent in fleet.status().agents if not agent.state.ended]
+        self._others = {agent.id for agent in left} - {n.agent_id for n in self._noted.values()}
+        await self._tell([*plan.notes, *await _unsandboxed(left, agents)])
+        await fleet.resume()
+
+    async def _watch(self, fleet: Orchestrator) -> None:
+        """Until every job has ended, or with --no-wait until only a person could help."""
+        told: set[tuple[str, ...]] = set()
+        # A stuck job gives its slot up after this long, if it ever does.
+        minutes = fleet.settings.supervisor.attention_minutes
+        patience, deadline = 0 if minutes == "never" else minutes * 60 + 60, math.inf
+        while True:
+            status = fleet.status()
+            await self._note_verdicts(status)
+            if not (left := [agent for agent in status.agents if not _is_over(agent)]):
+                return
+            waiting = filter(needs_person, status.walk())
+            advice = dict.fromkeys(tuple(how_to_help(a, self._options.store)) for a in waiting)
+            await self._tell(line for lines in advice if lines not in told for line in lines)
+            told = set(advice)
+            if self._options.no_wait:
+                going_on = list(filter(_goes_on_by_itself, left))
+                if not all(_waits_for(agent, Reason.SLOTS) for agent in going_on):
+                    deadline = math.inf
+                elif not going_on or anyio.current_time() > deadline:
+                    return
+                else:
+                    deadline = min(deadline, anyio.current_time() + patience)
+            await anyio.sleep(_LOOK_SECONDS)
+
+    async def _note_verdicts(self, status: FleetStatus) -> None:
+        verdicts = {agent.id: is_done(agent) for agent in status.agents}
+        changes = {
+            key: attrs.evolve(noted, is_done=not noted.is_done)
+            for key, noted in self._noted.items()
+            if verdicts.get(noted.agent_id, noted.is_done) != noted.is_done
+        }
+        if changes:
+            with suppress(StoreError):  # the fleet says so itself, and this is tried again
+                await self._store.commit(ledger.job_records(changes))
+                self._noted |= changes
+
+    async def _show(self, fleet: Orchestrator, updates: AsyncIterator[Update]) -> None:
+        if not self._options.json:
+            await self._view.follow(fleet, updates)
+            return
+        async for update in updates:
+            await anyio.to_thread.run_sync(terminal.write_json, update.to_mapping())
+
+    async def _tell(self, lines: Iterable[str]) -> None:
+        if (lines := list(lines)) and self._options.json:
+            text = "\n".join(map(terminal.visible, lines))
+            await anyio.to_thread.run_sync(terminal.complain, text)
+        elif lines:
+            await self._view.tell(lines)
+
+    def conclude(self) -> int:
+        """Say how the night ended, and return that as an exit code."""
+        status, store = self._last, self._options.store
+        assert status
+        agents = {agent.id: agent for agent in status.agents}
+        ids = self._others | {noted.agent_id for noted in self._noted.values()}
+        left = [agent for agent in status.agents if agent.id in ids and not is_done(agent)]
+        lost = [n for n in self._noted.values() if n.agent_id not in agents and not n.is_done]
+        lines = [
+            *(f"Not done: {a.id} {a.job.name}: {excerpt(outcome(a) or a.state)}" for a in left),
+            *(f"Not done: {noted.agent_id}, which ended long ago" for noted in lost),
+        ]
+        goes_on = any(not agent.state.ended for agent in left)
+        if self._signal and (goes_on or not self._noted):
+            code = Exit.SIGNAL + self._signal
+            lines.append("Closed, with the queue kept. Run the same command to go on.")
+        elif goes_on:
+            code = Exit.NEEDS_PERSON
+            lines.append("The rest needs you. Answer, and run the same command to go on.")
+        elif lines:
+            code = Exit.FAILED
+            resume = command_line(store, "say", "AGENT", "What to do")
+            lines.append(f"To start these anew, run with --retry. To resume one, first: {resume}")
+        else:
+            code = Exit.OK
+            lines.append(f"Every job is done. For the report: {command_line(store, 'report')}")
+        if self._options.json:
+            terminal.write_json(status.to_mapping())
+        else:
+            self._view.show(status)
+        write = terminal.complain if self._options.json else terminal.say
+        write("\n".join(["", *map(terminal.visible, lines)]))
+        return code
+
+
+async def _unsandboxed(left: list[AgentStatus], agents: LocalAgents) -> list[str]:
+    """Said at the start, while the person is still there to read it."""
+    lines = []
+    confined = (agent.job for agent in left if agent.job.access is Access.WORKSPACE)
+    for job in {(job.agent, job.network): job for job in confined}.values():
+        with suppress(AgentveraError):
+            if not (await agents.check(job)).sandbox:
+                lines.append(
+                    f"{job.agent} cannot sandbox commands here, so each one will wait for your "
+                    "answer. `agentvera doctor` says why."
+                )
+    return lines
+
+
+def _is_over(agent: AgentStatus) -> bool:
+    has_answered = agent.job.source is Source.USER and agent.state is State.IDLE
+    return agent.state.ended or has_answered
+
+
+def _goes_on_by_itself(agent: AgentStatus) -> bool:
+    """One that waits for another job does not: it is that job which must go on."""
+    return not (needs_person(agent) or _waits_for(agent, Reason.FOLDER, Reason.EARLIER_JOBS))
+
+
+def _waits_for(agent: AgentStatus, *reasons: Reason) -> bool:
+    return any(wait.reason in reasons for wait in agent.waits)
+
+
+def _first(errors: BaseException) -> BaseException:
+    return _first(errors.exceptions[0]) if isinstance(errors, BaseExceptionGroup) else errors

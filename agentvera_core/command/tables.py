@@ -1,0 +1,99 @@
+"""Reading a TOML file and its tables, with errors that name the key."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from difflib import get_close_matches
+from pathlib import Path
+from types import UnionType
+from typing import Any
+
+from ..errors import ConfigError, JobError
+from ..text import clip, excerpt
+
+MAX_FILE_BYTES = 20_000_000
+_MAX_PROBLEMS = 20
+_KINDS = {
+    bool: "true or false",
+    str: "text",
+    int: "a whole number",
+    list: "a list",
+    dict: "a table",
+}
+
+Table = dict[str, Any]
+
+
+def read_toml(path: Path) -> Table:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise ConfigError(f"{path} is larger than {MAX_FILE_BYTES:,} bytes, the limit.")
+    try:
+        return tomllib.loads(content.decode("utf-8-sig"))
+    except UnicodeError as error:
+        why = f"it is not UTF-8 ({error}). Save it as UTF-8"
+    except RecursionError:
+        why = "it is nested too deeply"
+    except ValueError as error:
+        why = str(error) + _line_at_fault(content, str(error))
+    raise ConfigError(f"{path} is not TOML: {why}")
+
+
+def _line_at_fault(content: bytes, error: str) -> str:
+    """Shown with its odd characters spelt out, as a curly quote looks like any other."""
+    number = error.rpartition("(at line ")[2].partition(",")[0]
+    if not number.isdecimal():
+        return ""
+    line = content.decode("utf-8-sig").split("\n")[int(number) - 1]
+    return f"\n  {excerpt(ascii(line)[1:-1])}"
+
+
+def checked(name: str, table: object, kinds: Mapping[str, type | UnionType] | None = None) -> Table:
+    """The table, if each of its keys is one of `kinds` and has a value of that kind."""
+    if not isinstance(table, dict):
+        raise ConfigError(f"{name} must be a table; got {clip(repr(table), 80)}.")
+    for key, value in table.items() if kinds else ():
+        assert kinds
+        if key not in kinds:
+            raise ConfigError(f"{name} has no key {clip(repr(key), 80)}.{nearest(key, kinds)}")
+        if not isinstance(value, kinds[key]):
+            wanted = " or ".join(words for kind, words in _KINDS.items() if _fits(kind, kinds[key]))
+            raise ConfigError(f"{name}.{key} must be {wanted}; got {excerpt(repr(value), 80)}.")
+    return dict(table)
+
+
+def _fits(kind: type, allowed: type | UnionType) -> bool:
+    return kind in getattr(allowed, "__args__", (allowed,))
+
+
+def nearest(word: str, known: Mapping[str, object] | list[str]) -> str:
+    close = get_close_matches(word[:100].lower(), list(known), n=1)
+    return f" Did you mean {close[0]!r}?" if close else f" Choose from: {', '.join(known)}."
+
+
+class Problems:
+    """Gathers what is wrong with a file, so that one run tells it all."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._found: list[str] = []
+
+    def add(self, problem: str) -> None:
+        self._found.append(f"{self._path}: {problem}")
+
+    @contextmanager
+    def of(self, place: str = "") -> Iterator[None]:
+        try:
+            yield
+        except (ConfigError, JobError) as error:
+            for problem in getattr(error, "problems", [str(error)]):
+                self.add(f"{place}: {problem}" if place else problem)
+
+    def raise_if_any(self) -> None:
+        if self._found:
+            more = len(self._found) - _MAX_PROBLEMS
+            raise ConfigError(*self._found[:_MAX_PROBLEMS], *[f"And {more:,} more."] * (more > 0))

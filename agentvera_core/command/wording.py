@@ -1,0 +1,93 @@
+"""Updates and statuses in words, each with its colour."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+from .. import AgentStatus, Reason, State, Step, Wait
+from ..effects import Check, Interrupt, Notify, Start, SwitchModel
+from ..events import Checked
+from ..updates import (
+    Answered,
+    AttentionChanged,
+    DeliveryFailed,
+    HandedIn,
+    Messaged,
+    Missed,
+    Moved,
+    PortFailed,
+    StateChanged,
+    Update,
+    UsageReported,
+)
+
+_COLOURS = {State.QUEUED: "yellow", State.CHECKING: "blue", State.FAILED: "red"}
+
+
+def colour_of(agent: AgentStatus) -> str:
+    if agent.state is State.DONE:
+        return "green" if agent.checked else ""
+    return _COLOURS.get(agent.state, "cyan")
+
+
+def clock_time(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment):%H:%M:%S}"
+
+
+def reasons(waits: Iterable[Wait]) -> str:
+    return "; ".join(w.detail + (f" until {clock_time(w.until)}" if w.until else "") for w in waits)
+
+
+def sentence(update: Update, agent: AgentStatus | None, answer: str) -> tuple[str, str] | None:
+    """What to say of an update, and in which colour. `answer` ended its agent's last turn."""
+    match update.what:
+        case StateChanged(State.QUEUED, waits) if any(w.reason is not Reason.PAUSED for w in waits):
+            return f"waits: {reasons(waits)}", "yellow"
+        case StateChanged(state) if state.ended:
+            if not agent or agent.state is not state:  # it has been resumed since
+                return state, ""
+            why = f": {agent.error}" if agent.error else ""
+            return f"{agent.verdict}{why}{branch(agent)}", colour_of(agent)
+        case Check(job=job):
+            return f'claims "{answer}" → checking: {job.check or "the host decides"}', "blue"
+        case Checked(passed=False, output=output):
+            return f"its check fails: {' '.join(output.splitlines()[-2:])}", "red"
+        case HandedIn(text):
+            return f"hands in: {text}", ""
+        case AttentionChanged(why) if why:
+            return f"needs you: {why}", "red"
+        case Start(job=job, tier=tier, resume=resume, parent_id=parent):
+            role = f"helper of {parent}" if parent else job.source.replace("_", " ")
+            model = f"{tier} tier" if tier else update.what.model or "its own model"
+            return f"{'resumes' if resume else 'starts'} ({role}, {model})", "cyan"
+        case Step(action, finding, _, obstacle):
+            skipped = f" (not taken: {obstacle})" if obstacle else ""
+            return f"stuck: {finding.all_evidence} → {action.replace('_', ' ')}{skipped}", "magenta"
+        case Interrupt():
+            return "is interrupted", "magenta"
+        case SwitchModel(model=model):
+            return f"moves to {model or 'the hard model'}, in the same conversation", "magenta"
+        case Moved(cli, account):
+            return f"falls back on {cli}, account {account}", "yellow"
+        case Notify(alert=alert):
+            return f"ALERT {alert.title}. {alert.body}", "bold red"
+        case Messaged(text):
+            return f"is told: {text.strip().splitlines()[0]}", "cyan"
+        case Answered(allow=allow):
+            return f"is {'allowed' if allow else 'denied'} what it asked", "cyan"
+        case Missed(count):
+            return f"{count:,} updates came faster than they could be shown", "dim"
+        case UsageReported(account, reading):
+            return f"account {account} is at {reading.percent:g} %", "yellow"
+        case DeliveryFailed(channel=what, error=error) | PortFailed(what, error):
+            return f"failed: {what}: {error}", "red"
+    return None
+
+
+def branch(agent: AgentStatus) -> str:
+    tree = agent.worktree
+    return f" [{', '.join(tree.changed_files)} on {tree.branch}]" if tree and tree.kept else ""
+
+
+def outcome(agent: AgentStatus) -> str:
+    asks = agent.approvals and f"asks to use: {agent.approvals[0].input}"
+    return asks or agent.attention or reasons(agent.waits) or agent.error or agent.text
