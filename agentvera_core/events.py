@@ -150,6 +150,7 @@ class ToolCall:
     """A finished call. `input` is a shell call's command, and all the arguments of any other.
 
     `failed` and `changed_files` are None when unknown. A long `output` is clipped in the middle.
+    `output_known` is false if the CLI does not report it, so that an empty one proves nothing.
     """
 
     kind: ToolKind = attrs.field(converter=_kind)
@@ -158,6 +159,7 @@ class ToolCall:
     output: str = attrs.field(default="", converter=_output)
     failed: bool | None = None
     changed_files: bool | None = None
+    output_known: bool = True
 
 
 @attrs.frozen

@@ -49,8 +49,9 @@ class History:
         if last := self._calls.swap(call_key, (call.output_key, self._edits)):
             call.known = True
             call.edited_since = last[1] != self._edits
-            call.same_result = last[0] == call.output_key or (
-                last_output is not None and same_result(last_output, output)
+            call.same_result = event.output_known and (
+                last[0] == call.output_key
+                or (last_output is not None and same_result(last_output, output))
             )
         return call
 

@@ -8,5 +8,6 @@ from .catalogue import CATALOGUE
 from .cli import AgentCli
 from .footprint import Footprint
 from .local import LocalAgents
+from .quirks import Quirks
 
-__all__ = ["CATALOGUE", "AgentCli", "Footprint", "LocalAgents"]
+__all__ = ["CATALOGUE", "AgentCli", "Footprint", "LocalAgents", "Quirks"]

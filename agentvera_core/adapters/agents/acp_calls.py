@@ -1,6 +1,7 @@
 """An ACP tool call, pieced together from updates that each agent fills in differently."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -8,15 +9,20 @@ import attrs
 from ...events import ToolKind, ToolStarted
 from ...server import SERVER_NAME, TOOL_NAMES
 from ...text import clip
-from .fields import as_json, at, list_at, number_at, text_at, words
+from .fields import as_json, at, found_at, list_at, number_at, text_at, words
 from .plan import Plan
+from .quirks import Quirks
 
 _KINDS = {
     "execute": ToolKind.SHELL,
     **dict.fromkeys(("edit", "delete", "move"), ToolKind.EDIT),
     **dict.fromkeys(("read", "search"), ToolKind.READ),
 }
-_HELPER_TOOL = re.compile(rf"(?:mcp[_.]+)?{SERVER_NAME}[_.:/ ]+({'|'.join(TOOL_NAMES)})(?:$|__)")
+_TOOL = f"(?P<tool>{'|'.join(TOOL_NAMES)})"
+_HELPER_TOOL = re.compile(rf"(?:mcp[_.]+)?{SERVER_NAME}[_.:/ ]+{_TOOL}(?:$|__)")
+# With words in which a shell finds nothing to run, expand or redirect.
+_HELPER_COMMAND = re.compile(rf"""{SERVER_NAME}(?: (?:[\w./:=@, -]|'[^']*'|"[^"$`\\!]*")*+)?""")
+_EXIT_CODES = ("_meta.terminal_exit.exit_code", "rawOutput.metadata.exit")
 _PATH_ARGUMENTS = (
     "path",
     "file_path",
@@ -30,8 +36,10 @@ _PATH_ARGUMENTS = (
 
 @attrs.define
 class AcpCall:
+    quirks: Quirks
     kind: str = ""
     name: str = ""
+    own_name: str = ""  # from where its quirks say, and never the model's own text
     title: str = ""
     status: str = ""
     command: str = ""
@@ -42,8 +50,9 @@ class AcpCall:
     exit_code: float | None = None
     helper_tool: str = ""
     closed: bool = False
+    denied: bool = False
 
-    def merge(self, update: Any) -> None:
+    def merge(self, update: Any, *, asking: bool = False) -> None:
         raw, content = at(update, "rawInput"), list_at(update, "content")
         self.kind = self.kind or text_at(update, "kind")
         if at(update, "_meta", "is_mcp_tool_call"):
@@ -51,7 +60,10 @@ class AcpCall:
         self.title = text_at(update, "title") or self.title
         self.name = self.name or text_at(update, "name")
         self.status = text_at(update, "status") or self.status
-        self.command = text_at(raw, "command") or self.command
+        quirks = self.quirks
+        self.own_name = _text(found_at(update, quirks.tool_name)) or self.own_name
+        places = (*quirks.command, "rawInput.command", *(quirks.command_asked if asking else ()))
+        self.command = _text(found_at(update, places)) or self.command
         self.arguments = as_json(raw) or self.arguments
         diffs = [block for block in content if at(block, "type") == "diff"]
         self.diffs = as_json(diffs) or self.diffs
@@ -59,22 +71,33 @@ class AcpCall:
         named += [text_at(raw, argument) for argument in _PATH_ARGUMENTS]
         self.paths = tuple(filter(None, named)) or self.paths
         if self.kind not in _KINDS:  # a command's title is the model's own text
-            labels = (text_at(update, "toolCallId"), self.name, self.title)
-            if match := next(filter(None, map(_HELPER_TOOL.match, labels)), None):
-                self.helper_tool = match[1]
+            self._recognise_helper(text_at(update, "toolCallId"))
         if at(update, "sessionUpdate") != "tool_call" or self.finished:  # before: a description
             self._merge_result(update)
 
+    def _recognise_helper(self, key: str) -> None:
+        labels = [self.own_name] if self.own_name else [key, self.name, self.title]
+        matches = list(map(_HELPER_TOOL.match, labels))
+        if pattern := self.quirks.helper_name.replace("{tool}", _TOOL):
+            matches += (re.fullmatch(pattern, label) for label in labels)
+        if match := next(filter(None, matches), None):
+            self.helper_tool = match.groupdict().get("tool") or ""
+
     def _merge_result(self, update: Any) -> None:
-        raw = at(update, "rawOutput")
-        streamed = self.output + text_at(update, "_meta", "terminal_output_delta", "data")
+        raw, quirks = at(update, "rawOutput"), self.quirks
+        pieces = found_at(update, (*quirks.output_pieces, "_meta.terminal_output_delta.data"))
+        streamed = self.output + _text(pieces)
         whole = words(raw) or words(at(update, "content")) or words(at(raw, "result", "content"))
         self.output = whole or text_at(raw, "output") or text_at(raw, "error") or clip(streamed)
-        for code in (
-            number_at(raw, "metadata", "exit"),
-            number_at(update, "_meta", "terminal_exit", "exit_code"),
-        ):
-            self.exit_code = self.exit_code if code is None else code
+        if found := found_at(update, quirks.output):  # an empty one too
+            self.output = _text(found)
+        codes = [number_at(code) for code in found_at(update, (*quirks.exit_code, *_EXIT_CODES))]
+        if self.finished:
+            codes += (
+                int(sign not in (True, "completed")) for sign in found_at(update, quirks.success)
+            )
+        if known := [code for code in codes if code is not None]:
+            self.exit_code = max(known, key=abs)
 
     @property
     def finished(self) -> bool:
@@ -89,19 +112,40 @@ class AcpCall:
 
     @property
     def tidy_output(self) -> str:
-        """Without the padding of a terminal emulator."""
-        return "\n".join(line.rstrip() for line in self.output.split("\n"))
+        """Without the CLI's own additions, and the padding of a terminal emulator."""
+        output = self.output
+        for noise in self.quirks.noise:
+            output = re.sub(noise, "", output)
+        return "\n".join(line.rstrip() for line in output.split("\n"))
+
+    @property
+    def opens_subagent(self) -> bool:
+        label = self.own_name or self.name or self.title.partition(":")[0]
+        return self.kind != "execute" and label in self.quirks.subagent_tools
+
+    @property
+    def is_helper_command(self) -> bool:
+        return self.kind == "execute" and bool(_HELPER_COMMAND.fullmatch(self.command))
 
     def describe(self) -> ToolStarted:
         kind = _KINDS.get(self.kind, ToolKind.OTHER)
         if kind is ToolKind.SHELL:
             return ToolStarted(kind, self.name or "shell", self.command or self.title)
-        name = self.helper_tool or self.name or self.kind or "tool"
-        named = "" if self.helper_tool or self.name or kind is not ToolKind.OTHER else self.title
+        name = self.helper_tool or self.name or (self.own_name if kind is ToolKind.OTHER else "")
+        is_named = name and name != self.quirks.any_mcp_tool
+        named = "" if is_named or kind is not ToolKind.OTHER else self.title
+        name = name or self.kind or "tool"
         details = self.arguments or self.diffs or self.title
         return ToolStarted(
             kind, name, details if named == details else f"{named} {details}".strip()
         )
+
+    @staticmethod
+    def describe_together(calls: Sequence["AcpCall"]) -> ToolStarted:
+        """For one answer that settles them all, so that the host sees all that it allows."""
+        first, *others = parts = [call.describe() for call in calls]
+        lines = "\n".join(f"{part.name}: {part.input}" for part in parts)
+        return ToolStarted(ToolKind.OTHER, "several", lines) if others else first
 
     def allowed(self, plan: Plan) -> bool:
         match _KINDS.get(self.kind):
@@ -112,4 +156,17 @@ class AcpCall:
             case ToolKind.EDIT:
                 return plan.may_edit(self.paths)
             case _:
-                return bool(self.helper_tool) or (self.kind == "fetch" and plan.online)
+                return self._is_for_helpers(plan) or (self.kind == "fetch" and plan.online)
+
+    def _is_for_helpers(self, plan: Plan) -> bool:
+        if self.own_name and self.own_name == self.quirks.any_mcp_tool:
+            settings = plan.environment.settings.values()
+            may_have_others = plan.loads_project or plan.cli.prefix
+            return not may_have_others and not any("mcpServers" in text for text in settings)
+        return bool(self.helper_tool)
+
+
+def _text(values: list[Any]) -> str:
+    return clip(
+        "\n".join(words(value) if isinstance(value, str) else as_json(value) for value in values)
+    )

@@ -18,6 +18,8 @@ from .opencode_turns import OpenCodeTurns
 
 
 class _MadeToAsk(Acp):
+    tells_all = True
+
     @classmethod
     def asks(cls, cli: AgentCli) -> bool:
         return True
@@ -55,7 +57,8 @@ class Gemini(_MadeToAsk, GeminiTurns):
         return [*super().command(), *flags, f"--policy={plan.scratch}/policy.toml"]
 
     def variables(self) -> dict[str, str]:
-        return {"GEMINI_DEBUG_LOG_FILE": "/dev/stderr"}  # the only place where it tells of retries
+        # The only place where it tells of retries.
+        return super().variables() | {"GEMINI_DEBUG_LOG_FILE": "/dev/stderr"}
 
     def files(self) -> dict[str, str]:
         # By itself it runs commands that look harmless, and whatever the user once allowed.
@@ -94,9 +97,9 @@ class OpenCode(_MadeToAsk, OpenCodeTurns):
         return [*super().command(), "--print-logs", "--log-level=ERROR"]
 
     def variables(self) -> dict[str, str]:
-        plan, permissions = self.plan, self._permissions_setting()
+        plan, permissions, prefix = self.plan, self._permissions_setting(), self.brand.upper()
         try:
-            config = json.loads(plan.environment.for_cli.get("OPENCODE_CONFIG_CONTENT") or "{}")
+            config = json.loads(plan.environment.for_cli.get(f"{prefix}_CONFIG_CONTENT") or "{}")
             # A denial would otherwise end the turn, as if the work were done.
             config.setdefault("experimental", {})["continue_loop_on_deny"] = True
             # An agent's own rules beat the general ones, so it runs as an agent of ours.
@@ -109,15 +112,15 @@ class OpenCode(_MadeToAsk, OpenCodeTurns):
                 # These would run the repository's programs, and not through its shell.
                 config |= {"formatter": False, "lsp": False}
         except (ValueError, AttributeError, TypeError) as error:
-            raise AgentError(f"OPENCODE_CONFIG_CONTENT must be a JSON object: {error}") from None
+            raise AgentError(f"{prefix}_CONFIG_CONTENT must be a JSON object: {error}") from None
         if plan.confinement and plan.confinement.shell:
             config["shell"] = plan.confinement.shell
-        return {
-            "OPENCODE_CONFIG_CONTENT": json.dumps(config | {"default_agent": "agentvera"}),
-            "OPENCODE_PERMISSION": json.dumps(permissions),
+        return super().variables() | {
+            f"{prefix}_CONFIG_CONTENT": json.dumps(config | {"default_agent": "agentvera"}),
+            f"{prefix}_PERMISSION": json.dumps(permissions),
             # It also serves an HTTP API on loopback, open to any local user unless this is set.
-            "OPENCODE_SERVER_PASSWORD": self.password,
-            **({} if plan.loads_project else {"OPENCODE_DISABLE_PROJECT_CONFIG": "1"}),
+            f"{prefix}_SERVER_PASSWORD": self.password,
+            **({} if plan.loads_project else {f"{prefix}_DISABLE_PROJECT_CONFIG": "1"}),
         }
 
     def _permissions_setting(self) -> Json:
@@ -132,8 +135,10 @@ class OpenCode(_MadeToAsk, OpenCodeTurns):
                         rules.pop(tool, None)
                         rules[tool] = {p: d if d == "deny" else "ask" for p, d in patterns.items()}
         if self.plan.unattended:
-            rules |= dict.fromkeys(("question", "plan_enter", "plan_exit"), "deny")
-        return rules if self.plan.own_subagents else rules | {"task": "deny"}
+            rules |= dict.fromkeys(("question", "suggest", "plan_enter", "plan_exit"), "deny")
+        if not self.plan.own_subagents:
+            rules |= dict.fromkeys(("task", *self.quirks.subagent_tools), "deny")
+        return rules
 
     def allows(self, call: AcpCall) -> bool:
         # By itself it asks a person before it reads a .env file.
@@ -142,10 +147,6 @@ class OpenCode(_MadeToAsk, OpenCodeTurns):
 
     def receive_stderr(self, line: str) -> None:
         super().receive_stderr(line)
-        if self.in_turn and (fault := self._FAULT.search(line)):
-            outcome = classify(fault[1])
-            if outcome is Outcome.LIMIT:  # it would retry in silence until the reset
-                self.limited = True
-                self.interrupt()
-            elif outcome is Outcome.PROVIDER_FAULT:
-                self.note_retry(fault[1])
+        fault = self._FAULT.search(line) if self.in_turn else None
+        if fault and classify(fault[1]) in (Outcome.LIMIT, Outcome.PROVIDER_FAULT):
+            self.provider_failed(fault[1])

@@ -3,14 +3,22 @@
 from collections.abc import Mapping
 from types import MappingProxyType
 
+import attrs
+
 from ...tiers import DEFAULT_MODELS
+from .acp_agents import ACP_AGENTS
 from .cli import AgentCli
-from .footprint import CACHE_HOME, CONFIG_HOME, DATA_HOME, PROVIDER_VARIABLES, STATE_HOME, Footprint
-
-
-def _under(folder: str, names: str) -> tuple[str, ...]:
-    return tuple(f"{folder}/{name}" for name in names.split())
-
+from .footprint import (
+    CACHE_HOME,
+    CONFIG_HOME,
+    DATA_HOME,
+    PROVIDER_VARIABLES,
+    STATE_HOME,
+    Footprint,
+    under,
+)
+from .listed_agents import LISTED_AGENTS
+from .quirks import Quirks
 
 _CLAUDE_HOME = "${CLAUDE_CONFIG_DIR:-~/.claude}"
 _CLAUDE = Footprint(
@@ -22,8 +30,8 @@ _CLAUDE = Footprint(
         "${CLAUDE_CONFIG_DIR:-~}/.claude.json#oauthAccount",  # macOS has the login in its keychain
     ),
     state=f"{_CLAUDE_HOME}/",
-    public=_under(_CLAUDE_HOME, "skills plugins shell-snapshots/"),
-    settings=_under(_CLAUDE_HOME, "settings.json CLAUDE.md rules hooks skills commands agents"),
+    public=under(_CLAUDE_HOME, "skills plugins shell-snapshots/"),
+    settings=under(_CLAUDE_HOME, "settings.json CLAUDE.md rules hooks skills commands agents"),
     rewritten="${CLAUDE_CONFIG_DIR:-~}/.claude.json",
     instructions="CLAUDE.md",
 )
@@ -32,7 +40,7 @@ _CODEX = Footprint(
     variables=("OPENAI_*", "CODEX_*"),
     state=f"{_CODEX_HOME}/",
     public=(f"{_CODEX_HOME}/skills", "~/.agents/skills"),
-    settings=(*_under(_CODEX_HOME, "*.toml hooks.json AGENTS*.md rules"), "~/.agents/skills"),
+    settings=(*under(_CODEX_HOME, "*.toml hooks.json AGENTS*.md rules"), "~/.agents/skills"),
     instructions=("AGENTS.md", "AGENTS.override.md"),
 )
 _GEMINI_HOME = "${GEMINI_CLI_HOME:-~}/.gemini"
@@ -41,7 +49,7 @@ _GEMINI = Footprint(
     state=f"{_GEMINI_HOME}/",
     public=f"{_GEMINI_HOME}/skills",
     settings=(
-        *_under(_GEMINI_HOME, "settings.json policies/*.toml GEMINI.md hooks skills"),
+        *under(_GEMINI_HOME, "settings.json policies/*.toml GEMINI.md hooks skills"),
         *("${GOOGLE_APPLICATION_CREDENTIALS}", "${GEMINI_CLI_HOME:-~}/.env"),
     ),
     masked=(".gemini", ".env"),  # the second could set LD_PRELOAD or NODE_OPTIONS
@@ -96,30 +104,20 @@ _CLIS = (
         install="npm install -g opencode-ai",
         login="opencode auth login",
     ),
-    # From the Agent Client Protocol project's list of agents.
-    AgentCli("amp", "amp-acp"),
-    AgentCli("auggie", "auggie --acp"),
-    AgentCli("autohand", "autohand --acp"),
-    AgentCli("cagent", "cagent acp"),
-    AgentCli("cline", "cline --acp"),
-    AgentCli("code-assistant", "code-assistant acp"),
-    AgentCli("codebuddy", "codebuddy --acp"),
-    AgentCli("copilot", "copilot --acp"),
-    AgentCli("cursor", "cursor-agent acp"),
-    AgentCli("devin", "devin acp"),
-    AgentCli("droid", "droid exec --output-format acp-daemon"),
-    AgentCli("goose", "goose acp"),
-    AgentCli("grok", "grok agent stdio"),
-    AgentCli("junie", "junie --acp=true"),
-    AgentCli("kilo", "kilo acp"),
-    AgentCli("kimi", "kimi acp"),
-    AgentCli("qoder", "qodercli --acp"),
-    AgentCli("qwen", "qwen --acp"),
-    AgentCli("stakpak", "stakpak acp"),
-    AgentCli("vibe", "vibe-acp"),
+    *ACP_AGENTS,
+    *LISTED_AGENTS,
 )
 
 CATALOGUE: Mapping[str, AgentCli] = MappingProxyType({cli.name: cli for cli in _CLIS})
+
+
+def completed(cli: AgentCli) -> AgentCli:
+    """One that takes an entry's place, say for a full path, keeps what is known of that agent."""
+    entry = CATALOGUE.get(cli.name)
+    if entry is None or entry.protocol != cli.protocol:
+        return cli
+    quirks = entry.quirks if cli.quirks == Quirks() else cli.quirks
+    return attrs.evolve(cli, footprint=cli.footprint or entry.footprint, quirks=quirks)
 
 
 def footprint_of(cli: AgentCli) -> Footprint:

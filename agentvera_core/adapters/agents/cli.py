@@ -11,6 +11,7 @@ from ...errors import ConfigError
 from ...text import did_you_mean
 from ...tiers import Tier
 from .footprint import Footprint
+from .quirks import Quirks
 
 PROTOCOLS = ("acp", "claude", "codex", "command", "gemini", "opencode")
 
@@ -40,7 +41,9 @@ class AgentCli:
     - `tells_spend`: your word that it reports tokens and dollars, so that a budget can hold it.
     - `footprint`: what it needs of the user's environment and home. By default, what its
       protocol's own CLI needs, or else what is usual for a program of its name.
+    - `quirks`: where an ACP agent differs from the plain protocol.
     - `install`, `login`: what errors tell the user to run.
+    - `not_run`: why the tests have never run it, for an entry that is only listed.
 
     >>> AgentCli("mine", "my-agent --acp").command
     ('my-agent', '--acp')
@@ -57,8 +60,10 @@ class AgentCli:
     asks: bool = attrs.field(default=False, kw_only=True)
     tells_spend: bool = attrs.field(default=False, kw_only=True)
     footprint: Footprint | None = attrs.field(default=None, kw_only=True, repr=False)
+    quirks: Quirks = attrs.field(default=Quirks(), kw_only=True, repr=False)
     install: str = attrs.field(default="", kw_only=True)
     login: str = attrs.field(default="", kw_only=True)
+    not_run: str = attrs.field(default="", kw_only=True, repr=False)
 
     def __attrs_post_init__(self) -> None:
         if not self.name or not self.command:

@@ -79,7 +79,9 @@ class Sandboxes:
 def unconfined(dialect: Dialect) -> Launch:
     for name, text in dialect.files().items():
         Path(dialect.plan.scratch, name).write_text(text, encoding="utf-8")
-    return Launch(dialect, dialect.command(), dialect.variables())
+    plan = dialect.plan
+    moved = footprint_of(plan.cli).move_home(plan.environment.for_cli, Path(plan.scratch, "home"))
+    return Launch(dialect, dialect.command(), dialect.variables() | moved)
 
 
 def confined(

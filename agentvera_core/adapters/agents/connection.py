@@ -27,6 +27,7 @@ _SWITCH_SECONDS = 30.0
 _DRAIN_SECONDS = 2.0
 _MAX_BACKLOG = 256
 _SOME_LINES = re.compile(rb"(?:.*\n){1,256}|.+")
+_HEX = re.compile(r"[0-9a-f]{12,}")
 _PIPE_ERRORS = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
 
@@ -69,6 +70,8 @@ def _without(token: str, event: Event) -> Event:
         for name, value in attrs.asdict(event, recurse=False).items()
         if isinstance(value, str) and token in value
     }
+    if error := masked.get("error") or getattr(event, "error", ""):  # it may quote just a part
+        masked["error"] = _HEX.sub(lambda run: "***" if run[0] in token else run[0], error)
     if isinstance(event, TurnEnded) and event.still_running:
         masked["still_running"] = [text.replace(token, "***") for text in event.still_running]
     return attrs.evolve(event, **masked) if masked else event

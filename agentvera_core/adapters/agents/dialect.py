@@ -69,6 +69,7 @@ class Dialect(Turns):
         self.event_source: EventSource | None = None  # once set, a connection listens to it
         self._line = bytearray()
         self._stderr = ""
+        self._noise = ""  # what it printed, other than messages, before it was ready
         self._last_id = 0
         self._requests: dict[object, Callable[[Reply], None]] = {}
 
@@ -157,7 +158,7 @@ class Dialect(Turns):
         self.meter.turn_goes_on()  # nothing may stay held back
         if self.ending is None and (code or self.in_turn or not self.ready):
             when = " in mid-turn" if self.in_turn else "" if self.ready else " before it was ready"
-            error = self.describe_exit(code, when)
+            error = self.describe_exit(code, when, "" if self.ready else self._noise.strip())
             self.ending = Exited(code, error if self.ready else self._with_login_advice(error))
         self.ending = self.ending or Exited()
         self.events.append(self.ending)
@@ -215,3 +216,6 @@ class Dialect(Turns):
         line, self._line = self._line, bytearray()
         if (message := parse_message(line)) and not self.ending:
             self.receive(message)
+        elif not (message or self.ready):
+            text = line[-STDERR_CHARS:].decode(errors="replace")
+            self._noise = tail(f"{self._noise}\n{text}", STDERR_CHARS)

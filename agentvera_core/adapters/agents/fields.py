@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
@@ -19,6 +20,29 @@ def at(value: Any, *path: str) -> Any:
     for key in path:
         value = value.get(key) if isinstance(value, dict) else None
     return value
+
+
+def found_at(value: Any, paths: Iterable[str]) -> list[Any]:
+    """What lies at the first of these paths that leads anywhere. ``*`` is every item or value.
+
+    >>> found_at({"a": [{"b": 1}, {}, {"b": ""}]}, ["a.b", "a.*.b", "a.0.b"])
+    [1, '']
+    """
+    for path in paths:
+        found = [value]
+        for step in path.split("."):
+            found = [inner for each in found for inner in _inside(each, step) if inner is not None]
+        if found:
+            return found
+    return []
+
+
+def _inside(value: Any, step: str) -> Iterable[Any]:
+    if isinstance(value, dict):
+        return value.values() if step == "*" else [value.get(step)]
+    if isinstance(value, list) and step.isdecimal():
+        return value[int(step) : int(step) + 1]
+    return value if isinstance(value, list) and step == "*" else ()
 
 
 def text_at(value: Any, *path: str) -> str:

@@ -31,6 +31,10 @@ def names(value: Iterable[str]) -> tuple[str, ...]:
     return found
 
 
+def under(folder: str, entries: str) -> tuple[str, ...]:
+    return tuple(f"{folder}/{entry}" for entry in entries.split())
+
+
 @attrs.frozen(kw_only=True)
 class Footprint:
     """A path may start with ``~``, and hold ``${NAME:-default}`` and ``*``. One that ends in
@@ -43,6 +47,10 @@ class Footprint:
     - `public`: parts of those that its commands may read, such as skills.
     - `settings`: the user's own files, which it may read and never write.
     - `rewritten`: settings that it insists on writing. What it writes there is thrown away.
+    - `obeyed`: places in its state that make it run code. They are settings, and one that appears
+      during a confined run is set aside.
+    - `movable_home`: ``${NAME:-FOLDER}``, for one that saves a run's choices in its `settings`. At
+      every access level, NAME leads it to a folder with copies of those, and links to the rest.
     - `masked`: names in a repository that make it run code, whatever its options say.
     - `instructions`: names in a repository that it must be handed when it distrusts the folder.
     - `uses_shell`: it runs every command with ``$SHELL``, or with the ``bash`` on its PATH.
@@ -57,6 +65,8 @@ class Footprint:
     public: tuple[str, ...] = attrs.field(default=(), converter=names)
     settings: tuple[str, ...] = attrs.field(default=(), converter=names)
     rewritten: tuple[str, ...] = attrs.field(default=(), converter=names)
+    obeyed: tuple[str, ...] = attrs.field(default=(), converter=names)
+    movable_home: str = ""
     masked: tuple[str, ...] = attrs.field(default=(), converter=names)
     instructions: tuple[str, ...] = attrs.field(default=(), converter=names)
     uses_shell: bool = False
@@ -86,7 +96,21 @@ class Footprint:
 
     def read_settings(self, variables: Mapping[str, str]) -> dict[Path, str]:
         """The text of each of the user's files."""
-        return read_texts(existing((*self.settings, *self.rewritten), variables))
+        return read_texts(existing((*self.settings, *self.obeyed, *self.rewritten), variables))
+
+    def move_home(self, variables: Mapping[str, str], place: Path) -> dict[str, str]:
+        """Make the folder for `movable_home`, and give the variable that leads there."""
+        if not (name := _VARIABLE.match(self.movable_home)):
+            return {}
+        self.make_folders(variables)
+        place.mkdir()
+        settings = set(existing(self.settings, variables))
+        for entry in existing([f"{self.movable_home}/*"], variables):
+            if entry in settings and entry.is_file():
+                (place / entry.name).write_bytes(entry.read_bytes())
+            else:
+                (place / entry.name).symlink_to(entry)
+        return {name[1]: str(place)}
 
     def has_subscription(self, variables: Mapping[str, str]) -> bool:
         for template, _, word in (sign.partition("#") for sign in self.subscription):

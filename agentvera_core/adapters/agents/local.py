@@ -28,7 +28,7 @@ from ..temporary import temporary_folder
 from . import refusals
 from .acp import Acp
 from .acp_flavours import Gemini, OpenCode
-from .catalogue import CATALOGUE, footprint_of
+from .catalogue import CATALOGUE, completed, footprint_of
 from .claude import Claude
 from .cli import AgentCli
 from .codex import Codex
@@ -87,7 +87,7 @@ class LocalAgents:
         workspace: Workspace | None = None,
         prices: Mapping[str, Mapping[str, float]] | None = None,
     ) -> None:
-        self.clis: Mapping[str, AgentCli] = {**CATALOGUE, **{cli.name: cli for cli in clis}}
+        self.clis: Mapping[str, AgentCli] = {**CATALOGUE, **{c.name: completed(c) for c in clis}}
         self.workspace: Workspace | None = workspace or GitWorkspace()
         self.server = HelperServer()
         self._environments = Environments(
@@ -145,19 +145,19 @@ class LocalAgents:
         if job.access is not Access.FULL:
             variables = self._environments.offered(cli, job.account)
             refusals.check_job(job, cli, dialect, variables, has_bubblewrap=has_bubblewrap)
-        talks = dialect.talks
+        talks, lacks = dialect.talks, cli.quirks.lacks
         counts_tokens = dialect.tells_tokens and not (dialect.needs_port and cli.prefix)
         has_price = counts_tokens and (dialect.tells_usd or await self._has_prices(job, cli))
         return Abilities(
             message=talks,
             interrupt=talks,
-            switch_model=talks,
-            resume=talks,
-            tool_calls=talks,
+            switch_model=talks and "switch_model" not in lacks,
+            resume=talks and "resume" not in lacks,
+            tool_calls=talks and "tool_calls" not in lacks,
             restrict=dialect.asks(cli),
             sandbox=await self._can_confine_commands(job, cli, has_bubblewrap=has_bubblewrap),
             local=not cli.prefix,
-            counts_tokens=counts_tokens or cli.tells_spend,
+            counts_tokens=counts_tokens or cli.tells_spend or bool(cli.quirks.tokens),
             counts_usd=has_price or cli.tells_spend,
         )
 

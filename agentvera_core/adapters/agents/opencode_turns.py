@@ -22,6 +22,7 @@ class OpenCodeTurns(Acp):
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
+        self.brand = self.quirks.fork or "opencode"
         self.password = secrets.token_urlsafe()
         self._is_listening = self._is_busy = self._was_cut = False
         self._greeting: Reply | None = None  # kept until we listen
@@ -37,7 +38,7 @@ class OpenCodeTurns(Acp):
             return super().initialized(reply)
         # It serves the port before it answers, so what listens there is no other program.
         self._greeting = reply
-        self.event_source = EventSource(self.plan.port, "/event", "opencode", self.password)
+        self.event_source = EventSource(self.plan.port, "/event", self.brand, self.password)
         return None
 
     def receive_event(self, event: Json) -> None:

@@ -123,7 +123,7 @@ class Plan:
             return False
         inside = (self._inside(target, root) for root in (self.folder, *self.writable))
         return bool(rules and rules.allows(target, Mode.PRIVATE)) or any(
-            _RUNS_COMMANDS.isdisjoint(part.lower() for part in relative.parts)
+            not any(f"/{name}/" in f"/{relative}/".lower() for name in _RUNS_COMMANDS)
             for relative in inside
             if relative is not None
         )

@@ -57,7 +57,8 @@ def check_job(
 
 def _check_cli(job: Job, cli: AgentCli, dialect: type[Dialect], *, has_bubblewrap: bool) -> None:
     if not dialect.asks(cli):
-        vouch = " If it always asks before acting, add it with asks=True." if dialect.talks else ""
+        may_ask = dialect.talks and "asking" not in cli.quirks.lacks
+        vouch = " If it always asks before acting, add it with asks=True." if may_ask else ""
         refusal = f"{cli.name} cannot be held to {job.access} access"
         if not has_bubblewrap:
             install = "" if cli.prefix else f" {_GET_BUBBLEWRAP}"
@@ -69,7 +70,7 @@ def _check_cli(job: Job, cli: AgentCli, dialect: type[Dialect], *, has_bubblewra
                 f"{refusal}, since nothing keeps it from running commands. "
                 f'Give the job access="workspace", or choose another CLI.{vouch}'
             )
-        if not job.network:
+        if not (job.network or footprint_of(cli).uses_shell):
             raise JobError(
                 f"{refusal} with no network, since its commands cannot be cut off from its own "
                 f"connection. Give the job network=True, or choose another CLI.{vouch}"

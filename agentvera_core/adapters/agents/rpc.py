@@ -4,8 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from .dialect import Dialect
-from .fields import Json, as_json, at, number_at, text_at
+from .fields import Json, as_json, at, found_at, number_at, text_at, words
 from .turns import Reply
+
+_DETAILS = ("data.details", "data.message", "data")
 
 
 class RpcDialect(Dialect):
@@ -25,8 +27,9 @@ class RpcDialect(Dialect):
         elif method:
             self.notified(method, message.get("params"))
         elif error := message.get("error"):
-            details = text_at(error, "data", "details") or text_at(error, "data")
-            text = f"{text_at(error, 'message')} {details}".strip() or as_json(error)
+            details = words(next(iter(found_at(error, _DETAILS)), ""))
+            summary = text_at(error, "message")
+            text = f"{summary} {'' if details in summary else details}".strip() or as_json(error)
             self.replied(request, Reply(at(error, "data"), text, number_at(error, "code")))
         else:
             self.replied(request, Reply(message.get("result")))

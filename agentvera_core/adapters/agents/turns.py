@@ -140,6 +140,7 @@ class Turns:
         final: ToolStarted | None = None,
         *,
         is_refused: bool = False,
+        has_output: bool = True,
     ) -> None:
         # A call that our interrupt cut short says nothing about the agent; the turn's end will do.
         if not (begun := self._calls.pop(key, None)) or self.interrupted:
@@ -155,7 +156,9 @@ class Turns:
         if is_refused:
             self.events.append(Denied(call.name, call.input))
         changed = {ToolKind.EDIT: not failed, ToolKind.READ: False}.get(call.kind)
-        self.events.append(ToolCall(call.kind, call.name, call.input, output, failed, changed))
+        self.events.append(
+            ToolCall(call.kind, call.name, call.input, output, failed, changed, has_output)
+        )
 
     def permit(
         self, request: str, call: ToolStarted, allowed: bool, settle: Callable[[bool], None]

@@ -57,7 +57,7 @@ class CliSandbox:
                 self._sandbox.allow_additions(rules, path, follow_links=True)
             elif rules.mode(link := resolve(path.parent)[0] / path.name) <= Mode.PRIVATE:
                 rules.links[link] = str(shutil.copy(path, self.own))
-        for path in existing(footprint.settings, variables):
+        for path in existing((*footprint.settings, *footprint.obeyed), variables):
             rules.set(path, Mode.READ)
         # A hook that is not found is skipped, and it may be one that guards.
         settings = self._sandbox.environment.settings.values()

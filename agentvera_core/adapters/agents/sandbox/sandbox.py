@@ -13,6 +13,7 @@ import anyio
 from ....effects import Start
 from ....jobs import Access
 from ....server.grants import COMMAND
+from ..catalogue import CATALOGUE, footprint_of
 from ..environment import Environment
 from ..footprint import Footprint, existing, expand
 from . import srt, toolchains
@@ -23,11 +24,10 @@ from .repository import GIT_SETTINGS, Repository, UserSettings, git_variables, i
 from .rules import Mode, PathRules, resolve
 from .upkeep import PackedRefs, Upkeep
 
-# Writing one of these makes an agent CLI run a command later, outside any sandbox.
-PROJECT_SETTINGS = (
-    *(".claude", ".mcp.json", ".codex", ".gemini"),
-    *(".opencode", "opencode.json", "opencode.jsonc"),
-)
+# Writing one of these makes an agent CLI run a command later, outside any sandbox. A .env
+# file is also the project's own, which a job may well have to write.
+_MASKED = {name for cli in CATALOGUE.values() for name in footprint_of(cli).masked}
+PROJECT_SETTINGS = tuple(sorted({".claude", ".mcp.json", ".codex", *_MASKED} - {".env"}))
 # Signing needs keys that are hidden, and housekeeping would rewrite what is read-only.
 _GIT_OPTIONS = {"commit.gpgSign": "false", "gc.auto": "0", "maintenance.auto": "false"}
 _PACKAGE = COMMAND.parents[2]
@@ -80,6 +80,9 @@ class Sandbox:
         await anyio.to_thread.run_sync(
             self._add_rules, access, readable, guarded, logins, protected
         )
+        obeyed = (Path(expand(template, variables)) for template in footprint.obeyed)
+        missing = (path for path in obeyed if not os.path.lexists(path))
+        self.missing_settings += (resolve(path)[0] for path in missing)
         options = dict(_GIT_OPTIONS)
         if repository := self.repository:
             made = (self.folder / name for name in litter)
@@ -164,7 +167,7 @@ class Sandbox:
     def _is_for_review(self, path: Path) -> bool:
         """All that is in a job's worktree is for its branch, which a person will merge."""
         repository = self.repository
-        if not (repository and path.name in PROJECT_SETTINGS):
+        if not (repository and any(path.match(name) for name in PROJECT_SETTINGS)):
             return False
         return self._start.worktree is not None or repository.is_a_jobs_worktree()
 
