@@ -92,6 +92,7 @@ _CLIS = (
         "gemini --acp",
         protocol="gemini",
         footprint=_GEMINI,
+        quirks=Quirks(lacks="exit_codes"),
         models=DEFAULT_MODELS["gemini"],
         install="npm install -g @google/gemini-cli",
         login="gemini",

@@ -1,6 +1,7 @@
 """What a CLI needs of the user's environment and home. Its sandbox gives it that and no more."""
 
 import glob
+import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -97,6 +98,10 @@ class Footprint:
     def read_settings(self, variables: Mapping[str, str]) -> dict[Path, str]:
         """The text of each of the user's files."""
         return read_texts(existing((*self.settings, *self.obeyed, *self.rewritten), variables))
+
+    def missing_obeyed(self, variables: Mapping[str, str]) -> list[Path]:
+        places = (expand(template, variables) for template in self.obeyed)
+        return [Path(place) for place in places if not os.path.lexists(place)]
 
     def move_home(self, variables: Mapping[str, str], place: Path) -> dict[str, str]:
         """Make the folder for `movable_home`, and give the variable that leads there."""

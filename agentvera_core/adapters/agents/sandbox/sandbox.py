@@ -80,9 +80,7 @@ class Sandbox:
         await anyio.to_thread.run_sync(
             self._add_rules, access, readable, guarded, logins, protected
         )
-        obeyed = (Path(expand(template, variables)) for template in footprint.obeyed)
-        missing = (path for path in obeyed if not os.path.lexists(path))
-        self.missing_settings += (resolve(path)[0] for path in missing)
+        self.missing_settings += (resolve(path)[0] for path in footprint.missing_obeyed(variables))
         options = dict(_GIT_OPTIONS)
         if repository := self.repository:
             made = (self.folder / name for name in litter)
