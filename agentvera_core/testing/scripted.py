@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..adapters.agents import AgentCli, Footprint
+from ..adapters.agents import AgentCli, Footprint, Quirks
 from ..errors import JobError
 from ..text import did_you_mean
 from .scripted_agent import ACTIONS, MARK, MODELS
@@ -21,6 +21,7 @@ SCRIPTED = AgentCli(
     [sys.executable, "-I", "-S", str(Path(__file__).with_name("scripted_agent.py"))],
     models=MODELS,
     asks=True,
+    quirks=Quirks(tells_all=True),
     tells_spend=True,
     footprint=Footprint(state=f"${{TMPDIR:-/tmp}}/agentvera-scripted-{os.getuid()}/"),
 )

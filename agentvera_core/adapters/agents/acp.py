@@ -34,8 +34,6 @@ class Acp(AcpSpending):
         "max_tokens": (Outcome.ERROR, "The model's answer reached its length limit."),
         "max_turn_requests": (Outcome.ERROR, "The CLI ended the turn itself, as too long."),
     }
-    # It gives every call's output, and a reason whenever it ends a turn that the model has not.
-    tells_all: ClassVar[bool] = False
 
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
@@ -43,6 +41,10 @@ class Acp(AcpSpending):
         self._gives_output = self.tells_all or bool(self.quirks.output or self.quirks.output_pieces)
         self._message_id = ""
         self._forget_turn()
+
+    @property
+    def tells_all(self) -> bool:
+        return self.quirks.tells_all
 
     def _forget_turn(self) -> None:
         self._tool_calls.clear()

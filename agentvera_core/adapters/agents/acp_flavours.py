@@ -18,7 +18,9 @@ from .opencode_turns import OpenCodeTurns
 
 
 class _MadeToAsk(Acp):
-    tells_all = True
+    @property
+    def tells_all(self) -> bool:
+        return True
 
     @classmethod
     def asks(cls, cli: AgentCli) -> bool:

@@ -54,7 +54,9 @@ class Quirks:
 
     `lacks` has what it cannot do, whatever it declares: "switch_model", "resume", "tool_calls",
     "exit_codes"; "asking" if nothing makes it ask about every edit and command; and "mcp",
-    "mcp_after_resume" or "mcp_over_http" for the helper tools.
+    "mcp_after_resume" or "mcp_over_http" for the helper tools. `tells_all` is your word that it
+    gives every call's output, and a reason whenever it ends a turn that the model has not ended.
+    Without that, a turn with no words after its last call is not taken for finished.
 
     Where the parts of a call are. Each is paths into an update, such as
     ``rawOutput.contents.*.exitCode``, of which the first that leads anywhere holds.
@@ -90,6 +92,7 @@ class Quirks:
     fork: str = ""
 
     lacks: tuple[str, ...] = attrs.field(default=(), converter=names)
+    tells_all: bool = False
 
     tool_name: tuple[str, ...] = attrs.field(default=(), converter=names)
     command: tuple[str, ...] = attrs.field(default=(), converter=names)

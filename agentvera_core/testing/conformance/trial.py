@@ -75,8 +75,7 @@ class Trial:
     def lacks(self, what: str) -> bool:
         """Whether its entry says that it has no "exit_codes", "mcp" or "commands"."""
         is_plain = self.cli.protocol == "command"
-        lacks = getattr(getattr(self.cli, "quirks", None), "lacks", ())
-        return what in lacks or (what == "mcp" and is_plain)
+        return what in self.cli.quirks.lacks or (what == "mcp" and is_plain)
 
     def make_repository(self, files: Mapping[str, str]) -> None:
         write_files(self.folder, files)
