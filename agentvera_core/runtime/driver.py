@@ -53,6 +53,7 @@ class Driver:
         tasks: TaskGroup,
         closing: anyio.Event,
     ) -> None:
+        stream.log.error_of = lambda agent_id: engine.agent(agent_id).error
         self._take_effects = engine.take_effects
         self._engine = EngineGateway(engine, masker, self._follow_up)
         self._saver = Saver(ports.store, engine.take_changes, masker, self)

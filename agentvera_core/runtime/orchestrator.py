@@ -12,6 +12,7 @@ from contextlib import (
 )
 from functools import partial
 from typing import Any, Concatenate, Literal, ParamSpec, Self
+from weakref import WeakValueDictionary
 
 import anyio
 import anyio.lowlevel
@@ -47,6 +48,7 @@ from .stream import UpdateStream
 from .submissions import Submissions, with_absolute_paths
 
 _P = ParamSpec("_P")
+_REPEAT_SECONDS = 1
 
 
 class Orchestrator(anyio.AsyncContextManagerMixin):
@@ -117,6 +119,8 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         self._opened: Driver | None = None
         self._closing: anyio.Event | None = None
         self._records: Mapping[str, Record] = {}  # between loading them and making the engine
+        # The stream lets go of each event as it sets it, and it then goes from here too.
+        self._changed_since_wait: WeakValueDictionary[str, anyio.Event] = WeakValueDictionary()
         self._submissions = Submissions(lambda: self._driver.services)
 
     # Jobs
@@ -137,7 +141,8 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
     ) -> AgentStatus:
         """The agent's status once it has ended or, unless `until_ended`, needs attention.
 
-        The user's own agent stays open between turns; `until_idle` returns at those too.
+        The user's own agent stays open between turns; `until_idle` returns at those too. What it
+        has returned once it returns again only after a second, so a loop on it does not spin.
         """
 
         def is_over(status: AgentStatus) -> bool:
@@ -148,7 +153,12 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
 
         await anyio.lowlevel.checkpoint()  # or a host that waits in a loop could freeze its agents
         self._check_store_is_held()
+        if (change := self._changed_since_wait.get(agent_id)) and is_over(self.agent(agent_id)):
+            with anyio.move_on_after(_REPEAT_SECONDS):
+                await change.wait()
         status = await self._services.until(agent_id, is_over)
+        if not status.state.ended:
+            self._changed_since_wait[agent_id] = self._stream.watch(agent_id)
         await self._services.saver.save_if_possible()
         await self._last_driver.transcript_saver.save_if_possible(patience_seconds=1)
         self._check_store_is_held()

@@ -21,6 +21,7 @@ from ..updates import (
     Update,
 )
 from .exceptions import describe
+from .log import LOGGED, Log
 from .masking import Masker
 from .transcripts import Transcripts
 from .wakeup import Wakeup
@@ -72,6 +73,7 @@ class UpdateStream:
         self._is_over = False
         self._lost: StoreLost | None = None
         self.transcripts = Transcripts()
+        self.log = Log(masker)
 
     def publish(self, update: Update) -> None:
         agent_id, what = update.agent_id, update.what
@@ -84,6 +86,8 @@ class UpdateStream:
             for key in (agent_id, update.parent_id, ANY_AGENT):
                 if key is not None and (change := self._changes.pop(key, None)):
                     change.set()
+        if type(what) in LOGGED:
+            self.log.write(update)
         for reader in self._readers:
             if reader.agent_id is None or (is_conversation and reader.agent_id == agent_id):
                 reader.put(update)
@@ -112,12 +116,15 @@ class UpdateStream:
             reader.end()
 
     async def next_change(self, agent_id: str) -> None:
-        """Until the status of this agent, or of a helper of its, may have changed."""
         if self._lost:
             raise StoreLost(*self._lost.args) from self._lost
         if self._is_over:
             raise AgentveraError("The orchestrator closed before the wait was over.")
-        await self._changes.setdefault(agent_id, anyio.Event()).wait()
+        await self.watch(agent_id).wait()
+
+    def watch(self, agent_id: str) -> anyio.Event:
+        """Set once the status of this agent, or of a helper of its, may have changed."""
+        return self._changes.setdefault(agent_id, anyio.Event())
 
     def end(self, lost: StoreLost | None) -> None:
         self._is_over, self._lost = True, lost

@@ -46,7 +46,7 @@ def disarm_planted(*, ended_run: str | None = None) -> None:
     """For every run that is over, whichever host it had."""
     for note in notes_of(_KIND):
         if note.is_over(ended_run):
-            _disarm(note, _log.warning)
+            _disarm(note, lambda text: _log.warning("%r", text))  # an agent chose these paths
 
 
 def _disarm(note: RunNote, tell: Callable[[str], None]) -> None:
