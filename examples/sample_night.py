@@ -15,6 +15,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import attrs
+
 from agentvera_core import Engine, Job, Settings, State, effects, events
 from agentvera_core.recording import Recorder
 from agentvera_core.testing import ManualClock
@@ -41,7 +43,7 @@ JOBS = [
     (200, "automation", "claude", "Bump the version and update the README", "w16"),
     (200, "automation", "codex", "Add tests for the invoice parser", "w65"),
 ]
-CHECKED: dict[str, Any] = {"check": "make test"}
+CHECKED: dict[str, Any] = {"check": "make test", "worktree": True}
 FIELDS = {  # by a word of the prompt
     **dict.fromkeys(("billing", "race", "ORM", "CSV", "retries", "Merge"), CHECKED),
     "Redesign": {"key": "store", **CHECKED},
@@ -66,6 +68,7 @@ class Night:
         self.agenda: list[tuple[float, int, Callable[[], object]]] = []
         self.scripts: dict[str, Iterator[float]] = {}
         self.turns: defaultdict[str, int] = defaultdict(int)
+        self.edits: defaultdict[str, list[str]] = defaultdict(list)
         self.is_wrong: set[str] = set()
         self.usage: defaultdict[tuple[str, float], float] = defaultdict(float)
 
@@ -82,8 +85,9 @@ class Night:
                 self.engine.tick()
             else:
                 heapq.heappop(self.agenda)[2]()
-            for effect in self.engine.take_effects():
-                self.obey(effect)
+            while todo := self.engine.take_effects():
+                for effect in todo:
+                    self.obey(effect)
 
     def later(self, seconds: float, action: Callable[[], object]) -> None:
         heapq.heappush(self.agenda, (self.clock.now() + seconds, next(self.count), action))
@@ -97,11 +101,20 @@ class Night:
 
     def obey(self, effect: effects.Effect) -> None:
         if isinstance(effect, effects.Start):
+            if effect.job.worktree:
+                name = "-".join(effect.job.prompt.lower().split()[:4])
+                tree = events.Worktree(
+                    f"/w/{name}", f"/w/{name}", f"oto/{name}/work", "main", "/shop"
+                )
+                self.engine.observe(effect.agent_id, events.WorktreeReady(tree))
             self.reply(effect.agent_id, events.Started())
         elif isinstance(effect, effects.Interrupt):
             self.reply(effect.agent_id, events.TurnEnded("interrupted"))
         elif isinstance(effect, effects.Stop):
             self.reply(effect.agent_id, events.Exited())
+        elif isinstance(effect, effects.Release):
+            tree = attrs.evolve(effect.worktree, changed_files=tuple(self.edits[effect.agent_id]))
+            self.engine.observe(effect.agent_id, events.WorktreeReleased(tree))
         elif isinstance(effect, effects.Check):
             fails = effect.agent_id in self.is_wrong
             result = events.Checked(effect.check_id, not fails, "2 failed, 310 passed" * fails)
@@ -125,6 +138,7 @@ class Night:
                 for _ in range(minutes // 2):
                     yield pace.randint(60, 180)
                     edit = f"src/part_{next(self.count)}.py"
+                    self.edits[agent].append(edit)
                     see(events.ToolCall("edit", "Edit", edit, f"Wrote {edit}", False, True))
                     if price := USD_PER_TOKEN.get(job.agent):
                         see(self.read_usage(job.account))

@@ -68,11 +68,14 @@ class Rerun:
         with contextlib.suppress(AgentveraError):
             added = self.engine.handle(what, agent, parent)
         self.engine.take_effects()
+        return added
+
+    def save(self) -> None:
+        """Bring `records` up to date, as a host does after each input."""
         for key, record in self.engine.take_changes().items():
             self.records[key] = record
             if record is None:
                 del self.records[key]
-        return added
 
     def _rate(self, prompt: str) -> Rating:
         return self._ratings.get(prompt) or rate_difficulty(prompt)

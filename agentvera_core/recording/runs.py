@@ -34,6 +34,7 @@ def split_runs(updates: Sequence[Update]) -> list[list[Update]]:
         if end:  # only a later opening needs to know what this host left
             for update in updates[start:end]:
                 rerun.repeat(update)
+                rerun.save()
     return runs
 
 

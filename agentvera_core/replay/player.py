@@ -99,6 +99,7 @@ class _Player:
             what = attrs.evolve(what, job=attrs.evolve(what.job, after=after))
         name, parent = update.agent_id or "", update.parent_id
         added = self._rerun.give(what, self._ids.get(name, ""), parent and self._ids.get(parent))
+        self._rerun.save()
         if added and added not in self._agents:
             self._add_agent(name, added)
         if is_first:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from ..jobs import Access
 from ..recording.wording import STEPS, TimeFormat, duration
 from ..spend import cost, dollars
 from ..status import AgentStatus, State
@@ -62,9 +63,13 @@ def _summary(agent: AgentStatus) -> Html:
 def _brief(agent: AgentStatus) -> Iterator[Html]:
     if tree := agent.worktree:
         yield tag("code", "", tree.branch)
-        yield tag("span", "", f"{count(len(tree.changed_files), 'file')} changed")
+        if agent.state.ended:  # until then nobody has counted them
+            changed = count(len(tree.changed_files), "file")
+            yield tag("span", "", f"{changed} changed" + ", worktree removed" * tree.removed)
         if tree.elsewhere:
             yield tag("b", "", "some work is not on its branch")
+    elif _has_worked(agent) and not (agent.parent_id or agent.job.access is Access.READ_ONLY):
+        yield tag("span", "", "no branch: any edits are in its folder")
     if steps := [STEPS[step.action] for step in agent.steps if not step.obstacle]:
         yield tag("span", "", ", ".join(dict.fromkeys(steps)))
 

@@ -3,8 +3,9 @@
 import math
 import shlex
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
+from itertools import groupby
 
 import attrs
 
@@ -14,7 +15,7 @@ from ..text import excerpt
 from .markup import Html, code, folded, tag
 
 _WHY_CHARS, _REQUEST_CHARS = 500, 4000
-_MAX_UNFOLDED = 10
+_MAX_UNFOLDED = 3
 
 
 class Kind(StrEnum):
@@ -40,9 +41,11 @@ class Need:
 
 
 def find_needs(status: FleetStatus, store: str | None) -> tuple[Need, ...]:
-    latest = {agent.job.key: agent for agent in status.agents if agent.job.key}
+    latest: dict[str | None, AgentStatus] = {
+        agent.job.key: agent for agent in status.agents if agent.job.key
+    }
     # A job that was submitted again under its key has had its answer.
-    agents = (each for each in status.walk() if latest.get(each.job.key or "", each) is each)
+    agents = (a for a in status.walk() if not a.state.ended or latest.get(a.job.key, a) is a)
     needs = (need for agent in agents for need in _needs_of(agent, store))
     return tuple(sorted(needs, key=lambda need: list(Kind).index(need.kind)))
 
@@ -99,19 +102,24 @@ def _doubled_limits(agent: AgentStatus) -> list[str]:
 
 
 def needs_section(needs: Sequence[Need]) -> Html:
-    """Those with one cause share a card, so that a hundred alike hide no other."""
-    by_cause = defaultdict[object, list[Need]](list)
+    """Only the first few of a kind are unfolded, so that a hundred of one hide no other."""
+    parts = []
+    for kind, of_kind in groupby(needs, lambda need: need.kind):
+        cards = list(_cards(of_kind))
+        if len(rest := cards[_MAX_UNFOLDED:]) > 1:
+            cards[_MAX_UNFOLDED:] = [folded(f"{len(rest):,} more: {kind}", *rest)]
+        parts += cards
+    return tag("section", "", tag("h2", "", "Needs you"), *parts, id="needs")
+
+
+def _cards(needs: Iterable[Need]) -> Iterator[Html]:
+    """Those with one reason share a card."""
+    by_reason = defaultdict[str, list[Need]](list)
     for need in needs:
-        by_cause[need if need.kind is Kind.APPROVAL else (need.kind, need.why)].append(need)
-    cards = []
-    for first, *alike in by_cause.values():
+        by_reason[need.why].append(need)
+    for first, *alike in by_reason.values():
         more = folded(f"{len(alike):,} more for the same reason", *map(_card_body, alike))
-        cards.append(tag("article", "need", _card_body(first), more if alike else ""))
-    if rest := cards[_MAX_UNFOLDED:]:
-        cards[_MAX_UNFOLDED:] = [folded(f"{len(rest):,} more reasons", *rest)]
-    remark = "Any one command answers. With no host running, it takes effect at the next run."
-    heading = tag("h2", "", "Needs you"), tag("p", "faint", remark)
-    return tag("section", "", *heading, *cards, id="needs")
+        yield tag("article", "need", _card_body(first), more if alike else "")
 
 
 def _card_body(need: Need) -> Html:

@@ -89,12 +89,10 @@ class Report:
 
     def _header(self) -> Html:
         status, needy = self._status, len({need.agent_id for need in self.needs})
-        headline = (
-            f"{needy:,} {'needs' if needy == 1 else 'need'} you" if needy else "Nothing needs you"
-        )
+        verb = "needs" if needy <= 1 else "need"
+        headline = f"{count(needy, 'job') if needy else 'Nothing'} {verb} you"
         kinds = Counter(need.kind for need in self.needs)
         when = f"{self._times.date(status.at):%a %d %b %Y, %H:%M %Z}"
-        warnings = self._warnings + ["The queue is paused, so no job starts."] * status.paused
         links = [tag("a", "", "Jobs", href="#jobs")]
         links += [tag("a", "", "Timeline", href="#timeline")] * bool(self._nights)
         return tag(
@@ -104,17 +102,18 @@ class Report:
             tag("h1", "bad" if needy else "good", headline),
             tag("p", "", ", ".join(f"{number:,} {kind}" for kind, number in kinds.items())),
             tag("dl", "figures", *_figures(status.agents)),
-            *(tag("p", "warning", warning) for warning in warnings),
+            *(tag("p", "warning", warning) for warning in (*self._warnings, *_standstill(status))),
         )
 
     def _earlier_jobs(self) -> Html:
         """Those of earlier nights that the status lacks, as when the host had no store."""
-        known = {(job.id, round(job.submitted_at)) for job in self._status.agents}
+        submitted_at = {job.id: job.submitted_at for job in self._status.agents}
         earlier: list[AgentStatus] = []
         for chart, _ in self._nights:
-            jobs = {(job.id, round(job.submitted_at)): job for job in chart.status().agents}
-            earlier[:0] = [job for identity, job in jobs.items() if identity not in known]
-            known.update(jobs)
+            jobs = chart.status().agents
+            # Another run uses the same ids, but not within the same second.
+            earlier[:0] = [j for j in jobs if abs(submitted_at.get(j.id, 0) - j.submitted_at) > 1]
+            submitted_at |= {job.id: job.submitted_at for job in jobs}
         summary = f"{count(len(earlier), 'earlier job')}, known from the recording alone"
         return (
             folded(summary, *job_cards(earlier, self._times, anchored=False)) if earlier else Html()
@@ -134,6 +133,18 @@ class Report:
             tag("section", "", tag("h2", "", "Timeline"), *parts, id="timeline")
             if parts
             else Html()
+        )
+
+
+def _standstill(status: FleetStatus) -> Iterator[str]:
+    """No single job needs the person for this, but the night's work is not done."""
+    queued = [job for job in status.agents if job.state is State.QUEUED and not job.attention]
+    if status.paused:
+        yield "The queue is paused, so no job starts."
+    elif queued and not status.running:
+        yield (
+            f"Nothing is running, with {count(len(queued), 'job')} queued. "
+            "If the host has ended, start it again."
         )
 
 

@@ -106,6 +106,7 @@ class Timeline:
             yield mark(at, "moved", _MOVED, "fallback", f"{move.agent}, account {move.account}")
 
     def _bars(self, lane: Lane, marks_at: list[float]) -> Iterator[Html]:
+        last_label = ""
         for span in lane.spans():
             kind, details = span.activity.kind, [excerpt(each) for each in span.activity.details]
             self._kinds_drawn.add(kind)
@@ -119,7 +120,8 @@ class Timeline:
             title = "\n".join([heading, *details, f"{when}, {duration(span.end - span.start)}"])
             left, place = self._percent(span.start), self._place(span.start, span.end)
             is_covered = any(left < at < left + _LABEL_PERCENT for at in marks_at)
-            inside = "" if is_covered else tag("span", "", label)
+            inside = "" if is_covered or label == last_label else tag("span", "", label)
+            last_label = label
             yield tag("div", f"{classes} {kind}", inside, title=title, style=place)
 
     def _gauge(self, name: str, values: Series, limits: Series, most: float, unit: str) -> Html:

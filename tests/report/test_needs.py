@@ -54,7 +54,7 @@ def test_every_kind_comes_with_its_reason_and_its_command_the_most_urgent_first(
     assert Report(recording=night.path).needs == found
 
     texts = Page(Report(night.engine.status(), night.path).html()).texts
-    in_order = ["8 need you", *(need.commands[0] for need in found), "done, unchecked"]
+    in_order = ["8 jobs need you", *(need.commands[0] for need in found), "done, unchecked"]
     assert sorted(in_order, key=texts.index) == in_order
 
 
@@ -112,3 +112,21 @@ def test_failures_with_one_cause_share_a_card_and_keep_their_commands(night):
     assert {shlex.join(["agentvera", "say", a, "Try again"]) for a in (*alike, other)} <= {
         *page.texts
     }
+
+
+def test_many_of_one_kind_are_folded_and_hide_no_other_kind(night):
+    for number in range(8):
+        night.finish(night.start(), f"BLOCKED: no key for service {number}")
+    fail(night)
+    html = Report(night.engine.status()).html()
+    before, folded = html.split("5 more: blocked")
+    assert before.count("YOUR ANSWER") == 3
+    assert "Try again" in folded.partition("</details>")[2]
+
+
+def test_jobs_that_a_closed_host_left_queued_are_not_passed_over(night):
+    agent = night.start()
+    assert "Nothing is running" not in Report(night.engine.status()).html()
+    night.do("close")
+    night.see(agent, e.Exited())
+    assert "Nothing is running, with 1 job queued." in Report(recording=night.path).html()

@@ -68,6 +68,16 @@ def test_status_alone_gives_each_jobs_verdict_branch_files_cost_steps_and_answer
     assert "Timeline" not in shown
 
 
+def test_files_that_nobody_has_counted_are_not_called_none(path):
+    night = Night(path)
+    agent = night.submit(worktree=True)
+    night.see(agent, e.WorktreeReady(e.Worktree("/w", "/w", "oto/w", "abc", "/r")))
+    night.ready(agent)
+    night.finish(night.start())
+    assert {"oto/w", "no branch: any edits are in its folder"} <= set(texts(night))
+    assert not [text for text in texts(night) if "files changed" in text]
+
+
 def test_helpers_come_under_their_parent(path):
     night = Night(path)
     first, second = night.start(), night.start()
