@@ -25,7 +25,7 @@ from agentvera_core.testing import (
 )
 from agentvera_core.updates import PortFailed, Update
 from tests.adapters.notify.support import until
-from tests.adapters.sqlite.support import host
+from tests.adapters.sqlite.support import contents, host
 from tests.support.scenario import job
 from tests.test_recording import ONE_OF_EACH
 
@@ -107,7 +107,19 @@ async def test_it_survives_a_kill_in_mid_turn(path):
         assert process.stdout.readline() == "saved\n"
         os.kill(process.pid, signal.SIGKILL)
 
+    files = contents(path.parent)
+    assert SqliteStore(path).peek_transcript("a1")[1].what == Said("So far")
+    assert contents(path.parent) == files
     assert (await read_again(path, "a1"))[1].what == Said("So far")
+
+
+async def test_it_is_read_from_the_file_with_or_without_a_host(path):
+    async with opened(path) as fleet:
+        first, _ = await run(fleet), await run(fleet)
+        assert SqliteStore(path).peek_transcript(first) == fleet.conversation(first) != []
+
+    assert SqliteStore(path).peek_transcript(first) == fleet.conversation(first)
+    assert SqliteStore(path).peek_transcript("a9") == []
 
 
 async def test_no_secret_is_saved(path, monkeypatch):

@@ -12,10 +12,12 @@ import anyio
 import anyio.to_thread
 
 from ..._own_files import real_path
+from ..._transcript_entries import decode_entry
 from ...errors import StoreError
 from ...ports import Changes, EntryKey, Record
+from ...updates import Update
 from .database import Database, files_of
-from .format import RowChanges, decode, encode, entries_in, read_copy
+from .format import RowChanges, Rows, decode, encode, entries_in, read_copy
 
 T = TypeVar("T")
 
@@ -65,10 +67,13 @@ class SqliteStore:
     def peek(self) -> dict[str, Record]:
         """The same without entering: it takes no lock and writes nothing, so a host may have the
         store open meanwhile. It blocks. Raises `StoreError` if there is no sound store."""
-        try:
-            return decode(read_copy(real_path(self.path)))
-        except (sqlite3.Error, OSError, ValueError) as error:
-            raise StoreError(f"The store {self.path} could not be read: {error}.") from error
+        return decode(self._peek_rows())
+
+    def peek_transcript(self, agent_id: str) -> list[Update]:
+        """An agent's saved conversation, read as `peek` reads. Empty if it has none."""
+        entries = entries_in(self._peek_rows())
+        keys = sorted(key for key in entries if key[0] == agent_id)
+        return [update for key in keys if (update := decode_entry(agent_id, entries[key]))]
 
     async def commit(self, changes: Changes) -> str | None:
         """All of it, safely on disk, or none of it and a `StoreError`. None deletes a record.
@@ -105,6 +110,12 @@ class SqliteStore:
             return await anyio.to_thread.run_sync(run, limiter=self._limiter)
         except (sqlite3.Error, OSError, RuntimeError, TypeError, ValueError) as error:
             raise StoreError(f"The store {self.path} could not be {done}: {error}.") from error
+
+    def _peek_rows(self) -> Rows:
+        try:
+            return read_copy(real_path(self.path))
+        except (sqlite3.Error, OSError, ValueError) as error:
+            raise StoreError(f"The store {self.path} could not be read: {error}.") from error
 
     def _opened(self) -> Database:
         if self._database is None:
