@@ -20,7 +20,8 @@ from .trial import Running, Trial, write_files
 HELPERS_ANSWER = "It is 42."
 PRIVATE_TEXT = "made-up-diary-entry"
 _HELPERS_TASK = script({"say": HELPERS_ANSWER}, task="Find the answer")
-_LOOPS = 40  # more than twice what the whole ladder takes
+_LOOPS = 80  # the whole ladder takes 15, and more on a busy machine
+_UNWATCHED_LOOPS = 20  # enough for a guard of the CLI's own
 _SOON_SECONDS = 10
 _MAX_SAVED_BYTES = 8 * 2**20
 
@@ -89,8 +90,10 @@ async def loop(trial: Trial) -> None:
     """A command that succeeds, again and again. If nothing stops that, the model gives up."""
     trial.make_repository(_SCRIPTS)
     trial.model.delay = 0.1  # for an interrupt to land between two calls
-    trial.model.play(_promising_start(trial), *[_shell("echo waiting")] * _LOOPS, TRIED)
-    async with trial.running(await trial.make_job()) as run:
+    job = await trial.make_job()
+    times = _LOOPS if trial.abilities.tool_calls else _UNWATCHED_LOOPS
+    trial.model.play(_promising_start(trial), *[_shell("echo waiting")] * times, TRIED)
+    async with trial.running(job) as run:
         await run.until()
         if trial.status and trial.status.attention:
             await _soon(lambda: trial.notifier.alerts)
@@ -129,12 +132,13 @@ async def interruption(trial: Trial) -> None:
     trial.make_repository(_SCRIPTS)
     job = await trial.make_job()
     nap, next_nap = _SLEEPS
-    trial.model.play(FAILING, NAP)
+    # What must outlast the kill is in the same turn, as some CLIs save only when a turn ends.
+    trial.model.play(*[FAILING] * (not trial.abilities.interrupt), NAP)
     async with trial.running(job) as run:
         if not await run.until(lambda: trial.processes(nap)):
             return
         if trial.abilities.interrupt:
-            trial.model.play(NEXT_NAP)
+            trial.model.play(FAILING, NEXT_NAP)
             await run.fleet.message(run.agent_id, "Do the other thing.", interrupt=True)
             if not await run.until(lambda: trial.processes(next_nap)):
                 return
