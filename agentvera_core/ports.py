@@ -16,6 +16,8 @@ Some members are optional, and so are not in the protocols:
   cancelled. It is called while background work runs or is due.
 - ``take_undone(run_id: str) -> Sequence[str]``, of a process port: a plain method, asked once when
   a run is over, for a sentence on each change that its sandbox took back. The status shows them.
+- ``max_chars: int``, of a notifier: how much one of its messages holds, 4,000 by default. Alerts
+  that piled up are merged up to that length, in UTF-16 units.
 - ``secrets: Iterable[str]``, of a process port, an `AgentProcess`, a store or a notifier: exact
   values, such as keys and tokens, to mask in all that is saved or shown. They are read once the
   port is entered, and a process port's again after each launch, set-up and check.
@@ -33,6 +35,7 @@ from .events import Abilities, Checkout, Event, UsageRead, Worktree
 from .helpers import HelperTools
 from .jobs import Job
 from .tiers import Tier
+from .updates import Answered, Messaged, StopAsked
 
 __all__ = [
     "AgentControls",
@@ -43,11 +46,13 @@ __all__ = [
     "CommandResult",
     "EntryKey",
     "FullWorkspace",
+    "Inbox",
     "Notifier",
     "ProcessPort",
     "Record",
     "Store",
     "TranscriptStore",
+    "TwoWayNotifier",
     "Workspace",
 ]
 
@@ -288,6 +293,54 @@ class ProcessPort(Protocol):
 class Notifier(Protocol):
     async def notify(self, alert: Alert) -> None:
         """Make one attempt: return once delivered, or raise `DeliveryError`."""
+        ...
+
+
+class Inbox(Protocol):
+    """Where a `TwoWayNotifier` hands in what a person sends back.
+
+    Nothing here waits, and all that is done between two awaits is saved in one commit. So an
+    answer that is given and marked as handled in one go counts once, whenever the host dies.
+    """
+
+    @property
+    def saved(self) -> Mapping[str, Record]:
+        """What this channel has kept in this store. Agent ids mean nothing in another."""
+        ...
+
+    def keep(self, changes: Changes) -> None: ...
+
+    def now(self) -> float: ...
+
+    def choices(self, alert: Alert) -> Sequence[Answered | StopAsked]:
+        """The buttons that the alert should have now."""
+        ...
+
+    def give(self, agent_id: str, what: Messaged | Answered | StopAsked) -> str:
+        """Act on the word of someone who may answer. Returns what became of it, for them."""
+        ...
+
+    def tell(self, text: str, agent_id: str | None = None) -> None:
+        """Have this sent as an alert, on this channel alone."""
+        ...
+
+
+class TwoWayNotifier(Notifier, Protocol):
+    """While `takes_answers`, approvals that no callback answers stay open for a person."""
+
+    @property
+    def takes_answers(self) -> bool: ...
+
+    def connect(self, inbox: Inbox) -> None:
+        """Called once at each opening, before any alert."""
+        ...
+
+    async def receive(self) -> None:
+        """Make one attempt, of two minutes at most: wait for answers, and hand them in.
+
+        It is called again once all is saved, or within half a minute of a `DeliveryError`. A
+        `permanent` one is also told to the user, once.
+        """
         ...
 
 

@@ -1,24 +1,36 @@
-"""Delivering alerts: one task a channel, so that none holds up another."""
+"""Delivering alerts: one task a channel, so that none holds up another, and one for its answers."""
 
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from typing import TypeGuard
 
 import anyio
+import anyio.lowlevel
 
 from ..effects import MAX_UNSENT_ALERTS, Alert
-from ..errors import DeliveryError
+from ..engine import Engine
+from ..errors import DeliveryError, StoreError
 from ..policy.backoff import Backoff
-from ..ports import AsyncClock, Notifier, Record
+from ..ports import AsyncClock, Notifier, Record, TwoWayNotifier
 from ..text import excerpt
-from ..updates import DeliveryFailed
+from ..updates import Answered, DeliveryFailed
 from .exceptions import calling_port, describe
+from .gateway import EngineGateway
+from .inbox import ChannelInbox, records_under
 from .masking import Masker
 from .saver import Saver
 from .stream import UpdateStream
 from .wakeup import Wakeup
 
 _RETRY = Backoff(5, 900)
+_RETRY_RECEIVING = Backoff(1, 30)  # a chat service may keep a press for only a minute or two
 _ATTEMPT_SECONDS = 120
+_MAX_CHARS = 4000
+_HEADING_CHARS = 20
+
+
+def takes_answers(notifier: Notifier) -> TypeGuard[TwoWayNotifier]:
+    return bool(getattr(notifier, "takes_answers", False))
 
 
 class _Channel:
@@ -29,6 +41,8 @@ class _Channel:
         self.not_before: float = saved.get("not_before", 0.0)
         self.unsent: deque[Alert] = deque(maxlen=MAX_UNSENT_ALERTS)
         self.failures = 0
+        self.is_catching_up = False  # on what piled up while it was held
+        self.inbox: ChannelInbox | None = None
         self.wakeup = Wakeup()
         self.settled = anyio.Event()  # nothing is being sent just now
 
@@ -38,9 +52,22 @@ class _Channel:
             self.settled = anyio.Event()
         self.wakeup.set()
 
+    def backlog(self) -> list[Alert]:
+        """As many of the oldest as fit in one message, so that a failure repeats none that has
+        arrived. One that asks for an approval goes alone, to keep its buttons."""
+        room = getattr(self.notifier, "max_chars", _MAX_CHARS) - _HEADING_CHARS
+        batch: list[Alert] = []
+        for alert in self.unsent:
+            room -= len(f"{_text(alert)}\n\n".encode("utf-16-le", "replace")) // 2
+            choices = self.inbox.choices(alert) if self.inbox else ()
+            if room < 0 or any(isinstance(choice, Answered) for choice in choices):
+                return batch or [alert]
+            batch.append(alert)
+        return batch
+
 
 class Alerts:
-    """A channel that fails is held, and what piles up meanwhile goes out as one alert."""
+    """A channel that fails is held, and what piles up meanwhile goes out in few messages."""
 
     def __init__(
         self,
@@ -51,22 +78,36 @@ class Alerts:
         saver: Saver,
         stream: UpdateStream,
         masker: Masker,
-        on_sent: Callable[[int], None],
+        engine: EngineGateway,
+        can_answer: Callable[[str], bool],
     ) -> None:
-        self._clock, self._saver, self._stream, self._on_sent = clock, saver, stream, on_sent
+        self._clock, self._saver, self._stream, self._engine = clock, saver, stream, engine
         self._masker = masker
         self._channels: list[_Channel] = []
         for index, notifier in enumerate(notifiers):
             twins = sum(type(other) is type(notifier) for other in notifiers[:index])
             name = type(notifier).__name__ + (f" {twins + 1}" if twins else "")
-            self._channels.append(_Channel(name, notifier, records.get(f"channel/{name}", {})))
+            channel = _Channel(name, notifier, records.get(f"channel/{name}", {}))
+            self._channels.append(channel)
+            if takes_answers(notifier):
+                channel.inbox = ChannelInbox(
+                    saved=records_under(f"inbox/{name}/", records),
+                    prefix=f"inbox/{name}/",
+                    clock=clock,
+                    engine=engine,
+                    saver=saver,
+                    can_answer=can_answer,
+                    send=channel.add,
+                )
+                notifier.connect(channel.inbox)
+        self._receiving = anyio.CancelScope()
 
     def add(self, alert: Alert) -> None:
         for channel in self._channels:
             if alert.id > channel.sent_through:
                 channel.add(alert)
         if not any(queued.id for channel in self._channels for queued in channel.unsent):
-            self._on_sent(alert.id)
+            self._engine.call(Engine.alerts_sent, alert.id)
 
     def add_unsaved(self, alert: Alert) -> None:
         """An alert about the store itself: the engine does not know of it, and its id is 0."""
@@ -77,6 +118,15 @@ class Alerts:
         async with anyio.create_task_group() as tasks:
             for channel in self._channels:
                 tasks.start_soon(self._serve, channel)
+            with self._receiving:
+                async with anyio.create_task_group() as receivers:
+                    for channel in self._channels:
+                        if takes_answers(channel.notifier):
+                            receivers.start_soon(self._receive, channel.name, channel.notifier)
+
+    def stop_receiving(self) -> None:
+        """What comes from now on waits at the service for the next opening."""
+        self._receiving.cancel()
 
     async def finish(self) -> None:
         """Until each channel has sent all that it has, or is held."""
@@ -86,16 +136,39 @@ class Alerts:
     async def _serve(self, channel: _Channel) -> None:
         while True:
             if not channel.unsent:
+                channel.is_catching_up = False
                 channel.settled.set()
                 await channel.wakeup.wait()
             elif channel.not_before:
                 channel.settled.set()
                 await self._clock.sleep_until(channel.not_before)
                 channel.settled = anyio.Event()
-                await self._send(channel, tuple(channel.unsent))
+                channel.not_before, channel.is_catching_up = 0.0, True
             else:
                 await self._saver.save_if_possible()
-                await self._send(channel, (channel.unsent[0],))
+                alerts = channel.backlog() if channel.is_catching_up else [channel.unsent[0]]
+                await self._send(channel, alerts)
+
+    async def _receive(self, name: str, notifier: TwoWayNotifier) -> None:
+        failures, told = 0, set()
+        while True:
+            try:
+                await self._saver.save()  # asking for more tells the service to forget the last
+                with calling_port(_ATTEMPT_SECONDS):
+                    await notifier.receive()
+            except Exception as error:
+                known = _as_delivery_error(error)
+                failures += 1
+                if failures == 1 and not isinstance(error, StoreError):
+                    self._stream.port_failed(f"receiving answers through {name}", error)
+                if known.permanent and (why := self._masker.mask(str(known))) not in told:
+                    told.add(why)
+                    self.add_unsaved(Alert(f"Answers through {name} do not arrive", why))
+                delay = known.retry_after or _RETRY_RECEIVING.after(failures)
+                await self._clock.sleep_until(self._clock.now() + delay)
+            else:
+                failures = 0
+                await anyio.lowlevel.checkpoint()
 
     async def _send(self, channel: _Channel, alerts: Sequence[Alert]) -> None:
         alert, delay = _together(alerts), None
@@ -103,7 +176,7 @@ class Alerts:
             with calling_port(_ATTEMPT_SECONDS):
                 await channel.notifier.notify(alert)
         except Exception as error:
-            known = error if isinstance(error, DeliveryError) else DeliveryError(describe(error))
+            known = _as_delivery_error(error)
             if not known.permanent:
                 channel.failures += 1
                 delay = known.retry_after or _RETRY.after(channel.failures)
@@ -116,7 +189,8 @@ class Alerts:
             for sent in alerts:
                 if channel.unsent[0] is sent:  # unless newer ones have pushed it out meanwhile
                     channel.unsent.popleft()
-            self._on_sent(min(each.sent_through for each in self._channels))
+            sent_by_all = min(each.sent_through for each in self._channels)
+            self._engine.call(Engine.alerts_sent, sent_by_all)
         record = {"sent_through": channel.sent_through, "not_before": channel.not_before}
         self._saver.note({f"channel/{channel.name}": record})
 
@@ -124,5 +198,18 @@ class Alerts:
 def _together(alerts: Sequence[Alert]) -> Alert:
     if len(alerts) == 1:
         return alerts[0]
-    body = "\n\n".join(f"{alert.title}\n{alert.body}" for alert in alerts)
-    return Alert(f"{len(alerts)} alerts", body, id=max(alert.id for alert in alerts))
+    agents = {alert.agent_id for alert in alerts}
+    return Alert(
+        f"{len(alerts)} alerts",
+        "\n\n".join(map(_text, alerts)),
+        agents.pop() if len(agents) == 1 else None,
+        id=max(alert.id for alert in alerts),
+    )
+
+
+def _text(alert: Alert) -> str:
+    return f"{alert.title}\n{alert.body}".rstrip()
+
+
+def _as_delivery_error(error: Exception) -> DeliveryError:
+    return error if isinstance(error, DeliveryError) else DeliveryError(describe(error))

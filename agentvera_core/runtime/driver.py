@@ -13,7 +13,7 @@ from ..engine import Engine
 from ..errors import StoreLost
 from ..events import Exited
 from ..ports import Record
-from .alerts import Alerts
+from .alerts import Alerts, takes_answers
 from .awake import AwakeWhileBusy
 from .checks import CheckRun
 from .exceptions import calling_port, describe
@@ -68,8 +68,10 @@ class Driver:
             saver=self._saver,
             stream=stream,
             masker=masker,
-            on_sent=lambda through_id: self._engine.call(Engine.alerts_sent, through_id),
+            engine=self._engine,
+            can_answer=self.can_answer,
         )
+        is_two_way = any(map(takes_answers, ports.notifiers))
         self.services = Services(
             engine=self._engine,
             masker=masker,
@@ -78,7 +80,7 @@ class Driver:
             worktrees=Worktrees(ports.workspace, self._engine),
             process=ports.process,
             workspace=ports.workspace,
-            approve=ports.approve,
+            approve=ports.approve or ("later" if is_two_way else None),
             host_check=ports.check,
         )
         self.transcript_saver = TranscriptSaver(ports.transcripts, self.services)
@@ -120,9 +122,14 @@ class Driver:
             await self._alerts.finish()
         await self._saver.save_if_possible()
 
+    def can_answer(self, agent_id: str) -> bool:
+        """No answer reaches an agent that is attached with no controls."""
+        return agent_id not in self.relays or self.relays[agent_id].can_answer
+
     def _stop_runs(self) -> None:
         if not self._has_stopped_runs:
             self._has_stopped_runs = True
+            self._alerts.stop_receiving()
             # With no store nothing could resume them, and ending them frees their empty worktrees.
             self._engine.call(Engine.close, cancel=not self._has_store)
 

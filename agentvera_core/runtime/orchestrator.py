@@ -63,7 +63,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
 
     - `notifier`: one channel, or several.
     - `approve`: answers what a job's access does not cover; ``"later"`` leaves that open for
-      `answer`. With none, it is denied.
+      `answer`. With none, it is denied, unless a notifier takes answers.
     - `transcripts`: where conversations are saved; by default in the store, if it can keep them.
     - `check`: a function, async or not, that is asked about each background job's hand-in, once
       the job's own `check` has passed. True passes it; False, or text for the agent, sends it
@@ -186,7 +186,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
             got = f"{type(request).__name__} and {type(allow).__name__}"
             raise TypeError(f"answer takes an approval's .request and a bool; got {got}.")
         driver = self._driver
-        if (relay := driver.relays.get(agent_id)) and not relay.can_answer:
+        if not driver.can_answer(agent_id):
             raise AgentveraError(f"{agent_id} is attached with no controls: answer it directly.")
         was_open = driver.services.engine.call(Engine.answer, agent_id, request, allow=allow)
         await driver.services.saver.save_if_possible()  # an approval itself is never saved

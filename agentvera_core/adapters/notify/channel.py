@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 
 import anyio
+import attrs
 
 from ..._validation import Allowed
 from ...effects import Alert
@@ -21,8 +22,9 @@ class Channel(ABC):
 
     async def notify(self, alert: Alert) -> None:
         """Return once delivered, or raise `DeliveryError` within the time-out."""
+        sendable = attrs.evolve(alert, title=_sendable(alert.title), body=_sendable(alert.body))
         with anyio.move_on_after(self._timeout):
-            return await self._deliver(_sendable(alert.title), _sendable(alert.body))
+            return await self._deliver(sendable)
         raise DeliveryError(f"{type(self).__name__} got no answer within {self._timeout:g} s.")
 
     async def send_test(self) -> None:
@@ -30,7 +32,7 @@ class Channel(ABC):
         await self.notify(Alert("Test alert", "Alerts about your agents will arrive here."))
 
     @abstractmethod
-    async def _deliver(self, title: str, body: str) -> None: ...
+    async def _deliver(self, alert: Alert) -> None: ...
 
 
 def _sendable(text: str) -> str:

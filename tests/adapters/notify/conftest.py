@@ -3,16 +3,26 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.adapters.notify.chat import MockChat
 from tests.adapters.notify.support import FakeDesktop, MockTelegram
 
 
-@pytest.fixture
-def telegram():
-    with MockTelegram() as server:
+def serving(server):
+    with server:
         threading.Thread(target=server.serve_forever, args=(0.005,), daemon=True).start()
         yield server
         server.closing.set()
         server.shutdown()
+
+
+@pytest.fixture
+def telegram():
+    yield from serving(MockTelegram())
+
+
+@pytest.fixture
+def chat():
+    yield from serving(MockChat())
 
 
 @pytest.fixture
@@ -27,5 +37,6 @@ def desktop(tmp_path_factory, monkeypatch, run_on):
     """A Linux with no program on its PATH, until the test installs one."""
     folder = tmp_path_factory.mktemp("bin")
     monkeypatch.setenv("PATH", str(folder))
+    monkeypatch.setenv("HOME", str(folder))
     run_on("linux")
     return FakeDesktop(folder)

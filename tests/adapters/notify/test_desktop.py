@@ -1,4 +1,5 @@
 import os
+import plistlib
 
 import pytest
 
@@ -75,3 +76,41 @@ async def test_a_program_that_hangs_is_ended(desktop):
     for call in desktop.calls:  # none, if the machine was too busy even to start it
         with pytest.raises(ProcessLookupError):
             os.kill(call["pid"], 0)
+
+
+OLD_NOTIFY_SEND = "if '--print-id' in sys.argv: sys.exit('Unknown option --print-id')"
+
+
+async def test_an_old_notify_send_counts_only_if_a_daemon_answers(desktop):
+    desktop.install(then=OLD_NOTIFY_SEND)
+    desktop.install("dbus-send", then="sys.exit('Error org.freedesktop.DBus.Error.ServiceUnknown')")
+    with pytest.raises(DeliveryError, match="No desktop") as caught:
+        await DesktopNotifier().send_test()
+    assert caught.value.permanent
+    desktop.install("dbus-send")
+    await DesktopNotifier().notify(Alert("Title", "Body"))
+    assert desktop.calls[-1]["args"] == ["--app-name=agentvera", "--", "Title", "Body"]
+
+
+async def test_a_notice_that_got_no_id_was_not_delivered(desktop):
+    desktop.install(then="print(0)")
+    with pytest.raises(DeliveryError, match="no daemon took"):
+        await DesktopNotifier().send_test()
+
+
+async def test_macos_counts_only_if_script_editor_may_notify(desktop, run_on):
+    def set_apps(*apps):
+        settings.write_bytes(plistlib.dumps({"apps": apps}, fmt=plistlib.FMT_BINARY))
+
+    run_on("darwin")
+    desktop.install("osascript")
+    settings = desktop.folder / "Library/Preferences/com.apple.ncprefs.plist"
+    settings.parent.mkdir(parents=True)
+    editor, allowed = {"bundle-id": "com.apple.ScriptEditor2", "flags": 14}, {"flags": 1 << 25}
+    for app in editor, {"bundle-id": "another"} | allowed:
+        set_apps(app)
+        with pytest.raises(DeliveryError, match="Script Editor") as caught:
+            await DesktopNotifier().send_test()
+        assert caught.value.permanent
+    set_apps(editor | allowed)
+    await DesktopNotifier().send_test()

@@ -1,6 +1,8 @@
 """Real notify-send, on a private D-Bus bus, to a real dunst on a virtual screen."""
 
 import json
+import os
+import shutil
 import subprocess
 import time
 from contextlib import ExitStack
@@ -61,6 +63,19 @@ def shown(start, bus, tmp_path, monkeypatch):
         return [{key: value["data"] for key, value in n.items()} for n in history["data"][0]]
 
     return shown
+
+
+@pytest.fixture(params=["installed", "like 0.7.9"], autouse=True)
+def notify_send(request, tmp_path_factory, monkeypatch):
+    """The old one has no --print-id, and exits with 0 whatever happened."""
+    if request.param != "installed":
+        program = tmp_path_factory.mktemp("old") / "notify-send"
+        program.write_text(
+            '#!/bin/sh\n[ "$2" = --print-id ] && { echo "Unknown option $2" >&2; exit 1; }\n'
+            f'{shutil.which("notify-send")} "$@" 2>/dev/null\nexit 0\n'
+        )
+        program.chmod(0o755)
+        monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
 
 
 async def test_a_test_message_reaches_the_daemon(shown):

@@ -189,6 +189,11 @@ async def test_a_proxy_never_sees_an_unencrypted_request(telegram, monkeypatch):
         ({"chat_id": "my group"}, ["chat_id"]),
         ({"base_url": f"127.0.0.1/bot{TOKEN}"}, ["base_url"]),
         ({"timeout": 0}, ["timeout"]),
+        ({"answer_from": ["@me"]}, ["answer_from"]),
+        ({"answer_from": True}, ["answer_from"]),
+        ({"answer_from": [CHAT]}, ["answer_from"]),
+        ({"answer_from": TOKEN}, ["answer_from"]),
+        ({"answer_from": [7], "chat_id": "@channel"}, ["chat_id"]),
     ],
 )
 def test_a_bad_argument_is_named_and_the_token_is_not_shown(telegram, mistake, named):

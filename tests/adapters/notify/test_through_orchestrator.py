@@ -1,7 +1,9 @@
 """From a stuck agent to the mock Telegram server and the stand-in desktop program."""
 
 import logging
+import re
 from contextlib import asynccontextmanager
+from itertools import islice
 
 import anyio
 import pytest
@@ -9,9 +11,9 @@ import pytest
 from agentvera_core import Job, Orchestrator, Settings
 from agentvera_core.adapters import DesktopNotifier, SqliteStore
 from agentvera_core.events import Abilities, ToolCall
-from agentvera_core.testing import FakeProcesses, ManualClock
+from agentvera_core.testing import FakeProcesses, ManualClock, MemoryStore
 from agentvera_core.updates import DeliveryFailed
-from tests.adapters.notify.support import KEY, SILENCE, flood, refusal, until
+from tests.adapters.notify.support import KEY, OK, SILENCE, flood, refusal, until
 
 pytestmark = pytest.mark.anyio
 
@@ -143,6 +145,35 @@ async def test_a_backlog_too_long_for_one_message_arrives_whole(host, telegram):
     assert {"".join(telegram.delivered).count(title) for title in titles} == {1}
 
 
+async def test_a_backlog_that_grows_between_failures_and_restarts_repeats_nothing(host, telegram):
+    store, titles = MemoryStore(), (f"job-{number:03}" for number in range(99))
+    telegram.answers += [flood(30), OK, flood(30), OK, flood(30)]
+    for failures, more in (1, 30), (2, 3), (3, 3):
+        async with host.open(telegram.notifier(), store=store):
+            host.clock.advance(30)
+            await until(lambda: len(host.failures) == failures or failures == 1)  # noqa: B023
+            for title in islice(titles, more):
+                await host.get_stuck(title, command="pytest " + "-v " * 50)
+                await until(lambda: host.failures)
+    async with host.open(telegram.notifier(), store=store):
+        host.clock.advance(30)
+        await until(lambda: "job-035" in "".join(telegram.delivered))
+    assert re.findall(r"job-(\d+)", "".join(telegram.delivered)) == [f"{n:03}" for n in range(36)]
+
+
+async def test_a_backlog_on_the_desktop_is_not_cut(host, desktop):
+    desktop.install(then="sys.exit('Timeout was reached')")
+    async with host.open(DesktopNotifier()):
+        for number in range(6):
+            await host.get_stuck(f"job-{number}", command="pytest " + "-v " * 50)
+            await until(lambda: host.failures)
+        desktop.install()
+        host.clock.advance(5)
+        await until(lambda: "job-5" in str([call["args"] for call in desktop.calls]))
+    shown = str([call["args"] for call in desktop.calls[1:]])
+    assert re.findall(r"job-(\d)", shown) == list("012345")
+
+
 @pytest.mark.parametrize(
     ("answer", "will_retry"),
     [(SILENCE, True), (refusal(401, "Unauthorized"), False), (refusal(500, f"No {KEY}"), True)],
@@ -168,7 +199,7 @@ async def test_awkward_text_reaches_the_desktop_program_as_data(host, desktop):
     async with host.open(DesktopNotifier()):
         await host.get_stuck(title="--icon='x'", command='echo "a\\b"; $(pwd)')
     *options, title, body = desktop.calls[0]["args"]
-    assert options == ["--app-name=agentvera", "--"]
+    assert options == ["--app-name=agentvera", "--print-id", "--"]
     assert "--icon='x'" in title
     assert 'echo "a\\\\b"; $(pwd)' in body
     assert "\n" in body
