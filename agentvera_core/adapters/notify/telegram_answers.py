@@ -18,8 +18,8 @@ BUTTON_SECONDS = 12 * 3600  # a night
 MAX_MESSAGES_KEPT = 1000
 
 _MESSAGE = "message/"
-# With any of these, the words or the sender are not those of `from`.
-_SECOND_HAND = {"sender_chat", "forward_origin", "forward_date", "via_bot", "is_automatic_forward"}
+# With any of these, the words are not those of the sender.
+_SECOND_HAND = {"forward_origin", "forward_date", "via_bot", "is_automatic_forward"}
 _ADDRESSED = re.compile(r"\s*(a\d+)(?:[:,]|\s)\s*(\S.*)", re.ASCII | re.IGNORECASE | re.DOTALL)
 
 Choice = Answered | StopAsked
@@ -136,9 +136,11 @@ class Chat:
         return isinstance(chat, dict) and chat.get("id") == self.id
 
     def _may_answer(self, sent: Mapping[str, Any]) -> bool:
-        match sent.get("from"):
-            case {"id": int(user_id)} as user:
-                return user_id in self.users and not (user.get("is_bot") or "sender_chat" in sent)
+        match sent:
+            case {"sender_chat": _} | {"from": {"is_bot": True}}:
+                return False
+            case {"from": {"id": int(user_id)}}:
+                return user_id in self.users
         return False
 
     def _key(self, message_id: int) -> str:
