@@ -98,6 +98,20 @@ async def test_what_the_sandbox_cannot_hold_is_refused(agents, folder, fields, w
         await agents.check(confined(folder, **fields).job)
 
 
+async def test_a_command_starts_while_another_jobs_start_packs_the_history(
+    agents, folder, monkeypatch
+):
+    def scandir(path, real=os.scandir):
+        if str(path).rstrip("/")[:-2].endswith("/objects/") and not packed:
+            packed.append(git(folder, "repack", "-d"))
+        return real(path)
+
+    packed = []
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert await output_of(agents, folder, "git show HEAD:app.txt") == "old\n"
+    assert packed
+
+
 async def test_a_cli_keeps_the_state_that_its_footprint_names(agents, home, folder):
     mine = AgentCli("mine", "sh", protocol="command", footprint=Footprint(state="~/state/mine/"))
     async with agents_in(home, mine) as agents, launched(agents, confined(folder, "mine")) as talk:

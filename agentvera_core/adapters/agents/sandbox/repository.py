@@ -1,5 +1,6 @@
 """What a job needs of git: a commit on its own branch, and the user's settings."""
 
+import glob
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -96,11 +97,12 @@ class Repository:
 
         Unlike `git repack` this walks no history, so its cost does not grow with the repository.
         """
-        files = self.shared.glob("objects/[0-9a-f][0-9a-f]/[0-9a-f]*")
+        # Not `Path.glob`, which raises if another job's packing removes a folder just then.
+        files = glob.iglob("[0-9a-f][0-9a-f]/[0-9a-f]*", root_dir=self.shared / "objects")  # noqa: PTH207
         loose = await anyio.to_thread.run_sync(list, files)
         if loose:
             ids = anyio.Path(scratch, "loose")
-            await ids.write_text("".join(f"{path.parent.name}{path.name}\n" for path in loose))
+            await ids.write_text("".join(name.replace("/", "") + "\n" for name in loose))
             variables = {"PATH": os.environ.get("PATH", os.defpath), "GIT_DIR": str(self.shared)}
             await _output(["/bin/sh", "-c", _PACK, str(ids)], variables)
 
