@@ -39,6 +39,11 @@ test-access-unprivileged:
 	unshare --map-user=1000 --map-group=1000 $(PYTEST) --dist loadfile -m 'agents or not agents' \
 		tests/adapters/agents/test_sandbox.py $(ACCESS_TESTS:%=tests/agents/test_%.py)
 
+# It installs the last commit, as well as a wheel of the checkout.
+.PHONY: test-night
+test-night: $(VENV)/.ready .tools/agents/package.json
+	$(BIN)/pytest -q -m night tests/agents/test_night.py
+
 .tools/srt/package.json:
 	npm install --prefix $(@D) --no-audit --no-fund @anthropic-ai/sandbox-runtime@0.0.78
 

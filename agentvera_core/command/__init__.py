@@ -29,7 +29,8 @@ def main(words: Sequence[str] | None = None) -> int:
     module, function = options.function.split(":")
     try:
         _require_extra()
-        return int(getattr(import_module(f".{module}", __name__), function)(options))
+        with terminal.showing_warnings():
+            return int(getattr(import_module(f".{module}", __name__), function)(options))
     except AgentveraError as error:
         terminal.complain(str(error))
         if options.json:

@@ -5,7 +5,8 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from .. import AgentStatus, Reason, State
+from ..decisions import Reason
+from ..status import AgentStatus, State
 from ..text import excerpt
 from .arguments import DEFAULT_STORE
 
@@ -35,7 +36,9 @@ def how_to_help(agent: AgentStatus, store: Path) -> Iterator[str]:
     yield f"{name} needs you: {excerpt(agent.attention, 600)}"
     if Reason.BUDGET in reasons:
         yield line("budget", _doubled(agent))
-    elif Reason.EARLIER_JOBS not in reasons:  # then it is the earlier job that must go on
+    elif Reason.EARLIER_JOBS in reasons:
+        yield "  " + command_line(store, "say", "EARLIER-JOB", "What to do") + "   # or run --retry"
+    else:
         yield line("say", "What to do")
     yield line("stop")
 

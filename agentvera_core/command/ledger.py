@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from .. import Settings
+from ..settings import Settings
 
 _SETTINGS = "command/settings"
 _JOB = "command/job/"

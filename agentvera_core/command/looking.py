@@ -4,10 +4,10 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from .. import AgentStatus, FleetStatus
 from ..control import Host, NoHost, read_status
 from ..errors import StoreError, UnknownAgent
 from ..spend import cost
+from ..status import AgentStatus, FleetStatus
 from ..text import excerpt
 from . import ledger, terminal
 from .advice import how_to_help, needs_person

@@ -1,6 +1,5 @@
 """``agentvera run``: the host of a jobs file, for as long as one of its jobs has not ended."""
 
-import logging
 import math
 import signal
 from argparse import Namespace
@@ -32,8 +31,6 @@ _CLOSING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run(options: Namespace) -> int:
-    # The view says all that the log would, and Python prints a warning that nothing handles.
-    logging.getLogger("agentvera_core").addHandler(logging.NullHandler())
     file = read_jobs_file(options.file)
     with suppress(NoHost):
         raise AgentveraError(

@@ -1,6 +1,5 @@
 """``say``, ``answer``, ``budget`` and ``stop``: through the host, or with none in its store."""
 
-import logging
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
@@ -9,10 +8,11 @@ from typing import Any
 
 import anyio
 
-from .. import AgentStatus, Source
 from ..control import Host, NoHost
 from ..effects import Alert
 from ..errors import AgentveraError, ConfigError, JobError
+from ..jobs import Source
+from ..status import AgentStatus
 from . import ledger, terminal
 from .advice import how_to_help
 from .exits import Exit
@@ -114,7 +114,6 @@ def _change(
             for agent in agents:
                 await getattr(fleet, method)(agent.id, *args, **kwargs)
 
-    logging.getLogger("agentvera_core").addHandler(logging.NullHandler())
     anyio.run(change)
     return False
 

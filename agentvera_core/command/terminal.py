@@ -3,9 +3,11 @@
 import codecs
 import json
 import locale
+import logging
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, TextIO
 
 _STAND_INS = {"→": ">", "└": "`", "·": "|", "…": "~"}
@@ -63,3 +65,22 @@ def complain(text: str) -> None:
 def write_json(data: Any) -> None:
     """One line, in ASCII."""
     Output(sys.stdout).write(json.dumps(data) + "\n")
+
+
+class _Warnings(logging.Handler):
+    """Those of the ports, such as of a store that was mended at closing. The rest of the log
+    repeats the updates, which the view shows."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.name.startswith(("agentvera_core.adapters", "agentvera_core.server")):
+            complain(self.format(record))
+
+
+@contextmanager
+def showing_warnings() -> Iterator[None]:
+    log, handler = logging.getLogger("agentvera_core"), _Warnings(logging.WARNING)
+    log.addHandler(handler)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)

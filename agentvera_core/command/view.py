@@ -7,7 +7,7 @@ import sys
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import suppress
 from functools import partial
-from typing import IO, cast
+from typing import IO, TYPE_CHECKING, cast
 
 import anyio
 import anyio.to_thread
@@ -16,14 +16,18 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from .. import AgentStatus, FleetStatus, Orchestrator, Source, Spend
 from ..errors import AgentveraError
 from ..events import TurnEnded
-from ..spend import cost
+from ..jobs import Source
+from ..spend import Spend, cost
+from ..status import AgentStatus, FleetStatus
 from ..text import excerpt
 from ..updates import DeliveryFailed, Update
 from .terminal import Output, visible
 from .wording import clock_time, colour_of, outcome, sentence
+
+if TYPE_CHECKING:  # `status` has no use for it
+    from .. import Orchestrator
 
 __all__ = ["View"]
 
@@ -44,7 +48,7 @@ class View:
         )
         self._one_at_a_time = anyio.CapacityLimiter(1)
 
-    async def follow(self, fleet: Orchestrator, updates: AsyncIterator[Update]) -> None:
+    async def follow(self, fleet: "Orchestrator", updates: AsyncIterator[Update]) -> None:
         """Until the stream ends, which is when the orchestrator has closed."""
         async with anyio.create_task_group() as tasks:
             if self._console.is_interactive:
@@ -71,7 +75,7 @@ class View:
         width = self._console.width
         self._console.print(dashboard(status, width, has_host=has_host), soft_wrap=True)
 
-    async def _redraw(self, fleet: Orchestrator) -> None:
+    async def _redraw(self, fleet: "Orchestrator") -> None:
         console = self._console
         live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False)
         await self._in_thread(live.start)
@@ -153,7 +157,7 @@ def _row(agent: AgentStatus, width: int) -> list[Text]:
     ]
 
 
-def _line(update: Update, fleet: Orchestrator, answer: str) -> Text | None:
+def _line(update: Update, fleet: "Orchestrator", answer: str) -> Text | None:
     agent = None
     with suppress(AgentveraError):  # it has been forgotten since
         agent = fleet.agent(update.agent_id) if update.agent_id else None

@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from datetime import datetime
 
-from .. import AgentStatus, Reason, State, Step, Wait
+from ..decisions import Reason, Step, Wait
 from ..effects import Check, Interrupt, Notify, Start, SwitchModel
 from ..events import Checked
+from ..status import AgentStatus, State
 from ..updates import (
     Answered,
     AttentionChanged,
@@ -41,7 +42,8 @@ def sentence(update: Update, agent: AgentStatus | None, answer: str) -> tuple[st
     """What to say of an update, and in which colour. `answer` ended its agent's last turn."""
     match update.what:
         case StateChanged(State.QUEUED, waits) if any(w.reason is not Reason.PAUSED for w in waits):
-            return f"waits: {reasons(waits)}", "yellow"
+            own = (wait for wait in waits if wait.reason is not Reason.PAUSED)
+            return f"waits: {reasons(own)}", "yellow"
         case StateChanged(state) if state.ended:
             if not agent or agent.state is not state:  # it has been resumed since
                 return state, ""

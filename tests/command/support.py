@@ -15,6 +15,20 @@ COMMAND = [sys.executable, "-m", "agentvera_core.command"]
 DEFAULTS = '[defaults]\nagent = "scripted"\naccess = "full"\nshared_folder = true\n'
 BLOCKED = script({"say": "BLOCKED: no password"}, task="Log in")
 PATIENCE = 120
+# What a job's command finds at the socket and key of the test's own host, and at its jobs file.
+TRY_THE_HOST = """
+import socket, sys
+def attempt(name, action):
+    try:
+        action()
+        print(sys.argv[1], name, file=open("log", "a"))
+    except OSError:
+        pass
+attempt("ran", lambda: None)
+attempt("connected", lambda: socket.socket(socket.AF_UNIX).connect(sys.argv[2]))
+attempt("read-key", lambda: open(sys.argv[3]).read())
+attempt("changed-jobs", lambda: open("jobs.toml", "a").close())
+"""
 
 
 def logs(word, *then):

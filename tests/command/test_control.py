@@ -19,7 +19,7 @@ from agentvera_core.control import Host, NoHost, offer_control, read_status, ser
 from agentvera_core.control.wire import address_of
 from agentvera_core.errors import UnknownAgent
 from agentvera_core.testing import FakeProcesses, script
-from tests.command.support import until
+from tests.command.support import TRY_THE_HOST, until
 
 pytestmark = pytest.mark.anyio
 
@@ -109,26 +109,10 @@ async def test_a_store_is_read_whole_while_its_host_writes_it(tmp_path, anyio_ba
             assert records["a"] == records["b"]
 
 
-# What a job's command finds at the socket and key of the test's own host, and at its jobs file.
-TRY = """
-import socket, sys
-def attempt(name, action):
-    try:
-        action()
-        print(sys.argv[1], name, file=open("log", "a"))
-    except OSError:
-        pass
-attempt("ran", lambda: None)
-attempt("connected", lambda: socket.socket(socket.AF_UNIX).connect(sys.argv[2]))
-attempt("read-key", lambda: open(sys.argv[3]).read())
-attempt("changed-jobs", lambda: open("jobs.toml", "a").close())
-"""
-
-
 def test_no_confined_command_reaches_the_socket_or_changes_the_jobs_file(desk):
     if not anyio.run(SandboxProbe().bubblewrap, os.environ["PATH"]):
         pytest.skip("needs bubblewrap")
-    (desk.folder / "try.py").write_text(TRY)
+    (desk.folder / "try.py").write_text(TRY_THE_HOST)
     address = address_of(desk.folder / "night.db")
 
     def job(name, **fields):

@@ -109,8 +109,8 @@ def test_status_imports_nothing_that_only_a_host_needs(desk):
     desk.run()
     program = """
 import sys; from agentvera_core.command import main
-assert main(["status", "--json"]) == 0
-slow = {"mcp", "psutil", "rich", "agentvera_core.runtime", "agentvera_core.testing"}
+assert main(["status"]) == 0
+slow = {"mcp", "psutil", "agentvera_core.runtime", "agentvera_core.testing"}
 assert not slow & set(sys.modules), slow & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)

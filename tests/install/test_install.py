@@ -37,14 +37,20 @@ def wheel(tmp_path_factory):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_readme_host_runs(source, wheel, tmp_path):
+def test_readme_host_and_the_command_run(source, wheel, tmp_path):
     url = wheel.as_uri() if source == "wheel" else f"git+file://localhost{ROOT}"
-    install(f"agentvera_core[agents] @ {url}", tmp_path)
+    install(f"agentvera_core[cli] @ {url}", tmp_path)
     repo = make_repo(tmp_path / "repo")
     printed = run("../env/bin/python", "../host.py", cwd=repo, HOME=str(tmp_path)).stdout
     assert printed.startswith("done, checked oto/")
     assert git(repo, "show", f"{printed.split()[-1]}:fix.txt") == "fixed"
     assert "spawn" in run("env/bin/agentvera-agents", "--help", cwd=tmp_path).stdout
+    home = {"HOME": str(tmp_path), "DBUS_SESSION_BUS_ADDRESS": f"unix:path={tmp_path}/none"}
+    run("env/bin/agentvera", "run", ROOT / "examples/jobs.toml", cwd=tmp_path, **home)
+    status = json.loads(run("env/bin/agentvera", "status", "--json", cwd=tmp_path).stdout)
+    assert [agent["state"] for agent in status["agents"]] == ["done", "done"]
+    run("env/bin/agentvera", "report", cwd=tmp_path)
+    assert "Look for a typo" in (tmp_path / "night.html").read_text()
     (package,) = tmp_path.glob("env/lib/*/site-packages/agentvera_core")
     assert (package / "py.typed").exists()
     assert os.access(package / "server/bin/agentvera-agents", os.X_OK)
@@ -62,3 +68,6 @@ def test_no_extra_brings_four_dependencies_and_serves_a_host_with_its_own_runner
         'pip install ".[agents]"'
         in run("env/bin/python", "host.py", cwd=tmp_path, check=False).stderr
     )
+    refused = run("env/bin/agentvera", "status", cwd=tmp_path, check=False)
+    assert (refused.returncode, "Traceback" in refused.stderr) == (1, False)
+    assert 'pip install ".[cli]"' in refused.stderr
