@@ -177,3 +177,11 @@ def test_repeat_evidence_spans_the_first_run_to_the_last():
 )
 def test_durations_read_naturally(seconds, words):
     assert duration(seconds) == words
+
+
+def test_output_that_is_not_known_is_not_the_same_result():
+    agent, call = Agent(), ToolCall("shell", "Bash", "make", output_known=False)
+    rules = [agent.sees(call) for _ in range(30)]
+    assert Rule.REPEAT not in rules
+    assert not any(rules[:20])
+    assert Rule.NOWHERE in rules  # an endless loop is still caught

@@ -274,6 +274,7 @@ _VIBE = AgentCli(
         tool_name="_meta.tool_name",
         output=("rawOutput.content.*.text", _CONTENT),
         helper_name=r"mcp_agentvera_agents\.{tool}",
+        retry_reason="detail",
         tokens="update._meta.totalTokens",
         tokens_per="session",
     ),

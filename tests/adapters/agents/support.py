@@ -25,8 +25,8 @@ class Wire:
     """A dialect with the test in the CLI's place."""
 
     def __init__(self, dialect, folder="/repo", access=Access.WORKSPACE, **plan):
-        cli = AgentCli("cli", "cli", login="cli login")
-        self.dialect = dialect(Plan(cli=cli, folder=str(folder), access=access, **plan))
+        plan = {"cli": AgentCli("cli", "cli", login="cli login"), **plan}
+        self.dialect = dialect(Plan(folder=str(folder), access=access, **plan))
         self.written = []
         self.dialect.open()
 
