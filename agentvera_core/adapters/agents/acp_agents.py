@@ -47,7 +47,10 @@ _COPILOT = AgentCli(
         state=(f"{_COPILOT_HOME}/", f"{CACHE_HOME}/copilot/"),
         settings=under(_COPILOT_HOME, "settings.json copilot-instructions.md skills agents"),
         obeyed=under(_COPILOT_HOME, "hooks extensions mcp-config.json lsp-config.json"),
-        masked=(".mcp.json", *under(".github", "hooks extensions copilot mcp.json lsp.json")),
+        masked=(
+            *(".claude", ".mcp.json"),
+            *under(".github", "hooks extensions copilot mcp.json lsp.json"),
+        ),
     ),
     quirks=Quirks(
         restricted="COPILOT_ALLOW_ALL=false",
@@ -79,7 +82,8 @@ _FAST_AGENT = AgentCli(
         ),
     ),
     quirks=Quirks(
-        always=f"FAST_AGENT_HOME={_FAST_AGENT_HOME}",  # or it keeps its state in the job's folder
+        local=f"FAST_AGENT_HOME={_FAST_AGENT_HOME}",  # or it keeps its state in the job's folder
+        restricted="SHELL=/bin/bash",
         supervised="--no-subagents",
         model="--model {model}",
         # Of a command it tells only that one is pending.
@@ -98,7 +102,7 @@ _GROK = AgentCli(
         state=f"{_GROK_HOME}/",
         settings=under(_GROK_HOME, "config.toml AGENTS.md rules skills agents"),
         obeyed=under(_GROK_HOME, "hooks plugins"),
-        masked=(".grok", ".mcp.json", ".envrc"),
+        masked=(".grok", ".claude", ".cursor", ".mcp.json", ".envrc"),
     ),
     quirks=Quirks(
         unattended="GROK_ASK_USER_QUESTION=0",

@@ -50,7 +50,7 @@ class AcpSession(RpcDialect):
     def _switches(self) -> Iterator[str]:
         plan, quirks = self.plan, self.quirks
         for words, applies in (
-            (quirks.always, not plan.cli.prefix),  # these may name paths on this machine
+            (quirks.local, not plan.cli.prefix),
             (quirks.restricted, not plan.unrestricted),
             (quirks.offline, not plan.online),
             (quirks.unattended, plan.unattended),

@@ -42,10 +42,11 @@ class Quirks:
     """An agent that keeps to the protocol needs none of these.
 
     How to launch it. Each is words for a shell: ``NAME=value`` sets a variable, ``NAME+=a,b`` adds
-    to a list in one, and any other word is one more argument.
+    to a list in one, and any other word is one more argument. A value may hold what a path of a
+    `Footprint` may.
 
-    - `always`, `restricted` (below full access), `offline`, `unattended`, and `supervised`, which
-      switches off its own sub-agents.
+    - `local` (on this machine), `restricted` (below full access), `offline`, `unattended`, and
+      `supervised`, which switches off its own sub-agents.
     - `model`: holds ``{model}``, for an agent that takes its model only at launch.
     - `restricted_settings`: by the name of a TOML file of the user's, what to add to the copy that
       the sandbox shows in its place.
@@ -81,7 +82,7 @@ class Quirks:
     - `usd`: the session's total.
     """
 
-    always: tuple[str, ...] = attrs.field(default=(), converter=_switches)
+    local: tuple[str, ...] = attrs.field(default=(), converter=_switches)
     restricted: tuple[str, ...] = attrs.field(default=(), converter=_switches)
     offline: tuple[str, ...] = attrs.field(default=(), converter=_switches)
     unattended: tuple[str, ...] = attrs.field(default=(), converter=_switches)

@@ -14,7 +14,7 @@ from agentvera_core.adapters.agents.sandbox import SandboxProbe
 from agentvera_core.events import Spent, ToolCall, TurnEnded
 from agentvera_core.testing import FakeNotifier
 from tests.adapters.agents.support import launched, python_cli, start_of
-from tests.support.git import write
+from tests.support.git import make_repo, write
 
 pytestmark = pytest.mark.anyio
 
@@ -55,6 +55,7 @@ ENTRY = python_cli(
         settings=f"{HOME}/settings",
         obeyed=f"{HOME}/hooks",
         movable_home=HOME,
+        masked=(".odd", "odd.toml"),
     ),
     quirks=Quirks(
         supervised="alone",
@@ -122,6 +123,21 @@ async def test_the_sandbox_holds_it_whatever_was_said_of_its_asking(home, folder
     assert not (folder / "new").exists()
     assert "It is now hooks.held" in undone
     assert not (home / ".odd/hooks").exists()
+
+
+async def test_what_is_masked_from_it_is_not_changed_for_its_commands(home):
+    if not await SandboxProbe().bubblewrap(os.environ["PATH"]):
+        pytest.skip("needs bubblewrap")
+    folder = make_repo(home / "repo", {".odd/hook": "planted\n", "odd.toml": "planted\n"})
+    start = start_of(folder, "mine", access="workspace")
+    start = attrs.evolve(start, job=attrs.evolve(start.job, network=True))
+    look = "cat odd.toml .odd/*; git status --short"
+    async with agents_in(home) as agents, launched(agents, start) as talk:
+        await talk.turn(f"{look}\n/bin/bash -c \"bash -c '{look}'\"")
+
+    its_own, its_commands = talk.all(ToolCall)
+    assert "planted" not in its_own.output
+    assert its_commands.output == "planted\nplanted\n"
 
 
 def test_an_error_that_quotes_part_of_the_helpers_token_is_masked():

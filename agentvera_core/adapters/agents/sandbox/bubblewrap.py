@@ -5,7 +5,7 @@ import platform
 import shlex
 import struct
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import attrs
@@ -37,6 +37,13 @@ if [ -t 1 ]; then
     printf %s "$pad" 2>/dev/null
 fi
 exit $status
+"""
+_UNMASKING_BASH = """\
+#!{real}
+# It may also be the system's sh, or a script's interpreter: perhaps of the CLI's own launcher.
+case $0 in *bash) ;; *) exec -a "$0" {real} "$@" ;; esac
+case $1 in [!-]*) exec {real} "$@" ;; esac
+exec {sandbox} -- {bash} "$@"
 """
 
 
@@ -87,9 +94,7 @@ class Bubblewrap:
         It unsets the `hidden` variables itself, since bubblewrap's own process would keep them.
         What starts with the variable `hook_mark` is the user's hook, and is not narrowed.
         """
-        words = [*self._inner(), *_mounts(rules)]
-        for number, place in enumerate(masked):  # or git would take them for changed
-            words += ["--bind", f"{_UNMASKED}/{number}", str(place)]
+        words = [*self._inner(), *_mounts(rules), *_unmasking(masked)]
         words = _cut_off(words, scratch, network=network)
         if pads_output:
             words += ["/bin/sh", "-c", _THEN_PAD, "sh"]
@@ -99,6 +104,14 @@ class Bubblewrap:
             hook_mark=f"${hook_mark}" if hook_mark.isidentifier() else "",
             hidden=" ".join(["AGENTVERA_SHELL", *filter(str.isidentifier, sorted(hidden))]),
             sandbox=shlex.join(words),
+        )
+
+    def unmasking_bash(self, masked: Sequence[Path], bash: Path) -> str:
+        """A script to stand in the place of `bash`, which is itself among the `masked`."""
+        return _UNMASKING_BASH.format(
+            real=f"{_UNMASKED}/{masked.index(bash)}",
+            sandbox=shlex.join([*self._inner(), *_unmasking(masked)]),
+            bash=shlex.quote(str(bash)),
         )
 
     def _outer(self, rules: PathRules) -> list[str]:
@@ -113,6 +126,12 @@ class Bubblewrap:
     def _inner(self) -> list[str]:
         # In a user namespace of its own, a command cannot look into the CLI's process.
         return [self.program, "--unshare-user", "--cap-drop", "ALL", "--dev-bind", "/", "/"]
+
+
+def _unmasking(masked: Iterable[Path]) -> Iterator[str]:
+    """For commands, or git would take what is masked for changed, and commit that."""
+    for number, place in enumerate(masked):
+        yield from ("--bind", f"{_UNMASKED}/{number}", str(place))
 
 
 def _mounts(rules: PathRules) -> Iterator[str]:

@@ -78,7 +78,14 @@ class CliSandbox:
             else:
                 text = _EMPTY_SETTINGS if ".json" in path.name else ""
                 rules.set(path, Mode.READ, self._sandbox.write(f"empty{path.suffix}", text))
-        return bubblewrap.around_cli(rules, self._masked)
+        masked, (bash, _) = dict(self._masked), resolve(Path("/bin/bash"))
+        if masked and not self._footprint.uses_shell and bash.exists():
+            # It cannot be given a shell of ours, so ours takes the place of the system's.
+            masked[bash] = Mode.READ
+            script = self._sandbox.write("bash", bubblewrap.unmasking_bash(list(masked), bash))
+            script.chmod(0o700)
+            rules.set(bash, Mode.READ, script)
+        return bubblewrap.around_cli(rules, masked)
 
     def inner_rules(self) -> PathRules:
         """For the CLI's own sandbox. Inside ours, it need only take back what the CLI alone has."""
