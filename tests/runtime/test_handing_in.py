@@ -96,7 +96,8 @@ async def test_a_check_cut_short_by_a_close_runs_again_with_no_new_turn(open_fle
     async with open_fleet(store=SqliteStore(tmp_path / "night.db")) as fleet:
         result = await fleet.wait(agent_id)
     assert (result.verdict, result.text) == ("done, checked", "Mended.")
-    assert not any(isinstance(each.what, TurnEnded) for each in fleet.conversation(agent_id))
+    turns = [each for each in fleet.conversation(agent_id) if isinstance(each.what, TurnEnded)]
+    assert len(turns) == 1  # that of the first opening
 
 
 @pytest.mark.parametrize(("line", "state"), [("touch a", State.DONE), ("touch b", State.FAILED)])
