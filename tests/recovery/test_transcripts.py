@@ -173,13 +173,14 @@ async def test_only_records_are_synced(path, monkeypatch):
 async def test_it_goes_when_its_job_is_forgotten(path):
     clock = ManualClock()
     async with opened(path, clock=clock) as fleet:
-        await run(fleet)
+        await run(fleet, "Long ago " * 2000)
     clock.advance(8 * 24 * 3600)
     async with opened(path, clock=clock) as fleet:
         kept = await run(fleet)
 
     async with SqliteStore(path) as store:
         assert {agent_id for agent_id, _ in await store.load_transcripts()} == {kept}
+    assert b"Long ago" not in path.read_bytes()
 
 
 async def test_that_of_a_job_which_was_never_saved_is_not_given_to_the_next():

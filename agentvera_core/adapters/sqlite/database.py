@@ -22,6 +22,7 @@ _SETTINGS = f"""
     PRAGMA locking_mode = EXCLUSIVE;
     PRAGMA synchronous = FULL;
     PRAGMA fullfsync = ON;  -- on macOS, a plain fsync stops short of the disk
+    PRAGMA secure_delete = ON;  -- or what is forgotten would stay in the free pages
     PRAGMA wal_autocheckpoint = 0;  -- so that we know which changes to the file are our own
     PRAGMA journal_size_limit = {_LOG_BYTES};
     BEGIN EXCLUSIVE;
