@@ -36,6 +36,7 @@ class _Player:
         self._change = change
         self._updates: list[Update] = []
         self._rerun = Rerun(run, self._updates.append)
+        self._has_restart = any(isinstance(update.what, u.Opened) for update in run[1:])
         self._inputs = split_inputs(run)
         self._ticks = deque(
             (entry.time - entry.update.what.late, entry.time)
@@ -99,7 +100,8 @@ class _Player:
             what = attrs.evolve(what, job=attrs.evolve(what.job, after=after))
         name, parent = update.agent_id or "", update.parent_id
         added = self._rerun.give(what, self._ids.get(name, ""), parent and self._ids.get(parent))
-        self._rerun.save()
+        if self._has_restart:
+            self._rerun.save()
         if added and added not in self._agents:
             self._add_agent(name, added)
         if is_first:

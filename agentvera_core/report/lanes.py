@@ -194,7 +194,9 @@ class Chart:
         match what:
             case u.StateChanged(state, waits):
                 lane.waits = waits
-                self._count_state(lane, state)
+                self._note_state(lane, state)
+            case events.Exited() if lane.verdict.state is not State.CHECKING:
+                self._note_slot(lane, is_held=False)
             case Start() | SwitchModel():
                 lane.model_before_switch, lane.model = lane.model, (what.tier, what.model)
                 lane.job = what.job if isinstance(what, Start) else lane.job  # it may have moved
@@ -215,12 +217,16 @@ class Chart:
         lane.verdict.note(what)
         lane.note_activity(self.end)
 
-    def _count_state(self, lane: Lane, state: State) -> None:
+    def _note_state(self, lane: Lane, state: State) -> None:
         self._queued.discard(lane.id)
-        self._holding_slots.discard(lane.id)
         if state is State.QUEUED:
             self._queued.add(lane.id)
-        elif not (state.ended or lane.parent_id or lane.job.source is Source.USER):
+        if state is not State.STOPPING:  # it keeps any slot until its process is gone
+            self._note_slot(lane, is_held=not (state is State.QUEUED or state.ended))
+
+    def _note_slot(self, lane: Lane, *, is_held: bool) -> None:
+        self._holding_slots.discard(lane.id)
+        if is_held and not (lane.parent_id or lane.job.source is Source.USER):
             self._holding_slots.add(lane.id)
         self.running.append((self.end, len(self._holding_slots)))
 

@@ -7,7 +7,7 @@ from importlib.resources import files
 from typing import Any
 
 from .._data import json_safe
-from .._own_files import real_path
+from .._own_files import hide_from_git, real_path
 from ..errors import AgentveraError, RecordingError
 from ..recording import read_recording
 from ..recording.file import write_whole
@@ -70,16 +70,22 @@ class Report:
         cards = job_cards(self._status.agents, self._times, anchored=True)
         jobs = tag("section", "", tag("h2", "", "Jobs"), *cards, self._earlier_jobs(), id="jobs")
         needs = needs_section(self.needs) if self.needs else ""
-        body = tag("main", "", self._header(), needs, jobs, self._timelines())
+        timeline = ""
+        if self._nights:
+            timeline = tag(
+                "section", "", tag("h2", "", "Timeline"), *self._timelines(), id="timeline"
+            )
+        body = tag("main", "", self._header(), needs, jobs, timeline)
         return join(_HEAD, tag("title", "", self._title), tag("style", "", style), body, "\n")
 
     def write(self, path: str | os.PathLike[str]) -> None:
-        """Only its owner may read the file, since it quotes prompts and answers."""
+        """It quotes prompts and answers, so only its owner may read it, and git ignores it."""
         # The suffix guards against a slip that would overwrite the store or the recording.
         if not os.fspath(path).lower().endswith((".html", ".htm")):
             raise AgentveraError(f"The report's name must end in .html; got {path}.")
         try:
             write_whole(real_path(path), [self.html().encode()])
+            hide_from_git([real_path(path)])
         except OSError as error:
             raise AgentveraError(f"Cannot write {path}: {error.strerror or error}.") from error
 
@@ -119,21 +125,18 @@ class Report:
             folded(summary, *job_cards(earlier, self._times, anchored=False)) if earlier else Html()
         )
 
-    def _timelines(self) -> Html:
-        """The latest night, and under it the earlier ones, folded."""
-        parts: list[Html] = []
+    def _timelines(self) -> Iterator[Html]:
+        """The latest first. Those of earlier nights are folded."""
+        night_began = self._nights[0][0].start
         for chart, times in self._nights:
             first, last = times.date(chart.start), times.date(chart.end)
-            when, drawing = (
-                f"{first:%a %d %b, %H:%M} to {last:%a %d %b, %H:%M}",
-                Timeline(chart, times).html(),
-            )
-            parts.append(folded(when, drawing) if parts else join(tag("p", "faint", when), drawing))
-        return (
-            tag("section", "", tag("h2", "", "Timeline"), *parts, id="timeline")
-            if parts
-            else Html()
-        )
+            when = f"{first:%a %d %b, %H:%M} to {last:%a %d %b, %H:%M}"
+            drawing = Timeline(chart, times).html()
+            if night_began - chart.end > _SECONDS_BETWEEN_NIGHTS:
+                yield folded(when, drawing)
+            else:  # a crash that lost a save parts one night into two runs
+                night_began = chart.start
+                yield tag("div", "night", tag("p", "faint", when), drawing)
 
 
 def _standstill(status: FleetStatus) -> Iterator[str]:

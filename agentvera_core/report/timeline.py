@@ -9,7 +9,7 @@ from ..recording.wording import STEPS, TimeFormat, duration
 from ..spend import cost
 from ..text import excerpt
 from .jobs import verdict_pill
-from .lanes import Chart, Lane, Series
+from .lanes import Chart, Lane, Series, Span
 from .markup import Html, tag
 
 WAITS = {
@@ -106,8 +106,14 @@ class Timeline:
             yield mark(at, "moved", _MOVED, "fallback", f"{move.agent}, account {move.account}")
 
     def _bars(self, lane: Lane, marks_at: list[float]) -> Iterator[Html]:
-        last_label = ""
-        for span in lane.spans():
+        def has_room_for_label(span: Span) -> bool:
+            left = self._percent(span.start)
+            return not any(left < at < left + _LABEL_PERCENT for at in marks_at)
+
+        spans = lane.spans()
+        by_length = sorted(filter(has_room_for_label, spans), key=lambda s: s.end - s.start)
+        labelled = {span.activity.kind: span for span in by_length}  # the longest of each kind
+        for span in spans:
             kind, details = span.activity.kind, [excerpt(each) for each in span.activity.details]
             self._kinds_drawn.add(kind)
             if kind in _TIERS:
@@ -118,10 +124,8 @@ class Timeline:
                 classes, heading, label = "wait", f"Waiting for: {WAITS[kind]}", WAITS[kind]
             when = f"{self._times.time(span.start)} to {self._times.time(span.end)}"
             title = "\n".join([heading, *details, f"{when}, {duration(span.end - span.start)}"])
-            left, place = self._percent(span.start), self._place(span.start, span.end)
-            is_covered = any(left < at < left + _LABEL_PERCENT for at in marks_at)
-            inside = "" if is_covered or label == last_label else tag("span", "", label)
-            last_label = label
+            inside = tag("span", "", label) if labelled.get(kind) is span else ""
+            place = self._place(span.start, span.end)
             yield tag("div", f"{classes} {kind}", inside, title=title, style=place)
 
     def _gauge(self, name: str, values: Series, limits: Series, most: float, unit: str) -> Html:

@@ -13,6 +13,7 @@ from agentvera_core.effects import Check
 from agentvera_core.errors import RecordingError
 from agentvera_core.report import Report
 from examples import sample_night
+from tests.support.git import make_repo
 from tests.support.nights import Night, Page, random_night
 from tests.support.scenario import only
 
@@ -199,6 +200,12 @@ def test_spoilt_recording_is_named_and_costs_only_what_cannot_be_read(
     assert problem in report.problem
     assert {report.problem, "Fixed it."} <= set(shown)
     assert ("Timeline" in shown) == has_timeline
+
+
+def test_git_ignores_a_report_in_a_checkout(path):
+    repo = make_repo(path.parent / "repo")
+    Report(Night(path).engine.status()).write(repo / "night.html")
+    assert subprocess.check_output(["git", "status", "--porcelain"], cwd=repo) == b""
 
 
 def test_bad_arguments_name_their_cause_and_overwrite_nothing(path):

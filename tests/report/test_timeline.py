@@ -155,6 +155,29 @@ def test_each_night_has_its_own_timeline_and_the_latest_comes_first(path):
     assert "2 of 3" in texts
 
 
+@pytest.mark.parametrize(("off_hours", "unfolded"), [(1, 2), (20, 1)])
+def test_run_before_lost_records_is_folded_only_if_it_was_another_night(path, off_hours, unfolded):
+    night = Night(path)
+    night.work([night.start()], 5)
+    night.reopen({}, off_hours=off_hours)
+    night.work([night.start()], 5)
+    attributes = Page(Report(recording=path).html()).attributes
+    assert attributes.count(("class", "chart")) == 2
+    assert attributes.count(("class", "night")) == unfolded
+
+
+def test_job_that_is_releasing_its_worktree_holds_no_slot(path):
+    night = Night(path, scheduler={"max_running": 1})
+    first, second = night.submit(worktree=True), night.submit()
+    night.see(first, e.WorktreeReady(e.Worktree("/w", "/w", "oto/w", "abc", "/r")))
+    night.ready(first)
+    night.finish(first)
+    night.ready(second)
+    night.work([second], 1)
+    assert night[first].state is State.STOPPING
+    assert max(count for _, count in chart(night).running) == 1
+
+
 def test_long_queue_is_asked_less_often_and_a_new_reason_is_still_drawn(path, monkeypatch):
     monkeypatch.setattr(lanes, "_MAX_QUESTIONS", 100)  # so ten jobs are asked every tenth
     night = Night(path, scheduler={"max_running": 1})
