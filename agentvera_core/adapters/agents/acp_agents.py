@@ -33,6 +33,7 @@ _CLINE = AgentCli(
         command=("rawInput.commands.*", "rawInput.commands"),
         output=("rawOutput.*.result", "rawOutput.result"),
         success=("rawOutput.*.success", "rawOutput.success"),
+        patch_tool="apply_patch",
     ),
 )
 

@@ -22,6 +22,7 @@ _TOOL = f"(?P<tool>{'|'.join(TOOL_NAMES)})"
 _HELPER_TOOL = re.compile(rf"(?:mcp[_.]+)?{SERVER_NAME}[_.:/ ]+{_TOOL}(?:$|__)")
 # With words in which a shell finds nothing to run, expand or redirect.
 _HELPER_COMMAND = re.compile(rf"""{SERVER_NAME}(?: (?:[\w./:=@, -]|'[^']*'|"[^"$`\\!]*")*+)?""")
+_PATCHED_FILE = re.compile(r"^[ \t]*\*\*\* (?:(?:Add|Update|Delete) File|Move to):(.*)", re.M)
 _EXIT_CODES = ("_meta.terminal_exit.exit_code", "rawOutput.metadata.exit")
 _PATH_ARGUMENTS = (
     "path",
@@ -69,6 +70,9 @@ class AcpCall:
         self.diffs = as_json(diffs) or self.diffs
         named = [text_at(place, "path") for place in list_at(update, "locations") + diffs]
         named += [text_at(raw, argument) for argument in _PATH_ARGUMENTS]
+        if quirks.patch_tool and self.kind != "execute" and self._label == quirks.patch_tool:
+            self.kind = "edit"
+            named += _paths_in_patches(found_at(update, ("rawInput.*", "rawInput")))
         self.paths = tuple(filter(None, named)) or self.paths
         if self.kind not in _KINDS:  # a command's title is the model's own text
             self._recognise_helper(text_at(update, "toolCallId"))
@@ -119,9 +123,12 @@ class AcpCall:
         return "\n".join(line.rstrip() for line in output.split("\n"))
 
     @property
+    def _label(self) -> str:
+        return self.own_name or self.name or self.title.partition(":")[0]
+
+    @property
     def opens_subagent(self) -> bool:
-        label = self.own_name or self.name or self.title.partition(":")[0]
-        return self.kind != "execute" and label in self.quirks.subagent_tools
+        return self.kind != "execute" and self._label in self.quirks.subagent_tools
 
     @property
     def is_helper_command(self) -> bool:
@@ -164,6 +171,16 @@ class AcpCall:
             may_have_others = plan.loads_project or plan.cli.prefix
             return not may_have_others and not any("mcpServers" in text for text in settings)
         return bool(self.helper_tool)
+
+
+def _paths_in_patches(patches: list[Any]) -> list[str]:
+    """
+    >>> _paths_in_patches(["*** Update File: a.py\\n*** Move to: b.py\\n+*** Add File: text"])
+    ['a.py', 'b.py']
+    """
+    # Not `words`, which would clip the middle of a long patch, and a path with it.
+    texts = (patch for patch in patches if isinstance(patch, str))
+    return [words(path.strip()) for text in texts for path in _PATCHED_FILE.findall(text)]
 
 
 def _text(values: list[Any]) -> str:

@@ -69,6 +69,7 @@ class Quirks:
     What it calls things, and which text is its own. Each pattern is a regular expression.
 
     - `helper_name`: matches a helper tool's name, with ``{tool}`` for the name that we gave it.
+    - `patch_tool`: its name for ``apply_patch``, if it tells neither that this edits, nor what.
     - `any_mcp_tool`: its name for a call to any MCP server, until the result names the tool.
     - `confirmation`: the title of a request that is about all the calls it has just announced.
     - `noise`: is cut out of results.
@@ -104,6 +105,7 @@ class Quirks:
     success: tuple[str, ...] = attrs.field(default=(), converter=names)
 
     helper_name: str = attrs.field(default="", converter=_pattern)
+    patch_tool: str = ""
     any_mcp_tool: str = ""
     confirmation: str = ""
     noise: tuple[str, ...] = attrs.field(default=(), converter=_patterns)

@@ -159,6 +159,14 @@ def test_the_host_is_shown_the_command_that_it_is_asked_about(name, call):
     assert [asked.input for asked in only(PermissionAsked, events)] == ["make"]
 
 
+@pytest.mark.parametrize(("target", "asked"), [("b.py", False), ("../b.py", True)])
+def test_a_patch_is_granted_if_every_file_in_it_is_the_jobs(folder, target, asked):
+    long = "+x\n" * 20_000
+    patch = f"*** Add File: a.py\n{long}*** Update File: c.py\n*** Move to: {target}\n{long}"
+    call = {"kind": "other", "title": "apply_patch: ...", "rawInput": {"input": patch}}
+    assert ask(in_a_turn("cline", folder=folder), **call) is asked
+
+
 def test_a_blanket_request_is_about_every_call_just_announced():
     wire = in_a_turn("openhands", access=Access.READ_ONLY)
     wire.hear(begun("a"), begun("b", rawInput={"command": "rm x"}))
