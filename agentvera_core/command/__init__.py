@@ -31,7 +31,7 @@ def main(words: Sequence[str] | None = None) -> int:
         _require_extra()
         with terminal.showing_warnings():
             return int(getattr(import_module(f".{module}", __name__), function)(options))
-    except AgentveraError as error:
+    except (AgentveraError, OSError) as error:
         terminal.complain(str(error))
         if options.json:
             terminal.write_json({"kind": "Error", "error": str(error)})

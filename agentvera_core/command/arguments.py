@@ -1,6 +1,7 @@
 """The command line. Each subcommand names the function that carries it out."""
 
 import argparse
+import os
 import tomllib
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,13 +23,13 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
         each.add_argument("--json", action="store_true", help="print JSON")
         if has_store:
             about = "the night's store (default: %(default)s)"
-            each.add_argument("--store", type=Path, default=DEFAULT_STORE, help=about)
+            each.add_argument("--store", type=_path, default=DEFAULT_STORE, help=about)
         return each.add_argument
 
     an_agent = "an id such as a3, or a job's key"
 
     add = command("run", "night", "run a TOML file of jobs, or go on with it")
-    add("file", type=Path)
+    add("file", type=_path)
     add("--retry", action="store_true", help="start anew the jobs that ended without being done")
     add("--no-wait", action="store_true", help="exit when only a person can help")
 
@@ -54,20 +55,25 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     add("--all", action="store_true", help="every job that has not ended")
 
     add = command("report", "looking", "write the morning's report, as one HTML page")
-    add("-o", "--output", type=Path, help="default: the store's name, ending in .html")
-    add("--recording", type=Path, help="default: the one that `run` keeps beside the store")
+    add("-o", "--output", type=_path, help="default: the store's name, ending in .html")
+    add("--recording", type=_path, help="default: the one that `run` keeps beside the store")
 
     add = command("replay", "looking", "see what other settings would have made of a night")
-    add("recording", nargs="?", type=Path, help="default: the one beside the store")
-    add("--settings", type=Path, metavar="FILE", help="TOML with the settings to change")
+    add("recording", nargs="?", type=_path, help="default: the one beside the store")
+    add("--settings", type=_path, metavar="FILE", help="TOML with the settings to change")
     add("--set", type=_setting, action="append", default=[], metavar="SECTION.KEY=VALUE")
 
     add = command("doctor", "doctor", "try the CLIs, the sandbox and the alerts", has_store=False)
-    add("file", nargs="?", type=Path, help="a jobs file, to try its jobs, accounts and alerts")
+    add("file", nargs="?", type=_path, help="a jobs file, to try its jobs, accounts and alerts")
 
     if words and words[0] in parsers:  # so that an option may stand between two other words
         return parsers[words[0]].parse_intermixed_args(words[1:])
     return parser.parse_args(words)
+
+
+def _path(text: str) -> Path:
+    """A shell leaves the tilde of ``--store=~/night.db`` as it is."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111 - never raises
 
 
 def _limit(text: str) -> tuple[str, Any]:

@@ -2,7 +2,7 @@
 
 from enum import IntEnum
 
-from ..errors import AgentveraError, ConfigError, JobError, UnknownAgent
+from ..errors import ConfigError, JobError, UnknownAgent
 
 
 class Exit(IntEnum):
@@ -14,7 +14,7 @@ class Exit(IntEnum):
     SIGNAL = 128  # plus its number, as shells have it
 
 
-def exit_for(error: AgentveraError) -> Exit:
+def exit_for(error: Exception) -> Exit:
     from ..control import NoHost
 
     if isinstance(error, ConfigError | JobError | UnknownAgent):

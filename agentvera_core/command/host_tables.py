@@ -3,8 +3,9 @@
 import os
 import re
 import shlex
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 
@@ -28,6 +29,7 @@ _HOST = {"approvals": str, "record": bool, "variables": list, "worktrees": str}
 _ALERTS = {"desktop": bool, "telegram": dict}
 _TELEGRAM: dict[str, Any] = {
     "chat_id": int | str,
+    "answer_from": list | int | str,
     "token_variable": str,
     "base_url": str,
 }
@@ -51,7 +53,7 @@ class HostSetup:
     prices: Table = attrs.Factory(dict)
     variables: list[str] = attrs.Factory(list)
     worktrees: str | None = None
-    asks_person: bool = True
+    approve: Callable[..., bool] | Literal["later"] | None = "later"
     records: bool = True
 
     def agents(self) -> LocalAgents:
@@ -71,7 +73,8 @@ def read_host(document: Table, folder: Path, problems: Problems) -> HostSetup:
         options = checked("host", document.pop("host", {}), _HOST)
         if (approvals := options.get("approvals", "ask")) not in ("ask", "deny"):
             raise ConfigError(f"host.approvals must be 'ask' or 'deny'; got {approvals!r}.")
-        host.asks_person, host.records = approvals == "ask", options.get("record", True)
+        host.approve = "later" if approvals == "ask" else None
+        host.records = options.get("record", True)
         host.variables = _texts("host.variables", options.get("variables", []))
         host.worktrees = in_full(options["worktrees"], folder) if "worktrees" in options else None
     with problems.of():
@@ -88,6 +91,8 @@ def read_host(document: Table, folder: Path, problems: Problems) -> HostSetup:
         alerts = checked("alerts", document.pop("alerts", {}), _ALERTS)
         host.notifiers += [DesktopNotifier()] * alerts.get("desktop", True)
         host.notifiers += [_telegram(alerts["telegram"])] if "telegram" in alerts else []
+        if host.approve is None and alerts.get("telegram", {}).get("answer_from"):
+            host.approve = lambda *_: False  # with none, a request would wait for the phone
     with problems.of():
         host.prices = checked("prices", document.pop("prices", {}))
         host.agents()

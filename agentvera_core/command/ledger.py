@@ -28,7 +28,7 @@ class Noted:
 
 
 def recording_of(store: Path) -> Path:
-    store = Path(os.path.realpath(os.path.expanduser(store)))  # noqa: PTH111 - never raises
+    store = Path(os.path.realpath(store))
     return store.with_name(f"{store.name}-recording.jsonl")
 
 

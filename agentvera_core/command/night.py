@@ -5,7 +5,6 @@ import signal
 from argparse import Namespace
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, suppress
-from typing import Literal
 
 import anyio
 import anyio.to_thread
@@ -49,8 +48,8 @@ def run(options: Namespace) -> int:
 
 async def rehearse(file: JobsFile) -> None:
     """Raises `ConfigError` unless each of the file's jobs could run here. Nothing starts."""
-    approve: Literal["later"] | None = "later" if file.host.asks_person else None
-    async with Orchestrator(file.settings, process=file.host.agents(), approve=approve) as fleet:
+    fleet = Orchestrator(file.settings, process=file.host.agents(), approve=file.host.approve)
+    async with fleet:
         await Plan(file, fleet, {}, retry=False).check()
 
 
@@ -81,7 +80,7 @@ class _Night:
                 process=agents,
                 notifier=file.host.notifiers,
                 store=self._store,
-                approve="later" if file.host.asks_person else None,
+                approve=file.host.approve,
                 listener=self._recorder,
                 paused=True,  # until the whole file is in, so that the order is by class
             )
@@ -123,7 +122,13 @@ class _Night:
         self._noted = {entry.key: plan.noted[entry.key] for entry in file.entries}
         left = [agent for agent in fleet.status().agents if not agent.state.ended]
         self._others = {agent.id for agent in left} - {n.agent_id for n in self._noted.values()}
-        await self._tell([*plan.notes, *await _unsandboxed(left, agents)])
+        fate = "wait for your answer" if file.host.approve == "later" else "be denied"
+        warnings = [
+            f"{cli} cannot sandbox commands here, so each one will {fate}. "
+            "`agentvera doctor` says why."
+            for cli in await _without_sandbox(left, agents)
+        ]
+        await self._tell([*plan.notes, *warnings])
         await fleet.resume()
 
     async def _watch(self, fleet: Orchestrator) -> None:
@@ -212,18 +217,15 @@ class _Night:
         return code
 
 
-async def _unsandboxed(left: list[AgentStatus], agents: LocalAgents) -> list[str]:
-    """Said at the start, while the person is still there to read it."""
-    lines = []
+async def _without_sandbox(left: list[AgentStatus], agents: LocalAgents) -> list[str]:
+    """The CLIs of these jobs that would ask about every command."""
+    found = set()
     confined = (agent.job for agent in left if agent.job.access is Access.WORKSPACE)
     for job in {(job.agent, job.network): job for job in confined}.values():
         with suppress(AgentveraError):
             if not (await agents.check(job)).sandbox:
-                lines.append(
-                    f"{job.agent} cannot sandbox commands here, so each one will wait for your "
-                    "answer. `agentvera doctor` says why."
-                )
-    return lines
+                found.add(job.agent)
+    return sorted(found)
 
 
 def _is_over(agent: AgentStatus) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 from ..errors import ConfigError, JobError
 from ..text import clip, excerpt
 
-MAX_FILE_BYTES = 20_000_000
+MAX_FILE_CHARS = 20_000_000
 _MAX_PROBLEMS = 20
 _KINDS = {
     bool: "true or false",
@@ -26,29 +26,28 @@ Table = dict[str, Any]
 
 def read_toml(path: Path) -> Table:
     try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_FILE_CHARS + 1)
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(content) > MAX_FILE_BYTES:
-        raise ConfigError(f"{path} is larger than {MAX_FILE_BYTES:,} bytes, the limit.")
-    try:
-        return tomllib.loads(content.decode("utf-8-sig"))
     except UnicodeError as error:
-        why = f"it is not UTF-8 ({error}). Save it as UTF-8"
+        raise ConfigError(f"{path} is not TOML: {error}. Save it as UTF-8.") from None
+    if len(text) > MAX_FILE_CHARS:
+        raise ConfigError(f"{path} has more than {MAX_FILE_CHARS:,} characters, the limit.")
+    try:
+        return tomllib.loads(text)
     except RecursionError:
-        why = "it is nested too deeply"
+        raise ConfigError(f"{path} is nested too deeply.") from None
     except ValueError as error:
-        why = str(error) + _line_at_fault(content, str(error))
-    raise ConfigError(f"{path} is not TOML: {why}")
+        raise ConfigError(f"{path} is not TOML: {error}{_line_at_fault(text, error)}") from None
 
 
-def _line_at_fault(content: bytes, error: str) -> str:
+def _line_at_fault(text: str, error: ValueError) -> str:
     """Shown with its odd characters spelt out, as a curly quote looks like any other."""
-    number = error.rpartition("(at line ")[2].partition(",")[0]
+    number = str(error).rpartition("(at line ")[2].partition(",")[0]
     if not number.isdecimal():
         return ""
-    line = content.decode("utf-8-sig").split("\n")[int(number) - 1]
+    line = text.split("\n")[int(number) - 1]
     return f"\n  {excerpt(ascii(line)[1:-1])}"
 
 

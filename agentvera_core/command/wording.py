@@ -1,5 +1,6 @@
 """Updates and statuses in words, each with its colour."""
 
+import time
 from collections.abc import Iterable
 from datetime import datetime
 
@@ -21,6 +22,7 @@ from ..updates import (
     UsageReported,
 )
 
+_HALF_A_DAY = 12 * 3600
 _COLOURS = {State.QUEUED: "yellow", State.CHECKING: "blue", State.FAILED: "red"}
 
 
@@ -31,7 +33,9 @@ def colour_of(agent: AgentStatus) -> str:
 
 
 def clock_time(moment: float) -> str:
-    return f"{datetime.fromtimestamp(moment):%H:%M:%S}"
+    """With its date, if a time of day alone could mislead."""
+    day = "%d %b " if abs(moment - time.time()) > _HALF_A_DAY else ""
+    return datetime.fromtimestamp(moment).strftime(f"{day}%H:%M:%S")
 
 
 def reasons(waits: Iterable[Wait]) -> str:

@@ -93,6 +93,9 @@ class _Server:
                 while self._is_ours(address) and address.socket.exists():  # noqa: ASYNC110
                     await anyio.sleep(_LOOK_SECONDS)
                 tasks.cancel_scope.cancel()
+        except* OSError as errors:  # out of file handles, say, which must not end the night
+            _log.warning("The control socket failed, and is made again: %s", errors.exceptions[0])
+            await anyio.sleep(_LOOK_SECONDS)
         finally:
             for file in address if self._is_ours(address) else ():
                 file.unlink(missing_ok=True)

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from tests.adapters.notify.conftest import telegram  # noqa: F401 - a fixture
+from tests.adapters.notify.conftest import chat, telegram  # noqa: F401 - fixtures
 from tests.command.support import Desk
 
 

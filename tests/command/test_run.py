@@ -14,7 +14,6 @@ from tests.command.support import BLOCKED, assert_in_order, logs, until
 from tests.support.manual import ROOT
 
 JOBS = (ROOT / "examples/jobs.toml").read_text()
-ENDLESS = {"loop": [{"sleep": 0.2}], "until": "message"}
 
 
 def test_file_runs_by_class_and_only_once(desk):
@@ -126,3 +125,10 @@ def test_under_nohup_and_with_its_pipe_closed_the_night_goes_on(desk):
 def test_without_the_extra_it_says_how_to_install_that(desk, monkeypatch):
     monkeypatch.setitem(sys.modules, "rich", None)
     assert_in_order(desk("status", code=1), "needs rich", re.escape('pip install ".[cli]"'))
+
+
+def test_the_users_own_job_is_done_once_it_has_answered(desk):
+    desk.write({"prompt": logs("mine", {"say": "Here."}), "source": "user"})
+    desk.run()
+    desk.run("--retry")
+    assert desk.log == ["mine"]

@@ -59,8 +59,8 @@ def test_a_job_that_has_not_begun_follows_the_file_and_one_that_has_goes_on_as_i
     assert desk.log == ["back", "last", "new", "told"]
 
 
-@pytest.mark.parametrize("commits", [1, 2])
-def test_an_edit_is_carried_out_once_if_a_crash_cuts_it_short(desk, monkeypatch, commits):
+@pytest.mark.parametrize("at", ["submitting the new job", "noting that"])
+def test_an_edit_is_carried_out_once_if_a_crash_cuts_it_short(desk, monkeypatch, at):
     blocked = {"prompt": BLOCKED, "key": "blocked"}
     desk.write(blocked, {"prompt": logs("old"), "key": "next"} | BEHIND)
     desk.run("--no-wait", code=3)
@@ -74,10 +74,10 @@ def test_an_edit_is_carried_out_once_if_a_crash_cuts_it_short(desk, monkeypatch,
         return await (crash if noted and not noted["is_withdrawn"] else real)(store, changes)
 
     with monkeypatch.context() as patch:
-        # After the old job is stopped: before the new one is submitted, or before that is noted.
-        patch.setattr(
-            *[(Orchestrator, "submit", crash), (SqliteStore, "commit", commit)][commits - 1]
-        )
+        if at == "noting that":
+            patch.setattr(SqliteStore, "commit", commit)
+        else:
+            patch.setattr(Orchestrator, "submit", crash)
         assert "The power is cut" in desk.run(code=1)
     desk("say", "blocked", script({"say": "Done."}))
     desk.run()
