@@ -61,8 +61,8 @@ _COPILOT = AgentCli(
         exit_code="rawOutput.contents.*.exitCode",
         helper_name="agentvera-agents-{tool}",
         noise=r"\n?<shellId: \S+ completed with exit code -?\d+>",
-        notice=r"(Info|Warning): ",
-        error=r"Error: ",
+        notice=r"(Info|Warning): \S",
+        error=r"Error: \S",
         tokens="usage.totalTokens",
         tokens_per="turn",
     ),
@@ -275,7 +275,8 @@ _VIBE = AgentCli(
         restricted="VIBE_DEFAULT_AGENT=ask VIBE_BYPASS_TOOL_PERMISSIONS=false",
         supervised="VIBE_ENABLE_SUBAGENTS=false 'VIBE_DISABLED_TOOLS=[\"cron\"]'",
         # Loading a session carries on with its last turn, unseen, and hangs if that has to ask.
-        lacks=("asking", "exit_codes", "resume"),
+        # It does not count the requests that call its tools through code.
+        lacks=("all_tokens", "asking", "exit_codes", "resume"),
         tool_name="_meta.tool_name",
         output=("rawOutput.content.*.text", _CONTENT),
         helper_name=r"mcp_agentvera_agents\.{tool}",

@@ -148,6 +148,7 @@ class LocalAgents:
         talks, lacks = dialect.talks, cli.quirks.lacks
         counts_tokens = dialect.tells_tokens and not (dialect.needs_port and cli.prefix)
         has_price = counts_tokens and (dialect.tells_usd or await self._has_prices(job, cli))
+        has_own_count = bool(cli.quirks.tokens) and "all_tokens" not in lacks
         return Abilities(
             message=talks,
             interrupt=talks,
@@ -157,7 +158,7 @@ class LocalAgents:
             restrict=dialect.asks(cli),
             sandbox=await self._can_confine_commands(job, cli, has_bubblewrap=has_bubblewrap),
             local=not cli.prefix,
-            counts_tokens=counts_tokens or cli.tells_spend or bool(cli.quirks.tokens),
+            counts_tokens=counts_tokens or cli.tells_spend or has_own_count,
             counts_usd=has_price or cli.tells_spend,
         )
 

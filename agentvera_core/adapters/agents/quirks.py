@@ -12,7 +12,7 @@ from ...text import did_you_mean
 from .footprint import names
 
 _LACKS = (
-    *("asking", "exit_codes", "resume", "switch_model", "tool_calls"),
+    *("all_tokens", "asking", "exit_codes", "resume", "switch_model", "tool_calls"),
     *("mcp", "mcp_after_resume", "mcp_over_http"),
 )
 _PERIODS = ("request", "turn", "session")
@@ -53,11 +53,16 @@ class Quirks:
     - `subagent_tools`: those that no switch removes. They are refused when it asks.
     - `fork`: for the protocol "opencode", the name that it has in the place of that one.
 
-    `lacks` has what it cannot do, whatever it declares: "switch_model", "resume", "tool_calls",
-    "exit_codes"; "asking" if nothing makes it ask about every edit and command; and "mcp",
-    "mcp_after_resume" or "mcp_over_http" for the helper tools. `tells_all` is your word that it
-    gives every call's output, and a reason whenever it ends a turn that the model has not ended.
-    Without that, a turn with no words after its last call is not taken for finished.
+    What it cannot do, whatever it declares, is in `lacks`:
+
+    - "switch_model", "resume", "tool_calls" and "exit_codes".
+    - "asking": nothing makes it ask about every edit and command, so `asks` counts for nothing.
+    - "all_tokens": its count leaves out part of the conversation, so no budget can hold it.
+    - "mcp", "mcp_after_resume": it is told of the helpers' command instead.
+    - "mcp_over_http": it gets the helper tools over standard input and output.
+
+    `tells_all` is your word that it gives every call's output, and a reason whenever it ends a turn
+    itself. Without that, a turn with no words after its last call is not taken for finished.
 
     Where the parts of a call are. Each is paths into an update, such as
     ``rawOutput.contents.*.exitCode``, of which the first that leads anywhere holds.

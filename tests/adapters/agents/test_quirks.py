@@ -257,7 +257,7 @@ KIMIS_RETRY = "\n\nModel request failed; retrying (attempt 2)"
         ("kimi", [chunk(KIMIS_RETRY), chunk("Done.")], "end_turn", Outcome.OK),
         ("copilot", [*CALL, chunk("Half"), chunk("Error: 400 boom")], "end_turn", Outcome.ERROR),
         ("copilot", [chunk("Error: 503 later")], "end_turn", Outcome.PROVIDER_FAULT),
-        ("copilot", [chunk("Error: "), chunk("handling is mended.")], "end_turn", Outcome.OK),
+        ("copilot", [chunk("Error: 400"), chunk(" is now handled.")], "end_turn", Outcome.OK),
     ],
 )
 def test_a_turn_that_the_cli_ended_is_not_finished_work(name, messages, stop, outcome):
