@@ -63,7 +63,7 @@ def dollars(spend: Spend, *, is_partial: bool = False) -> str:
     if spend.usd is None:
         return "unknown"
     figure = "under $0.01" if 0 < spend.usd < 0.005 else f"${spend.usd:,.2f}"
-    return "about " * spend.is_estimate + figure + " + unknown" * is_partial
+    return "about " * (spend.is_estimate and figure[0] == "$") + figure + " + unknown" * is_partial
 
 
 def cost(spend: Spend, *, is_partial: bool = False) -> str:

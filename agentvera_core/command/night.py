@@ -59,9 +59,7 @@ class _Night:
         self._store, self._view = SqliteStore(options.store), View()
         self._recorder: Recorder | None = None
         self._noted: dict[str, ledger.Noted] = {}
-        self._others: set[str] = (
-            set()
-        )  # the ids of jobs that this run waits for, and the file lacks
+        self._others: set[str] = set()  # the ids of unfinished jobs that the file lacks
         self._last: FleetStatus | None = None  # as the night ended, before closing parks its jobs
         self._signal = 0
 

@@ -28,7 +28,7 @@ from .tables import Problems
 
 _ACCESS = {"access", "network", "readable", "writable", "trust_project"}
 _LIMITS = ("usd", "tokens", "minutes")
-_MADE_UP_KEY = re.compile("[0-9a-f]{64}")
+_is_made_up = re.compile("[0-9a-f]{64}").fullmatch  # of a key
 
 
 def is_done(agent: AgentStatus) -> bool:
@@ -70,9 +70,9 @@ class Plan:
             self.noted[key] = attrs.evolve(self.noted[key], is_withdrawn=True)
         await store.commit(job_records({k: self.noted[k] for k in self._withdrawn if k in before}))
         # The last first, or those that come after one would bring an alert as it stops.
-        for agent in reversed(self._agents.values()):
-            if agent.id in {each.id for each in self._withdrawn.values()}:
-                await fleet.stop(agent.id)
+        unwanted = {agent.id for agent in self._withdrawn.values() if not agent.state.ended}
+        for agent_id in filter(unwanted.__contains__, reversed(self._agents)):
+            await fleet.stop(agent_id)
         for entry in self._file.entries:
             if entry.key in self._new:
                 after = [self._found[key].job.key or key for key in entry.job.after]
@@ -82,33 +82,31 @@ class Plan:
                 limits = dict.fromkeys(_LIMITS) | dict(entry.job.budget)
                 await fleet.set_budget(self._found[entry.key].id, limits)
             if entry.key in self._found:
-                self.noted[entry.key] = self._note(entry)
-        ours = {agent.id: key for key, agent in self._found.items()}
-        renamed = [key for key, each in self.noted.items() if ours.get(each.agent_id, key) != key]
-        changes: dict[str, Noted | None] = {
-            k: n for k, n in self.noted.items() if n != before.get(k)
-        }
-        for key in renamed:
-            changes[key] = None
-            del self.noted[key]
-        await store.commit(job_records(changes))
+                verdict = is_done(self._found[entry.key])
+                self.noted[entry.key] = attrs.evolve(self._note(entry), is_done=verdict)
+        ours = {agent.id for agent in self._found.values()}
+        renamed = {k for k, each in self.noted.items() if each.agent_id in ours} - set(self._found)
+        changes = {key: each for key, each in self.noted.items() if each != before.get(key)}
+        await store.commit(job_records({**changes, **dict.fromkeys(renamed)}))
 
     def _find_in_store(self) -> dict[str, AgentStatus]:
-        """By its key, or by its task if it had none: a job may have been given one since."""
+        """By its key, or else by its task, for one that has gained or lost its key since."""
         found = {}
         for entry in self._file.entries:
             noted = self.noted.get(entry.key)
             if agent := self._fleet.find(entry.key) or (noted and self._agents.get(noted.agent_id)):
                 found[entry.key] = agent
         taken = {agent.job.key for agent in found.values()}
-        keyless: dict[tuple[str, str], dict[str, AgentStatus]] = {}
+        spare: dict[tuple[str, str], dict[str, AgentStatus]] = {}
         for agent in self._agents.values():
-            if _MADE_UP_KEY.fullmatch(key := agent.job.key or "") and key not in taken:
-                keyless.setdefault(task_of(agent.job), {})[key] = agent  # the latest of each key
+            if (key := agent.job.key) and key not in taken:
+                spare.setdefault(task_of(agent.job), {})[key] = agent  # the latest of each key
         for entry in self._file.entries:
-            is_known = entry.key in found or entry.key in self.noted
-            if not is_known and (same := keyless.get(task_of(entry.job))):
-                found[entry.key] = same.pop(next(iter(same)))
+            if entry.key not in found and entry.key not in self.noted:
+                same = spare.get(task_of(entry.job), {})
+                # One name in place of another is how a person asks for the task again.
+                if key := next((k for k in same if _is_made_up(k) or _is_made_up(entry.key)), None):
+                    found[entry.key] = same.pop(key)
         return found
 
     def _decide(self, entry: Entry) -> None:
@@ -119,10 +117,8 @@ class Plan:
                 self._submit(entry)
             return
         noted, edited = self._noted_of(entry), self._edited(entry)
-        name, besides_budget = (
-            f"{entry.label} is {agent.id}",
-            ", ".join(sorted(edited - {"budget"})),
-        )
+        name = f"{entry.label} is {agent.id}"
+        besides_budget = ", ".join(sorted(edited - {"budget"}))
         if agent.state.ended and not is_done(agent) and self._retry:
             self._submit(entry)
         elif not _has_begun(agent) and noted and noted.is_withdrawn:
@@ -172,9 +168,9 @@ class Plan:
         before = noted.fields if noted else now
         names = {name for name in now.keys() | before.keys() if now.get(name) != before.get(name)}
         is_after_new = any(key in self._new for key in entry.job.after)
-        is_after_others = noted and not (
-            set(self._ids_before(entry)) <= set(noted.after)
-            and len(noted.after) == len(entry.job.after)
+        is_after_others = noted and (
+            len(noted.after) != len(entry.job.after)
+            or not set(noted.after).issuperset(self._ids_before(entry))  # some may be forgotten
         )
         return names | {"after"} if is_after_new or is_after_others else names
 

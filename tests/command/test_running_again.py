@@ -26,6 +26,17 @@ def test_a_done_job_is_not_run_again_however_it_is_edited_but_for_its_prompt(des
     assert desk.log == ["new", "one", "two"]
 
 
+def test_only_a_new_key_in_place_of_another_runs_a_task_again(desk):
+    task = {"prompt": logs("task")}
+    for jobs in [task | {"key": "monday"}], [task], [task, task | {"key": "monday"}]:
+        desk.write(*jobs)
+        desk.run()
+    assert desk.log == ["task"]
+    desk.write(task | {"key": "tuesday"})
+    desk.run()
+    assert desk.log == ["task", "task"]
+
+
 def test_two_jobs_with_one_prompt_both_run_once(desk):
     desk.write({"prompt": logs("twin")}, {"prompt": logs("twin"), "model": "hard"})
     desk.run()
