@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import TypeGuard
 
 import anyio
@@ -40,11 +41,19 @@ class _Channel:
         self.sent_through: int = saved.get("sent_through", 0)
         self.not_before: float = saved.get("not_before", 0.0)
         self.unsent: deque[Alert] = deque(maxlen=MAX_UNSENT_ALERTS)
+        self.unsent += (Alert(text, "", agent) for text, agent in saved.get("receipts", ()))
         self.failures = 0
         self.is_catching_up = False  # on what piled up while it was held
         self.inbox: ChannelInbox | None = None
         self.wakeup = Wakeup()
         self.settled = anyio.Event()  # nothing is being sent just now
+
+    @property
+    def record(self) -> Record:
+        """The engine saves its own alerts, but knows nothing of the receipts for answers."""
+        receipts = [[it.title, it.agent_id] for it in self.unsent if not (it.id or it.body)]
+        record = {"sent_through": self.sent_through, "not_before": self.not_before}
+        return {**record, "receipts": receipts} if receipts else record
 
     def add(self, alert: Alert) -> None:
         self.unsent.append(alert)
@@ -97,7 +106,7 @@ class Alerts:
                     engine=engine,
                     saver=saver,
                     can_answer=can_answer,
-                    send=channel.add,
+                    send=partial(self._add_receipt, channel),
                 )
                 notifier.connect(channel.inbox)
         self._receiving = anyio.CancelScope()
@@ -191,8 +200,14 @@ class Alerts:
                     channel.unsent.popleft()
             sent_by_all = min(each.sent_through for each in self._channels)
             self._engine.call(Engine.alerts_sent, sent_by_all)
-        record = {"sent_through": channel.sent_through, "not_before": channel.not_before}
-        self._saver.note({f"channel/{channel.name}": record})
+        self._note(channel)
+
+    def _add_receipt(self, channel: _Channel, text: str, agent_id: str | None) -> None:
+        channel.add(Alert(self._masker.mask(text), "", agent_id))
+        self._note(channel)
+
+    def _note(self, channel: _Channel) -> None:
+        self._saver.note({f"channel/{channel.name}": channel.record})
 
 
 def _together(alerts: Sequence[Alert]) -> Alert:

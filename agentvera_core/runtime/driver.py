@@ -13,7 +13,7 @@ from ..engine import Engine
 from ..errors import StoreLost
 from ..events import Exited
 from ..ports import Record
-from .alerts import Alerts, takes_answers
+from .alerts import Alerts
 from .awake import AwakeWhileBusy
 from .checks import CheckRun
 from .exceptions import calling_port, describe
@@ -71,7 +71,6 @@ class Driver:
             engine=self._engine,
             can_answer=self.can_answer,
         )
-        is_two_way = any(map(takes_answers, ports.notifiers))
         self.services = Services(
             engine=self._engine,
             masker=masker,
@@ -80,7 +79,7 @@ class Driver:
             worktrees=Worktrees(ports.workspace, self._engine),
             process=ports.process,
             workspace=ports.workspace,
-            approve=ports.approve or ("later" if is_two_way else None),
+            approve=ports.approver,
             host_check=ports.check,
         )
         self.transcript_saver = TranscriptSaver(ports.transcripts, self.services)

@@ -10,6 +10,7 @@ from .._own_files import open_recorders
 from ..errors import ConfigError
 from ..ports import AsyncClock, Notifier, ProcessPort, Record, Store, TranscriptStore, Workspace
 from ..updates import Update
+from .alerts import takes_answers
 from .masking import Masker
 from .services import Approver, HostCheck
 
@@ -22,19 +23,19 @@ class HostPorts:
     store: Store | None
     transcripts: TranscriptStore | None
     notifiers: Sequence[Notifier]
-    approve: Approver | Literal["later"] | None
+    approve: Approver | Literal["later", "deny"] | None
     check: HostCheck | None
     listener: Callable[[Update], None] | None
 
     def __attrs_post_init__(self) -> None:
         """A wrong one would otherwise show only in the night, when it is first needed."""
-        callback = None if self.approve == "later" else self.approve
+        callback = None if self.approve in ("later", "deny") else self.approve
         needs = [
             ("process", self.process, "launch", "LocalAgents()"),
             ("store", self.store, "commit", "SqliteStore(path)"),
             ("transcripts", self.transcripts, "save_transcripts", "SqliteStore(path)"),
             ("listener", self.listener, "__call__", "Recorder(path)"),
-            ("approve", callback, "__call__", "a function, or 'later'"),
+            ("approve", callback, "__call__", "a function, 'later' or 'deny'"),
             ("check", self.check, "__call__", "a function; a command line goes in Job.check"),
             *(("notifier", each, "notify", "DesktopNotifier()") for each in self.notifiers),
         ]
@@ -42,6 +43,13 @@ class HostPorts:
             if (port is not None or name == "process") and not hasattr(port, member):
                 got = type(port).__name__
                 raise ConfigError(f"{name} cannot be a {got}. Give one such as {example}.")
+
+    @property
+    def approver(self) -> Approver | Literal["later"] | None:
+        """None if nobody can answer."""
+        if self.approve is None and any(map(takes_answers, self.notifiers)):
+            return "later"
+        return None if self.approve == "deny" else self.approve
 
     async def open(self, stack: AsyncExitStack, masker: Masker) -> Mapping[str, Record]:
         """Enter those that are context managers, and return the saved records."""

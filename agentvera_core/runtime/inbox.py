@@ -24,7 +24,7 @@ class ChannelInbox:
     _engine: EngineGateway
     _saver: Saver
     _can_answer: Callable[[str], bool]
-    _send: Callable[[Alert], None]
+    _send: Callable[[str, str | None], None]
 
     def now(self) -> float:
         return self._clock.now()
@@ -38,7 +38,7 @@ class ChannelInbox:
         self._saver.note({self._prefix + key: record for key, record in changes.items()})
 
     def tell(self, text: str, agent_id: str | None = None) -> None:
-        self._send(Alert(text, "", agent_id))
+        self._send(text, agent_id)
 
     def choices(self, alert: Alert) -> Sequence[Answered | StopAsked]:
         if not (alert.id and alert.agent_id):  # one with no id only confirms an answer

@@ -63,7 +63,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
 
     - `notifier`: one channel, or several.
     - `approve`: answers what a job's access does not cover; ``"later"`` leaves that open for
-      `answer`. With none, it is denied, unless a notifier takes answers.
+      `answer`. By default it is ``"later"`` if a notifier takes answers, and else ``"deny"``.
     - `transcripts`: where conversations are saved; by default in the store, if it can keep them.
     - `check`: a function, async or not, that is asked about each background job's hand-in, once
       the job's own `check` has passed. True passes it; False, or text for the agent, sends it
@@ -83,7 +83,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         store: Store | None = None,
         transcripts: TranscriptStore | None = None,
         clock: AsyncClock | None = None,
-        approve: Approver | Literal["later"] | None = None,
+        approve: Approver | Literal["later", "deny"] | None = None,
         check: HostCheck | None = None,
         workspace: Workspace | None = None,
         rater: Rater = rate_difficulty,

@@ -12,7 +12,7 @@ from agentvera_core.adapters.notify.telegram_answers import MAX_MESSAGES_KEPT, C
 from agentvera_core.effects import Alert
 from agentvera_core.events import PermissionAsked, ToolCall
 from agentvera_core.testing import FakeNotifier, FakeProcesses, ManualClock, MemoryStore
-from agentvera_core.updates import Answered, Messaged, PortFailed
+from agentvera_core.updates import AlertsSent, Answered, DeliveryFailed, Messaged, PortFailed
 from tests.adapters.notify.chat import BOT, GROUP, ME, STRANGER, buttons, user
 from tests.adapters.notify.support import CHAT, KEY, TOKEN, flood, refusal, until
 from tests.support.scenario import job
@@ -34,10 +34,11 @@ class Host:
         self.chat, self.clock, self.store, self.updates = chat, ManualClock(), MemoryStore(), []
 
     @asynccontextmanager
-    async def open(self, *notifiers, **settings):
+    async def open(self, *notifiers, approve=None):
         self.process = FakeProcesses(play)
         async with Orchestrator(
-            Settings.from_mapping(settings),
+            Settings(),
+            approve=approve,
             process=self.process,
             notifier=notifiers or self.chat.notifier(answer_from=[ME]),
             store=self.store,
@@ -82,6 +83,12 @@ async def test_with_nobody_named_there_are_no_buttons_and_no_polls_and_requests_
     assert (buttons(alert), chat.calls["getUpdates"]) == ({}, [])
 
 
+async def test_a_host_can_take_replies_and_still_deny_every_request(host):
+    async with host.open(approve="deny") as fleet:
+        asker = await fleet.submit(job("ask ls"))
+        await until(lambda: fleet.agent(asker).denials)
+
+
 @pytest.mark.parametrize("users", [ME, str(ME), f" 7, {ME}\n", (7, str(ME))])
 async def test_users_can_be_named_as_a_file_or_a_variable_has_them(host, chat, users):
     async with host.open(
@@ -100,7 +107,7 @@ async def test_a_reply_reaches_the_agent_of_that_alert_and_the_person_is_told(ho
         (first, about_first), (second, about_second) = [await host.alerted(t) for t in "xy"]
         chat.reply(about_second | {"text": about_first["text"]}, f"{first} is wrong; use Postgres.")
         receipt = await chat.message_with(f'Passed on to {second} "y".')
-        await until(lambda: "use Postgres." in host.process.agents[second].prompts[-1])
+        await until(lambda: "use Postgres." in "".join(host.process.agents[second].prompts))
         chat.reply(receipt, "Version 16.")
         await chat.all_handled()
     assert host.replies == [(second, f"{first} is wrong; use Postgres."), (second, "Version 16.")]
@@ -147,7 +154,7 @@ async def test_a_backlog_keeps_approvals_apart_and_a_reply_to_it_must_name_the_a
     async with host.open() as fleet:
         for prompt in "x", "y", "ask git push", "z":
             await fleet.wait(await fleet.submit(job(prompt)))
-        await until(lambda: any(hasattr(each.what, "will_retry") for each in host.updates))
+        await until(lambda: host.given(DeliveryFailed))
         host.clock.advance(30)
         merged, approval = await chat.message_with("2 alerts"), await chat.message_with("git push")
         assert (list(buttons(merged)), len(buttons(approval))) == ([], 3)
@@ -225,16 +232,17 @@ async def test_stop_works_for_twelve_hours(host, chat):
         host.clock.advance(1)
         assert "too old" in await chat.press(late, buttons(late)["Stop agent"])
         assert (await fleet.wait(first, until_ended=True)).state is State.STOPPED
-        assert fleet.agent(second).state is State.QUEUED
+        assert (await fleet.wait(second)).state is State.QUEUED
 
 
-async def test_failing_to_confirm_undoes_nothing_and_the_person_is_told_later(host, chat):
+async def test_failing_to_confirm_undoes_nothing_and_the_person_is_told_after_a_restart(host, chat):
     async with host.open():
         _, alert = await host.alerted("ask git push")
         chat.scripted["answerCallbackQuery"].append(refusal(400, "query is too old"))
         chat.scripted["sendMessage"].append(flood(30))
         await chat.press(alert, buttons(alert)["Allow"])
-        await until(lambda: any(hasattr(each.what, "will_retry") for each in host.updates))
+        await until(lambda: host.given(DeliveryFailed))
+    async with host.open():
         host.clock.advance(30)
         await chat.message_with("Allowed the request")
     assert len(host.given(Answered)) == 1
@@ -263,7 +271,7 @@ async def test_replies_from_before_and_during_a_restart_arrive_once(host, chat, 
 async def test_a_reply_that_could_not_be_saved_is_not_confirmed_and_comes_again(host, chat):
     async with host.open():
         agent_id, alert = await host.alerted("migrate")
-        await until(lambda: any("AlertsSent" in repr(each.what) for each in host.updates))
+        await until(lambda: host.given(AlertsSent))
         await host.fleet.resume()  # returns once all is saved
         host.store.is_full = True
         chat.reply(alert, "Postgres.")
