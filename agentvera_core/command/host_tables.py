@@ -3,7 +3,6 @@
 import os
 import re
 import shlex
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -53,7 +52,7 @@ class HostSetup:
     prices: Table = attrs.Factory(dict)
     variables: list[str] = attrs.Factory(list)
     worktrees: str | None = None
-    approve: Callable[..., bool] | Literal["later"] | None = "later"
+    approve: Literal["later", "deny"] = "later"
     records: bool = True
 
     def agents(self) -> LocalAgents:
@@ -73,7 +72,7 @@ def read_host(document: Table, folder: Path, problems: Problems) -> HostSetup:
         options = checked("host", document.pop("host", {}), _HOST)
         if (approvals := options.get("approvals", "ask")) not in ("ask", "deny"):
             raise ConfigError(f"host.approvals must be 'ask' or 'deny'; got {approvals!r}.")
-        host.approve = "later" if approvals == "ask" else None
+        host.approve = "later" if approvals == "ask" else "deny"
         host.records = options.get("record", True)
         host.variables = _texts("host.variables", options.get("variables", []))
         host.worktrees = in_full(options["worktrees"], folder) if "worktrees" in options else None
@@ -91,8 +90,6 @@ def read_host(document: Table, folder: Path, problems: Problems) -> HostSetup:
         alerts = checked("alerts", document.pop("alerts", {}), _ALERTS)
         host.notifiers += [DesktopNotifier()] * alerts.get("desktop", True)
         host.notifiers += [_telegram(alerts["telegram"])] if "telegram" in alerts else []
-        if host.approve is None and alerts.get("telegram", {}).get("answer_from"):
-            host.approve = lambda *_: False  # with none, a request would wait for the phone
     with problems.of():
         host.prices = checked("prices", document.pop("prices", {}))
         host.agents()

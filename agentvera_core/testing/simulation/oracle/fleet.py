@@ -314,7 +314,8 @@ class Fleet:
                 agent.approvals.setdefault(request, self.awake)
             case effects.Answer(request=request) | events.PermissionWithdrawn(request):
                 agent.approvals.pop(request, None)
-        if isinstance(what, events.TurnEnded | effects.Stop | events.Exited) or Tag.ENDED in tags:
+        is_let_go = State.STOPPING in tags  # an attached agent gets no `Stop`
+        if is_let_go or isinstance(what, events.TurnEnded | effects.Stop | events.Exited):
             agent.approvals.clear()
 
     def _model_of(self, agent: Agent) -> str | None:
