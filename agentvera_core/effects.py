@@ -92,7 +92,7 @@ class Answer:
 
 @attrs.frozen
 class Probe:
-    """The idle rule is about to fire: look at the folder and report `FilesChanged`.
+    """A rule is close to firing, unless files have changed: look, and report `FilesChanged`.
 
     It comes only for an agent whose fingerprint has been reported before.
     """

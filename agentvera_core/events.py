@@ -161,6 +161,13 @@ class ToolCall:
     changed_files: bool | None = None
     output_known: bool = True
 
+    @property
+    def wrote(self) -> bool:
+        """`changed_files`, or where that is unknown, whether it is an edit that did not fail."""
+        if self.changed_files is None:
+            return self.kind is ToolKind.EDIT and not self.failed
+        return self.changed_files
+
 
 @attrs.frozen
 class WaitedForNothing:

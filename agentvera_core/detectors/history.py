@@ -32,17 +32,20 @@ class History:
     def __init__(self) -> None:
         self._edits = 0
         self._edit_unconfirmed = False
+        self.unseen_calls = 0  # that may have written since the last look
+        self._last_key = self._run_length = 0  # of the latest such call, and how many in a row
         self._calls: Recent[tuple[int, int]] = Recent()
         self._outputs: Recent[str] = Recent(_OUTPUTS_KEPT)
 
     def add(self, event: ToolCall, command: str) -> Call:
         call_key = key(command or f"{event.name}\0{event.input}")
         output = event.output.strip()
-        wrote = event.changed_files
-        if wrote is None:
-            wrote = event.kind is ToolKind.EDIT and not event.failed
-        call = Call(event, command, call_key, output, key(output), wrote)
-        if wrote and call_key not in self._calls:
+        call = Call(event, command, call_key, output, key(output), event.wrote)
+        if event.kind is not ToolKind.READ:
+            self.unseen_calls += 1
+            self._run_length = self._run_length + 1 if call_key == self._last_key else 1
+            self._last_key = call_key
+        if call.wrote and call_key not in self._calls:
             self._edits += 1
             self._edit_unconfirmed = True
         last_output = self._outputs.swap(call_key, output)
@@ -56,7 +59,9 @@ class History:
         return call
 
     def looked(self, *, changed: bool, vouched_for: bool) -> None:
-        """A look that confirms an edit comes late, and must not pass for a second edit."""
-        if vouched_for or (changed and not self._edit_unconfirmed):
+        """A look comes late. It must not pass for a second edit if it confirms one, nor for an
+        edit between two runs of a command if the calls before those explain it."""
+        is_explained = self._edit_unconfirmed or 1 < self._run_length < self.unseen_calls
+        if vouched_for or (changed and not is_explained):
             self._edits += 1
-        self._edit_unconfirmed = False
+        self._edit_unconfirmed, self.unseen_calls = False, 0

@@ -16,10 +16,17 @@ class IdleRule:
         self._since = now
         self._paused_at: float | None = None
         self._running_since = now
+        self._last_call = now
         self.commands_running = 0
 
     def restart(self, now: float) -> None:
         self._since = self._reading(now)
+
+    def call_ended(self, now: float) -> None:
+        self._last_call = self._reading(now)
+
+    def restart_from_last_call(self) -> None:
+        self._since = max(self._since, self._last_call)
 
     def pause(self, now: float) -> None:
         self._paused_at = self._reading(now)
@@ -28,6 +35,7 @@ class IdleRule:
         paused_for = now - self._reading(now)
         self._since += paused_for
         self._running_since += paused_for
+        self._last_call += paused_for
         self._paused_at = None
 
     def command_started(self, now: float) -> None:

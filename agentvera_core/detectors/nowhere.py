@@ -21,6 +21,7 @@ HARMLESS = 0.25
 KEPT_AFTER_NEWS = 0.9  # share of the score
 KEPT_AFTER_EDIT = 0.8
 
+_CLOSE_SHARE = 0.5
 _BRIEF_CHARS = 200
 _DENIALS = frozenset(("no", "not", "cannot"))
 _HUNT_CALLS = 6  # an empty search this soon after a dead end is a hunt for the missing thing
@@ -40,6 +41,10 @@ class NowhereRule:
 
     def progressed(self) -> None:
         self._score *= KEPT_AFTER_EDIT
+
+    def is_close(self, settings: SupervisorSettings) -> bool:
+        """Whether edits that nobody has seen could be all that keeps the rule from firing."""
+        return self._score > settings.nowhere_score * _CLOSE_SHARE
 
     def call(self, call: Call, now: float, settings: SupervisorSettings) -> Finding | None:
         previous, self._previous = self._previous, call

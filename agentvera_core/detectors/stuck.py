@@ -28,6 +28,7 @@ from .nowhere import NowhereRule
 from .repeat import RepeatRule
 
 _DEFAULTS = SupervisorSettings()
+_LOOKS_IN_IDLE_TIME = 4  # a change is dated no more exactly than by the look that finds it
 _WAIT_COMMAND = re.compile(r"""agentvera-agents['"]? +wait\b""")
 
 
@@ -37,6 +38,9 @@ class StuckDetector:
     After a finding, the next needs fresh evidence. Set `sees_tools` to false for a CLI that
     reports no tool calls, so that its file changes count.
     `progress` goes up with each new content, or each new distinct call if `read_only`.
+
+    A shell's edits show only in a look at the folder, reported as `FilesChanged`. Looks are dear.
+    After the first, it is enough to take one when `wants_look` is set, and one before `check`.
 
     >>> from agentvera_core.testing.clock import ManualClock
     >>> detector = StuckDetector(clock=ManualClock())
@@ -53,6 +57,9 @@ class StuckDetector:
         self.settings = settings
         self.sees_tools = True
         self.progress = 0
+        self.progressed_at = self._called_at = self._folder_known_at = clock.awake()
+        self.wants_look = False
+        self._awaits_progress = False  # since a finding
         self._clock = clock
         self._read_only = read_only
         self._history = History()
@@ -66,7 +73,7 @@ class StuckDetector:
         self.settings = settings
 
     def observe(self, event: Event) -> Finding | None:
-        """Take any event into account. Like `check`, it also reports an overdue idle rule."""
+        """Take any event into account. It also reports an overdue idle rule, if no look is owed."""
         now = self._clock.awake()
         findings: list[Finding | None] = []
         if isinstance(event, ToolCall):
@@ -80,7 +87,8 @@ class StuckDetector:
             findings.append(self._turn_ended(event, now))
         elif isinstance(event, WaitedForNothing):
             self._waited_for_nothing = True
-        if (deadline := self._idle.deadline(self.settings)) is not None and now >= deadline:
+        deadline = self._idle.deadline(self.settings)
+        if deadline is not None and now >= deadline and not self.has_unseen_calls:
             findings.append(self._idle_finding())
         return self._conclude(findings) if any(findings) else None
 
@@ -102,6 +110,11 @@ class StuckDetector:
     def commands_running(self) -> int:
         return self._idle.commands_running
 
+    @property
+    def has_unseen_calls(self) -> bool:
+        """Whether a call may have changed the folder since it was last looked at."""
+        return self._history.unseen_calls > 0 and self._folder.watched
+
     def pause(self) -> None:
         """Stop the idle time: the agent is not expected to work. Pausing twice is harmless."""
         self._idle.pause(self._clock.awake())
@@ -120,6 +133,10 @@ class StuckDetector:
     def _conclude(self, findings: list[Finding | None]) -> Finding:
         """The first rule that tripped, with the evidence of the others."""
         self.restart()
+        self._awaits_progress = True
+        if self._history.unseen_calls > 1 and self._folder.watched:
+            # What it changed before this finding must not pass for progress after it.
+            self._folder.calls_since_look, self.wants_look = 0, True
         first, *others = filter(None, findings)
         return attrs.evolve(first, more_evidence=tuple(other.evidence for other in others))
 
@@ -133,9 +150,13 @@ class StuckDetector:
         if call is None:
             return []
         self._folder.calls_since_look += 1
-        explored = self._read_only and not call.known
-        if explored or (call.wrote and not call.known and not self._folder.watched):
+        self._called_at = now
+        self._idle.call_ended(now)
+        explored, edited = self._read_only and not call.known, call.wrote and not call.known
+        if explored or (edited and not self._folder.watched):
             self._progressed(now)
+        elif edited:
+            self._folder_known_at = now
         if explored:
             self._nowhere.progressed()
         findings = []
@@ -145,7 +166,18 @@ class StuckDetector:
             findings.append(self._error.call(call, settings))
         if settings.nowhere_rule and not explored:
             findings.append(self._nowhere.call(call, now, settings))
+        self.wants_look = self.has_unseen_calls and self._could_look_matter(call, now)
         return findings
+
+    def _could_look_matter(self, call: Call, now: float) -> bool:
+        settings = self.settings
+        blind_minutes = (now - self._folder_known_at) / 60
+        return (
+            self._repeat.is_close(call, now, settings)
+            or self._nowhere.is_close(settings)
+            or blind_minutes * _LOOKS_IN_IDLE_TIME >= settings.idle_minutes
+            or self._awaits_progress
+        )
 
     def _record(self, event: ToolCall, is_shell: bool) -> Call | None:
         """None for the calls that no rule counts: an empty command, a wait on a working helper."""
@@ -173,14 +205,22 @@ class StuckDetector:
     def _looked(self, fingerprint: str | None, now: float) -> None:
         busy = self._idle.commands_running > 0 or not self.sees_tools
         changed = fingerprint is None or self._folder.look(key(fingerprint), now, busy=busy)
-        self._history.looked(changed=changed, vouched_for=fingerprint is None)
         if changed:
+            self._repeat.progressed()
             self._nowhere.progressed()
-            self._progressed(now)
+            is_late = self.has_unseen_calls and not busy and fingerprint is not None
+            self._progressed(now, by_last_call=is_late)
+        self._history.looked(changed=changed, vouched_for=fingerprint is None)
+        self._folder_known_at, self.wants_look = now, False
 
-    def _progressed(self, now: float) -> None:
+    def _progressed(self, now: float, *, by_last_call: bool = False) -> None:
         self.progress += 1
-        self._idle.restart(now)
+        self.progressed_at = self._called_at if by_last_call else now
+        self._folder_known_at, self._awaits_progress = now, False
+        if by_last_call:
+            self._idle.restart_from_last_call()
+        else:
+            self._idle.restart(now)
 
     def _idle_finding(self) -> Finding:
         what = "made no new tool call" if self._read_only else "changed no file"

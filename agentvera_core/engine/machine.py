@@ -91,7 +91,6 @@ _SIGNS_OF_A_TURN = (
     *(events.PermissionAsked, events.PermissionWithdrawn, events.Denied),
 )
 _STEPS_OF_A_TURN = frozenset({events.ToolStarted, events.ToolCall, events.Said})
-_EDIT = events.ToolKind.EDIT
 _MAX_OPEN_APPROVALS, _MAX_DENIALS = 100, 20
 _WORDS_ONLY = "answered the last redirect with words alone"
 _EMPTY_TURN = "Its turn ended with no word and no tool call."
@@ -605,7 +604,9 @@ class Machine:
             agent.mailbox.confirm()
         else:
             self._turn_failed(agent, turn)
-        self._escalate(agent, finding)
+        if finding:
+            self._escalate(agent, finding)
+            self._look_if_it_matters(agent)
 
     def _turn_failed(self, agent: Agent, turn: events.TurnEnded) -> None:
         """It backs off after an error or a provider's fault, is parked at a usage limit, gets a
@@ -636,13 +637,13 @@ class Machine:
 
     def _tool_called(self, agent: Agent, event: events.ToolCall) -> None:
         self._note_work(agent).latest_output = event.output
-        if event.changed_files or (event.kind is _EDIT and _may_have_written(event)):
+        if event.wrote:
             agent.claim.note_change()
         # A call that the interrupt overtook is no answer to the redirect still in the mailbox.
         if agent.watch.owes_action and agent.state is WORKING:
             agent.watch.note_action()
-        if finding := agent.watch.observe(event):
-            self._escalate(agent, finding)
+        self._supervise(agent, event)
+        self._look_if_it_matters(agent)
 
     def _worked_while_stopping(self, agent: Agent, _: object) -> None:
         if agent.run:
@@ -862,6 +863,10 @@ class Machine:
     def _supervise(self, agent: Agent, event: events.Event) -> None:
         if finding := agent.watch.observe(event):
             self._escalate(agent, finding)
+
+    def _look_if_it_matters(self, agent: Agent) -> None:
+        if agent.watch.wants_look and agent.state in READY:
+            self._outbox.emit(effects.Probe(agent.id), agent)
 
     def _escalate(self, agent: Agent, finding: Finding | None) -> None:
         """It looks stuck: redirect it, then move it to the hard model, then alert the user."""
@@ -1233,10 +1238,6 @@ def _add_denials(agent: Agent, *denials: str) -> None:
 
 def _describe(call: events.Denied | events.PermissionAsked) -> str:
     return excerpt(f"{call.name} {call.input}") or getattr(call, "kind", "a call")
-
-
-def _may_have_written(call: events.ToolCall) -> bool:
-    return not call.failed and call.changed_files is None
 
 
 def _check_id(agent: Agent) -> str:

@@ -59,7 +59,7 @@ class Watch:
         if detector.progress != self._progress_seen:
             self._progress_seen, self.attention = detector.progress, ""
             if self._ladder:
-                self._ladder.note_progress()
+                self._ladder.note_progress(detector.progressed_at)
         return finding
 
     def forget_evidence(self) -> None:
@@ -74,6 +74,13 @@ class Watch:
 
     def note_fingerprint(self) -> None:
         self.has_fingerprint = True
+
+    @property
+    def wants_look(self) -> bool:
+        """Whether what the folder holds could keep a rule from firing, or end its attention."""
+        if not (self.detector and self.has_fingerprint):
+            return False
+        return self.detector.wants_look or bool(self.attention and self.detector.has_unseen_calls)
 
     def begin_probe(self, awake: float) -> None:
         self.probe_ends = awake + _PROBE_SECONDS

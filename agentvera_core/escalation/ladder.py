@@ -84,10 +84,13 @@ class EscalationLadder:
         self._progress = None
         return self.climb(failed.finding, obstacles)
 
-    def note_progress(self) -> None:
-        """Progress, then enough quiet minutes, starts the ladder again: three times at most."""
-        now = self._clock.awake()
-        self._progress = (self._progress[0] if self._progress else now, now)
+    def note_progress(self, at: float | None = None) -> None:
+        """Progress, then enough quiet minutes, starts the ladder again: three times at most.
+
+        `at` is the awake time at which it was made, if that was not just now.
+        """
+        at = self._clock.awake() if at is None else at
+        self._progress = (self._progress[0] if self._progress else at, at)
 
     def reset(self) -> None:
         """The user has stepped in."""

@@ -18,7 +18,6 @@ from ..events import (
     PermissionWithdrawn,
     SwitchFailed,
     ToolCall,
-    ToolKind,
     TurnEnded,
 )
 from ..ports import AgentControls, Workspace
@@ -73,8 +72,7 @@ class Relay:
             event = PermissionWithdrawn(self._our_id(event.request) or event.request)
         self._engine.observe(self._agent_id, event)
         if isinstance(event, ToolCall):
-            if event.kind is not ToolKind.READ:
-                self._look_due.set()
+            self._has_seen_change |= event.wrote
         elif self._cli_ids and self._tasks and isinstance(event, PermissionWithdrawn | TurnEnded):
             self._drop_closed_requests()
 

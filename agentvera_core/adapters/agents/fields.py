@@ -7,9 +7,12 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any
 
-from ...text import clip
+from ...text import MAX_OUTPUT_CHARS, clip
 
 Json = dict[str, Any]
+
+_read_json = json.JSONDecoder().decode
+_write_json = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
 
 
 def at(value: Any, *path: str) -> Any:
@@ -46,9 +49,13 @@ def _inside(value: Any, step: str) -> Iterable[Any]:
 
 
 def text_at(value: Any, *path: str) -> str:
-    found = at(value, *path)
+    found = at(value, *path) if path else value
+    if not isinstance(found, str):
+        return ""
+    if len(found) > MAX_OUTPUT_CHARS:
+        found = clip(found)
     # JavaScript cuts strings between the halves of a surrogate pair, which UTF-8 cannot hold.
-    return clip(found).encode(errors="replace").decode() if isinstance(found, str) else ""
+    return found if found.isascii() else found.encode(errors="replace").decode()
 
 
 def number_at(value: Any, *path: str) -> float | None:
@@ -78,7 +85,7 @@ def time_at(value: Any, *path: str) -> float | None:
 def parse_message(line: bytes | bytearray) -> Json:
     """Empty if it is none: CLIs and their plug-ins do print banners and logs among messages."""
     try:
-        return json.loads(line) if line.lstrip().startswith(b"{") else {}
+        return _read_json(line.decode(errors="replace")) if line.lstrip().startswith(b"{") else {}
     except (ValueError, RecursionError):
         return {}
 
@@ -107,7 +114,7 @@ def words(content: Any) -> str:
 
 def as_json(arguments: Any) -> str:
     """A call's arguments as text, equal for equal arguments."""
-    return text_at(json.dumps(arguments, sort_keys=True, ensure_ascii=False)) if arguments else ""
+    return text_at(_write_json(arguments)) if arguments else ""
 
 
 def as_toml(value: Any) -> str:
