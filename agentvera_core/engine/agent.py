@@ -222,11 +222,13 @@ class Agent:
 
     @property
     def is_in_calm_turn(self) -> bool:
-        """It has no fault or attention that a sign of work would end, and no command running."""
-        run, detector = self.run, self.watch.detector
-        if run is None or self.state is State.IDLE or run.provider_faults or self.watch.attention:
+        """It is known to be at work, and there is nothing that another sign of that would end."""
+        run, watch = self.run, self.watch
+        if run is None or self.state is not State.WORKING or not run.has_worked:
             return False
-        return detector is None or not detector.commands_running
+        return not (
+            run.provider_faults or self.mailbox.unconfirmed or watch.attention or watch.owes_action
+        )
 
     @property
     def waits_on_others(self) -> bool:

@@ -9,7 +9,7 @@ import attrs
 from .. import updates
 from ..effects import Effect, Notify
 from ..errors import Refused
-from ..events import FIVE_HOURS, Abilities, Checkout, Event, Spent, UsageRead
+from ..events import FIVE_HOURS, Abilities, Checkout, Event, UsageRead
 from ..jobs import Job, Source, check_job
 from ..policy import rate_difficulty
 from ..ports import Changes, Clock, Record
@@ -21,7 +21,7 @@ from . import refusals
 from .agent import Agent
 from .fleet import Fleet
 from .invariants import broken_invariants
-from .machine import WORKING, Machine
+from .machine import Machine
 from .saving import Saving
 from .status import agent_status, fleet_status
 
@@ -33,7 +33,8 @@ class Engine:
 
     After each call: save `take_changes()` if the state is to outlive the process, carry out
     `take_effects()` in order, and arrange to call `tick()` at `next_deadline()`. The same inputs
-    give the same effects. It is not thread-safe.
+    give the same effects. It is not thread-safe. After most tool calls `was_routine` is true,
+    and then those three steps would find nothing new.
 
     - `records`: all the saved changes, merged, to go on from.
     - `rater`: replaces `rate_difficulty`.
@@ -82,6 +83,7 @@ class Engine:
     ) -> str | None:
         """Take any input, as an `Update` has it: check it, tell the listener, apply it, and start
         what may start. Returns the id, for a `Submitted`. The named methods are short for this."""
+        self.was_routine = False
         try:
             if type(what) in _EVENTS:
                 self._take_event(what, agent_id or "", run_id)
@@ -105,18 +107,12 @@ class Engine:
             agent = fleet.roster[agent_id]  # raises
         if run_id is not None and run_id != agent.run_id:
             return
-        was_working, accounts_before = agent.state is WORKING, fleet.accounts.version
         if fleet.outbox.listener is not None:
             fleet.outbox.tell(event, agent)
-        self._machine.give(event, agent)
-        # Most events are tool calls, and those cannot let another job start.
-        if (
-            not (was_working and agent.state is WORKING)
-            or agent.parent_id
-            or type(event) is Spent
-            or fleet.accounts.version != accounts_before
-        ):
+        if self._machine.give(event, agent):
             self._machine.dispatch()
+        else:
+            self.was_routine = not fleet.outbox.has_effects
 
     def _take_request(self, what: object, agent_id: str, parent_id: str | None) -> str | None:
         fleet, machine = self._fleet, self._machine

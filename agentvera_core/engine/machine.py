@@ -193,18 +193,25 @@ class Machine:
 
     # The ways in
 
-    def give(self, what: object, agent: Agent) -> None:
-        """Hand an input to an agent, and follow up all whom that concerns."""
-        kind = type(what)
+    def give(self, what: object, agent: Agent) -> bool:
+        """Hand an input to an agent, and follow up all whom that concerns.
+
+        False for most inputs: a step of a calm turn, which changes no record, deadline or state.
+        """
+        kind, had_changed_files = type(what), agent.claim.has_changed_files
         is_routine = kind in _STEPS_OF_A_TURN and agent.is_in_calm_turn
         if handler := self._table[agent.state].get(what if kind is Deadline else kind):
             handler(agent, what)
-        # Most inputs are such steps. They can only put the idle deadline off, which stays armed.
-        if is_routine and not (self._to_follow_up or agent.watch.attention):
-            self._fleet.touched[agent.id] = agent
-        else:
-            self._to_follow_up.append(agent)
-            self._follow_up()
+        if (
+            is_routine
+            and agent.is_in_calm_turn
+            and agent.claim.has_changed_files is had_changed_files
+            and not self._fleet.timers.is_too_late_for(agent)
+        ):
+            return False
+        self._to_follow_up.append(agent)
+        self._follow_up()
+        return True
 
     def give_all(self, what: object, agents: Iterable[Agent]) -> None:
         """The same for many at once: none is followed up before all have had it."""

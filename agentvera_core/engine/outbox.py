@@ -42,6 +42,10 @@ class Outbox:
         self._effects.append(effect)
         self.tell(effect, agent)
 
+    @property
+    def has_effects(self) -> bool:
+        return bool(self._effects)
+
     def take_effects(self) -> list[Effect]:
         effects, self._effects = self._effects, []
         return effects

@@ -32,16 +32,15 @@ class Deadline(IntEnum):
 
 
 Due = tuple[float, Deadline]
-_WORKING, _IDLE_TOO_LONG = State.WORKING, Deadline.IDLE_TOO_LONG  # needed for every tool call
 _PAST_ITS_TURNS = (State.STOPPING, State.CHECKING)
 
 
 def next_due(agent: Agent) -> Due | None:
     state, run, watch = agent.state, agent.run, agent.watch
     due: list[Due] = []
-    if state is _WORKING:
+    if state is State.WORKING:
         if watch.detector and (at := watch.probe_ends or watch.detector.deadline()) is not None:
-            due.append((at, _IDLE_TOO_LONG))
+            due.append((at, Deadline.IDLE_TOO_LONG))
     elif state is State.STOPPING:
         if run or agent.folder.is_releasing:
             due.append((agent.time_limit_from + _STOP_SECONDS, Deadline.STOP_UNANSWERED))
@@ -100,6 +99,11 @@ class Timers:
             self._heap.discard(agent_id)
         elif armed is None or due[0] < armed[0] or due[1] is not armed[1]:
             self._heap.set(agent_id, (*due, next(self._serials)))
+
+    def is_too_late_for(self, agent: Agent) -> bool:
+        """Whether a step of its turn has brought the idle deadline ahead of the armed one."""
+        at = agent.watch.detector.deadline() if agent.watch.detector else None
+        return at is not None and ((armed := self.armed.get(agent.id)) is None or at < armed[0])
 
     def earliest(self) -> float | None:
         first = self._heap.first()

@@ -60,5 +60,6 @@ class EngineGateway:
         self._masker.read_environment()
         masked: _E = self._masker.mask_fields(event)
         self._engine.observe(agent_id, masked, run_id)
-        self._follow_up()
+        if not self._engine.was_routine:
+            self._follow_up()
         return masked

@@ -11,25 +11,19 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from hashlib import pbkdf2_hmac
 from typing import Any
 
 import attrs
 
 from .._secrets import MIN_SECRET_CHARS, is_commonplace, replace_keys, secret_values
+from .._texts import with_texts_changed
 from ..errors import AgentveraError
-from ..events import Worktree
 from ..jobs import Job
 from ..text import CLIP_MARK, PLACEHOLDER
 
 _MASK = "***"
 _PLACEHOLDER = re.compile(PLACEHOLDER)
-# These fields name things, which would no longer be found if they were changed.
-_IDENTIFIERS = {
-    *("request", "check_id", "path", "folder", "repository", "source"),
-    *("branch", "base", "base_branch", "commit"),
-}
 _JOB_TEXTS = ("prompt", "title", "setup", "check")
 _MIN_LINE_CHARS = 20  # of a secret with several lines, those that are masked alone too
 _MIN_PIECE_CHARS = 4  # of a secret that a clip has cut
@@ -89,12 +83,7 @@ class Masker:
 
     def mask_fields(self, event: Any) -> Any:
         """The event itself if none of its text holds a secret, which is nearly always."""
-        kind: type = type(event)
-        changes = {}
-        for name in _text_fields(kind):
-            if (value := getattr(event, name)) and (masked := self._mask_value(value)) != value:
-                changes[name] = masked
-        return attrs.evolve(event, **changes) if changes else event
+        return with_texts_changed(event, self.mask)
 
     @contextmanager
     def masking_errors(self) -> Iterator[None]:
@@ -104,13 +93,6 @@ class Masker:
         except Exception as error:
             error.args = tuple(self.mask(x) if isinstance(x, str) else x for x in error.args)
             raise
-
-    def _mask_value(self, value: object) -> object:
-        if isinstance(value, str):
-            return self.mask(value)
-        if isinstance(value, tuple):
-            return tuple(map(self._mask_value, value))
-        return self.mask_fields(value)
 
     def _mask_clipped(self, text: str) -> str:
         """Events clip their text as they are made, which may have cut a secret in two."""
@@ -193,15 +175,6 @@ def _spellings(values: Iterable[str]) -> frozenset[str]:
             found |= {value, json.dumps(value)[1:-1]}
             found |= {line for line in lines if len(line) >= _MIN_LINE_CHARS and " " not in line}
     return frozenset(found)
-
-
-@cache
-def _text_fields(kind: type) -> tuple[str, ...]:
-    return tuple(
-        field.name
-        for field in (attrs.fields(kind) if attrs.has(kind) else ())
-        if field.type in (str, tuple[str, ...], Worktree) and field.name not in _IDENTIFIERS
-    )
 
 
 def _without_piece(text: str, secrets: Iterable[str]) -> str:

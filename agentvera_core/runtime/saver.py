@@ -12,7 +12,8 @@ from .exceptions import calling_port, describe
 from .masking import Masker
 from .wakeup import Wakeup
 
-_RECHECK_SECONDS = 2  # between tries of a failing store, and between empty commits
+_RETRY_SECONDS = 2  # between tries of a failing store
+_RECHECK_SECONDS = 5  # between commits while agents work, even if nothing else has changed
 _COMMIT_SECONDS = 120
 _PATIENCE_SECONDS = 5
 _ALERT_AFTER_SECONDS = 60
@@ -121,8 +122,8 @@ class Saver:
             return
         try:
             while True:
-                is_rechecking = self.problem or self._watcher.has_runs()
-                with anyio.move_on_after(_RECHECK_SECONDS if is_rechecking else None) as wait:
+                seconds = _RECHECK_SECONDS if self._watcher.has_runs() else None
+                with anyio.move_on_after(_RETRY_SECONDS if self.problem else seconds) as wait:
                     await self._wakeup.wait()
                 if self._is_due or wait.cancelled_caught:
                     self._unsaved.update(self._take_changes())  # active minutes grow unasked

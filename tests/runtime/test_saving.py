@@ -48,6 +48,7 @@ class Trees:
 @pytest.fixture
 def quick_rechecks(monkeypatch):
     monkeypatch.setattr(saver, "_RECHECK_SECONDS", 0.01)
+    monkeypatch.setattr(saver, "_RETRY_SECONDS", 0.01)
 
 
 async def eventually(condition):

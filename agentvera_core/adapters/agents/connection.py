@@ -6,14 +6,14 @@ import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import anyio
 import attrs
 from anyio.abc import ByteReceiveStream
 
+from ..._texts import with_texts_changed
 from ...errors import AgentError
-from ...events import Event, Exited, TurnEnded
+from ...events import Event, Exited
 from ...text import clip, tail
 from ...tiers import Tier
 from .dialect import STDERR_CHARS, Dialect
@@ -21,12 +21,13 @@ from .event_stream import read_events
 from .fields import parse_message
 from .kept import KeptRun, kept
 from .tree import GRACE_SECONDS
+from .waiting import Waiters
 
 HANDSHAKE_SECONDS = 120.0
 _SWITCH_SECONDS = 30.0
 _DRAIN_SECONDS = 2.0
 _MAX_BACKLOG = 256
-_SOME_LINES = re.compile(rb"(?:.*\n){1,256}|.+")
+_SHARE_LINES, _SMALL_READ_BYTES = 64, 16_384
 _HEX = re.compile(r"[0-9a-f]{12,}")
 _PIPE_ERRORS = (anyio.BrokenResourceError, anyio.ClosedResourceError, OSError)
 
@@ -39,14 +40,18 @@ async def connect(
     env: Mapping[str, str],
     mark: str,
     until: Callable[[], Awaitable[str]] | None = None,
+    turns: anyio.Lock | None = None,
 ) -> AsyncIterator["Connection"]:
     """Start the process. On leaving, it and all that it started are gone.
 
-    If `until` returns, the process is killed, for the reason that it gives.
+    If `until` returns, the process is killed, for the reason that it gives. Processes that share
+    `turns` take turns when they flood their pipes, so that together they hold up the host no more
+    than one does.
     """
     cli, failure = dialect.plan.cli, None
     async with kept(cli.name, command, folder, env, mark, is_prefix=bool(cli.prefix)) as run:
-        connection = Connection(dialect, run, in_bubblewrap=Path(command[0]).name == "bwrap")
+        in_bubblewrap = Path(command[0]).name == "bwrap"
+        connection = Connection(dialect, run, turns or anyio.Lock(), in_bubblewrap=in_bubblewrap)
         try:
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(connection.run)
@@ -65,29 +70,28 @@ async def connect(
 
 def _without(token: str, event: Event) -> Event:
     """An agent may print its environment, and events are shown, recorded and saved."""
-    masked: dict[str, Any] = {
-        name: value.replace(token, "***")
-        for name, value in attrs.asdict(event, recurse=False).items()
-        if isinstance(value, str) and token in value
-    }
-    if error := masked.get("error") or getattr(event, "error", ""):  # it may quote just a part
-        masked["error"] = _HEX.sub(lambda run: "***" if run[0] in token else run[0], error)
-    if isinstance(event, TurnEnded) and event.still_running:
-        masked["still_running"] = [text.replace(token, "***") for text in event.still_running]
-    return attrs.evolve(event, **masked) if masked else event
+    masked: Event = with_texts_changed(event, lambda text: text.replace(token, "***"))
+    if error := getattr(masked, "error", ""):  # it may quote just a part
+        error = _HEX.sub(lambda run: "***" if run[0] in token else run[0], error)
+        return attrs.evolve(masked, error=error)  # type: ignore[call-arg, misc]
+    return masked
 
 
 class Connection:
     """An `AgentProcess`. Controls only queue bytes, so a deaf agent blocks nobody."""
 
-    def __init__(self, dialect: Dialect, run: KeptRun, *, in_bubblewrap: bool) -> None:
+    def __init__(
+        self, dialect: Dialect, run: KeptRun, turns: anyio.Lock, *, in_bubblewrap: bool
+    ) -> None:
         self._dialect = dialect
         self._run = run
         self._process = run.process
         self._in_bubblewrap = in_bubblewrap
-        self._changed = anyio.Event()
+        self._turns = turns
+        waiters = Waiters()
+        self._until, self._wake = waiters.until, waiters.reconsider
         self._stdout_open = self._stderr_open = True
-        self._ended = False
+        self._has_exited = self._ended = False
 
     @property
     def secrets(self) -> list[str]:
@@ -98,12 +102,13 @@ class Connection:
     async def events(self) -> AsyncIterator[Event]:
         events, helpers = self._dialect.events, self._dialect.plan.helpers
         while True:
-            await self._until(lambda: events)
-            event = events.popleft()
+            while events:
+                event = events.popleft()
+                yield _without(helpers.token, event) if helpers else event
+                if type(event) is Exited:
+                    return
             self._wake()
-            yield _without(helpers.token, event) if helpers else event
-            if isinstance(event, Exited):
-                return
+            await self._until(lambda: events)
 
     async def send(self, text: str) -> None:
         self._dialect.send(text)
@@ -139,7 +144,7 @@ class Connection:
                 tasks.start_soon(pump)
             tasks.start_soon(self._await_exit)
             tasks.start_soon(self._listen)
-            await self._until(lambda: self._exited() or self._dialect.ending)
+            await self._until(lambda: self._has_exited or self._dialect.ending)
             await self.end()
             with anyio.move_on_after(_DRAIN_SECONDS):  # its last words are still in the pipes
                 await self._until(
@@ -183,6 +188,7 @@ class Connection:
     async def _await_exit(self) -> None:
         # Before anyio 4.14.2 this also waited for the pipes, which a grandchild may hold open.
         await self._process.wait()
+        self._has_exited = True
         self._wake()
 
     async def _time_handshake(self) -> None:
@@ -222,8 +228,10 @@ class Connection:
     async def _listen(self) -> None:
         async def take(data: bytes) -> None:
             if event := parse_message(data):
-                dialect.receive_event(event)
-                await self._hand_over()
+                async with self._turns:
+                    dialect.receive_event(event)
+                    self._wake()
+                await self._until_caught_up()
 
         dialect = self._dialect
         await self._until(lambda: dialect.event_source)
@@ -235,10 +243,23 @@ class Connection:
         assert pipe
         with suppress(*_PIPE_ERRORS):
             async for data in pipe:
-                # One read can hold 30,000 lines, and the host's other tasks wait while we parse.
-                for lines in _SOME_LINES.finditer(data):
-                    take(lines[0])
-                    await self._hand_over()
+                if len(data) > _SMALL_READ_BYTES or data.count(b"\n") > _SHARE_LINES:
+                    await self._take_in_shares(data, take)
+                else:
+                    take(data)
+                    self._wake()
+                    await self._until_caught_up()
+
+    async def _take_in_shares(self, data: bytes, take: Callable[[bytes], None]) -> None:
+        """One read can hold 30,000 lines, and the host's other tasks wait while we parse."""
+        while data:
+            *lines, rest = data.split(b"\n", _SHARE_LINES)
+            end = len(data) - len(rest) if len(lines) == _SHARE_LINES else len(data)
+            async with self._turns:
+                take(data[:end])
+                self._wake()
+            data = data[end:]
+            await self._until_caught_up()
 
     async def _write(self) -> None:
         assert self._process.stdin
@@ -254,17 +275,8 @@ class Connection:
                 is_open = False  # its exit will say why
             self._wake()
 
-    async def _hand_over(self) -> None:
+    async def _until_caught_up(self) -> None:
         """Read no more while much is waiting, so that a flood fills its pipe and not our memory."""
         events, output = self._dialect.events, self._dialect.output
-        self._wake()
-        await self._until(lambda: len(events) + len(output) < _MAX_BACKLOG or self._ended)
-
-    def _wake(self) -> None:
-        self._changed.set()
-        self._changed = anyio.Event()
-
-    async def _until(self, condition: Callable[[], object]) -> None:
-        await anyio.lowlevel.checkpoint()
-        while not condition():
-            await self._changed.wait()
+        if len(events) + len(output) >= _MAX_BACKLOG:
+            await self._until(lambda: len(events) + len(output) < _MAX_BACKLOG or self._ended)

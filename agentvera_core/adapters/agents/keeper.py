@@ -107,10 +107,12 @@ class Keeper:
 
     def _wait_for_the_end(self) -> None:
         # A copy that the host forked keeps the socket open, so its end alone does not tell.
+        host = _exit_notice(self._host)
+        seconds = None if host and not self._search else _LOOK_SECONDS
         while self._collect_children() and not self._is_over and os.getppid() == self._host:
             if self._search:
                 self._search.follow(os.getpid())
-            if self._channel in self._pause(_LOOK_SECONDS, self._channel):
+            if set(self._pause(seconds, self._channel, *host)) - {self._signals}:
                 return
 
     def _find(self) -> list[int]:
@@ -155,7 +157,7 @@ class Keeper:
         signal.pthread_sigmask(signal.SIG_SETMASK, [])  # the host may have blocked some
         return reading
 
-    def _pause(self, seconds: float, *also: int) -> list[int]:
+    def _pause(self, seconds: float | None, *also: int) -> list[int]:
         ready = select.select([self._signals, *also], [], [], seconds)[0]
         if self._signals in ready:
             os.read(self._signals, 4096)
@@ -175,6 +177,14 @@ def _become_subreaper() -> bool:
     prctl = ctypes.CDLL(None).prctl
     prctl(_PR_SET_NAME, b"agentvera-keep")  # so that `killall python` ends the host alone
     return bool(prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1)) == 0)
+
+
+def _exit_notice(pid: int) -> list[int]:
+    """A file that is readable once the process has ended. Only Linux 5.3 and later has one."""
+    try:
+        return [os.pidfd_open(pid)]
+    except (AttributeError, OSError):
+        return []
 
 
 def _spawn(command: list[str], environment: dict[str, str]) -> int:

@@ -96,9 +96,11 @@ class LocalAgents:
         self._sandboxes = Sandboxes(self._environments)
         self._prices = Prices(prices)
         self._ports: dict[str, int] = {}  # of the latest runs
+        self._turns: anyio.Lock | None = None  # among agents that flood their pipes
         self._stack = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
+        self._turns = anyio.Lock()
         await clear_leftovers()
         await self._stack.enter_async_context(self.server)
         return self
@@ -266,7 +268,8 @@ class LocalAgents:
             command, script = through_prefix(dialect, changes, mark)
             dialect.output.append(script)
             variables = self.server.environment(self._environments.host, None)
-            return await stack.enter_async_context(connect(dialect, command, None, variables, mark))
+            connecting = connect(dialect, command, None, variables, mark, turns=self._turns)
+            return await stack.enter_async_context(connecting)
         variables = self._variables(plan.environment.for_cli, plan.helpers, plan.folder, run_id)
         if sandbox:
             program = self._program(cli, account) or cli.command[0]
@@ -277,7 +280,7 @@ class LocalAgents:
         variables |= launch.variables
         until = sandbox.upkeep.until_unguarded if sandbox else None
         return await stack.enter_async_context(
-            connect(launch.dialect, launch.command, plan.folder, variables, mark, until)
+            connect(launch.dialect, launch.command, plan.folder, variables, mark, until, self._turns)
         )
 
     def _variables(

@@ -1,9 +1,10 @@
 """No step without evidence, no plain loop or stall without a step, and the steps in order."""
 
 from ....decisions import Action, Reason, Rule, Step
-from ....effects import Notify, Start, SwitchModel
+from ....effects import Notify, Probe, Start, SwitchModel
 from ....events import (
     Exited,
+    FilesChanged,
     Outcome,
     PermissionAsked,
     SwitchFailed,
@@ -61,6 +62,10 @@ def a_step_has_evidence(fleet: Fleet, agent: Agent, step: Step) -> None:
         Rule.WORDS_ONLY: last.what,
     }
     require(evidence[rule], f"A step needs fresh evidence for the {rule} rule")
+    if rule is Rule.IDLE and agent.find(FilesChanged, since=(Start,)):
+        unseen = agent.find(ToolCall, since=(FilesChanged, Probe))
+        was_asked = agent.find(Probe, since=(FilesChanged,))
+        require(was_asked or not unseen, "The folder is looked at before the idle rule fires")
 
 
 @on(ToolCall)
