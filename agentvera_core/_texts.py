@@ -6,7 +6,8 @@ from typing import Any
 
 import attrs
 
-from .events import Worktree
+from .events import ToolCall, ToolStarted, Worktree
+from .text import CLIP_MARK
 
 # These fields name things, which would no longer be found if they were changed.
 _IDENTIFIERS = {
@@ -20,6 +21,10 @@ def with_texts_changed(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, tuple):
         return tuple(map(change, value))
     kind: type = type(value)
+    if kind is ToolCall or kind is ToolStarted:  # most events, so one search serves for all fields
+        text = f"{value.name}\n{value.input}\n{value.output if kind is ToolCall else ''}"
+        if CLIP_MARK not in text and change(text) == text:
+            return value
     for name in _text_fields(kind):
         if old := getattr(value, name):
             new = change(old) if isinstance(old, str) else with_texts_changed(old, change)

@@ -107,10 +107,6 @@ class StuckDetector:
         return self._idle.deadline(self.settings)
 
     @property
-    def commands_running(self) -> int:
-        return self._idle.commands_running
-
-    @property
     def has_unseen_calls(self) -> bool:
         """Whether a call may have changed the folder since it was last looked at."""
         return self._history.unseen_calls > 0 and self._folder.watched

@@ -137,6 +137,15 @@ class Claude(Dialect):
 
     def receive(self, message: Json) -> None:
         match message.get("type"), message.get("subtype"):
+            case "assistant", _ if message.get("is_api_error_message"):
+                self._fault = text_at(message, "error")
+            case "assistant", _:
+                self._assistant(message)
+            case "user", _:
+                for block in list_at(message, "message", "content"):
+                    key, output = text_at(block, "tool_use_id"), words(at(block, "content"))
+                    failed = bool(at(block, "is_error"))
+                    self.end_call(key, output, failed, is_refused=key in self._refused)
             case "system", "init":  # opens every turn, also one that a background command starts
                 self.model = text_at(message, "model") or self.model
                 self._held_result, self._has_news = None, False
@@ -153,15 +162,6 @@ class Claude(Dialect):
                 self._request_ended(message)
             case "stream_event", _ if at(message, "event", "delta", "type") == "thinking_delta":
                 self.note_thinking()
-            case "assistant", _ if message.get("is_api_error_message"):
-                self._fault = text_at(message, "error")
-            case "assistant", _:
-                self._assistant(message)
-            case "user", _:
-                for block in list_at(message, "message", "content"):
-                    key, output = text_at(block, "tool_use_id"), words(at(block, "content"))
-                    failed = bool(at(block, "is_error"))
-                    self.end_call(key, output, failed, is_refused=key in self._refused)
             case "rate_limit_event", _:
                 self._rate_limit(message.get("rate_limit_info"))
             case "result", _:

@@ -120,8 +120,7 @@ class Dialect(Turns):
     def feed(self, data: bytes) -> None:
         *lines, rest = data.split(b"\n")
         for line in lines:
-            self._line += line
-            self._parse_line()
+            self._end_line(line)
         self._line += rest
         if len(self._line) > MAX_LINE_BYTES:
             # Skipping a message could leave both sides waiting for ever. Noise can just go.
@@ -152,7 +151,7 @@ class Dialect(Turns):
 
     def close(self, code: int) -> None:
         """The process is gone: report `Exited`."""
-        self._parse_line()
+        self._end_line(b"")
         if self.in_turn and self.limited:
             self.end_turn(Outcome.LIMIT, LIMIT_REACHED)
         self.meter.turn_goes_on()  # nothing may stay held back
@@ -212,8 +211,9 @@ class Dialect(Turns):
         self.report_usage(readings)
         self.ending = Exited()
 
-    def _parse_line(self) -> None:
-        line, self._line = self._line, bytearray()
+    def _end_line(self, line: bytes | bytearray) -> None:
+        if self._line:  # it began in an earlier read
+            line, self._line = self._line + line, bytearray()
         if (message := parse_message(line)) and not self.ending:
             self.receive(message)
         elif not (message or self.ready):

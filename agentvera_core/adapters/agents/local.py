@@ -280,7 +280,9 @@ class LocalAgents:
         variables |= launch.variables
         until = sandbox.upkeep.until_unguarded if sandbox else None
         return await stack.enter_async_context(
-            connect(launch.dialect, launch.command, plan.folder, variables, mark, until, self._turns)
+            connect(
+                launch.dialect, launch.command, plan.folder, variables, mark, until, self._turns
+            )
         )
 
     def _variables(
