@@ -73,7 +73,7 @@ def _without(token: str, event: Event) -> Event:
     masked: Event = with_texts_changed(event, lambda text: text.replace(token, "***"))
     if error := getattr(masked, "error", ""):  # it may quote just a part
         error = _HEX.sub(lambda run: "***" if run[0] in token else run[0], error)
-        return attrs.evolve(masked, error=error)  # type: ignore[call-arg, misc]
+        return attrs.evolve(masked, error=error)  # type: ignore[arg-type]
     return masked
 
 
