@@ -33,7 +33,10 @@ _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=s
 
 
 def count_chars(update: Update) -> int:
-    return sum(len(getattr(update.what, field)) for field in CONVERSATION[type(update.what)])
+    chars = 0
+    for field in CONVERSATION[type(update.what)]:
+        chars += len(getattr(update.what, field))
+    return chars
 
 
 def count_saved_chars(entry: bytes) -> int:

@@ -9,7 +9,7 @@ import attrs
 from .. import updates
 from ..effects import Effect, Notify
 from ..errors import Refused
-from ..events import FIVE_HOURS, Abilities, Checkout, Event, UsageRead
+from ..events import FIVE_HOURS, Abilities, Checkout, Event, Outcome, TurnEnded, UsageRead
 from ..jobs import Job, Source, check_job
 from ..policy import rate_difficulty
 from ..ports import Changes, Clock, Record
@@ -17,7 +17,7 @@ from ..settings import Settings
 from ..status import AgentStatus, FleetStatus
 from ..tiers import Rater
 from ..updates import Request, Update
-from . import refusals
+from . import hand_in, refusals
 from .agent import Agent
 from .fleet import Fleet
 from .invariants import broken_invariants
@@ -373,6 +373,11 @@ class Engine:
     def agent(self, agent_id: str) -> AgentStatus:
         """One agent and its helpers, without `jobs_ahead`. O(1)."""
         return agent_status(self._fleet, self._fleet.roster[agent_id])
+
+    def needs_look(self, agent_id: str, turn: TurnEnded) -> bool:
+        """Whether to report `FilesChanged` ahead of this turn's end, for it to be judged fairly."""
+        agent = self._fleet.roster[agent_id]
+        return turn.outcome is Outcome.OK and hand_in.depends_on_changes(agent, turn.text)
 
     def find(self, key: str) -> AgentStatus | None:
         """The latest job with this key, finished or not."""

@@ -91,6 +91,14 @@ def after_exit(agent: Agent) -> Verdict | None:
     return _remind(Reminder.COMMANDS_WERE_STOPPED)
 
 
+def depends_on_changes(agent: Agent, answer: str) -> bool:
+    """Whether the verdict on this answer could differ if the agent were known to have edited."""
+    claim = agent.claim
+    if claim.has_changed_files or agent.job.access is Access.READ_ONLY or not agent.is_unattended:
+        return False
+    return claim.was_denied or ends_on_question(answer) or gives_up(answer)
+
+
 def _blocked(agent: Agent) -> Verdict | None:
     why = reason_blocked(agent.claim.answer)
     return NeedsPerson(f"it says that it is blocked: {excerpt(why)}") if why else None
@@ -107,7 +115,7 @@ def _still_running(agent: Agent) -> Verdict | None:
 
 def _did_nothing(agent: Agent) -> Verdict | None:
     claim = agent.claim
-    if claim.has_changed_files or agent.job.access is Access.READ_ONLY:
+    if not depends_on_changes(agent, claim.answer):
         return None
     is_told = Reminder.NOBODY_IS_THERE in claim.reminders
     if ends_on_question(claim.answer):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 from ..engine import Engine
-from ..events import Event
+from ..events import Event, TurnEnded
 from ..settings import Settings
 from ..status import AgentStatus, FleetStatus
 from .masking import Masker
@@ -23,6 +23,8 @@ class EngineView(Protocol):
     def status(self) -> FleetStatus: ...
 
     def agent(self, agent_id: str) -> AgentStatus: ...
+
+    def needs_look(self, agent_id: str, turn: TurnEnded) -> bool: ...
 
     def find(self, key: str) -> AgentStatus | None: ...
 

@@ -17,7 +17,6 @@ from ..events import (
     PermissionAsked,
     PermissionWithdrawn,
     SwitchFailed,
-    ToolCall,
     TurnEnded,
 )
 from ..ports import AgentControls, Workspace
@@ -45,8 +44,7 @@ class Relay:
         self._look_due = Wakeup()
         self._first_look: anyio.Event | None = None
         self._watched: tuple[Workspace, str] | None = None
-        self._has_seen_change = self._may_begin_own_turn = False
-        self._first_fingerprint: str | None = None
+        self._may_begin_own_turn = False
         self._cli_ids: dict[str, str] = {}  # of the open requests, by the ids that we gave them
         self._asking: dict[str, anyio.CancelScope] = {}  # the callback, by the same ids
 
@@ -71,18 +69,14 @@ class Relay:
         if isinstance(event, PermissionWithdrawn):
             event = PermissionWithdrawn(self._our_id(event.request) or event.request)
         self._engine.observe(self._agent_id, event)
-        if isinstance(event, ToolCall):
-            self._has_seen_change |= event.wrote
-        elif self._cli_ids and self._tasks and isinstance(event, PermissionWithdrawn | TurnEnded):
+        if self._cli_ids and self._tasks and isinstance(event, PermissionWithdrawn | TurnEnded):
             self._drop_closed_requests()
 
-    def is_overtaken(self, event: Event) -> bool:
+    def is_overtaken(self, event: TurnEnded) -> bool:
         """Whether this ends a turn that the CLI began by itself while a prompt waits to be sent.
 
         The engine, which has given that prompt out, would take it for the answer.
         """
-        if not isinstance(event, TurnEnded):
-            return False
         if self._may_begin_own_turn and any(isinstance(each, Send) for each in self._commands):
             return True
         self._may_begin_own_turn = bool(event.still_running)
@@ -103,9 +97,9 @@ class Relay:
             with anyio.move_on_after(_LOOK_SECONDS):
                 await self._first_look.wait()
 
-    async def last_look(self) -> None:
-        """At a hand-in, unless a change has been seen: its last command may have made one."""
-        if self._watched and not self._has_seen_change:
+    async def last_look(self, turn: TurnEnded) -> None:
+        """Ahead of a turn's end, if the judge will ask whether the agent changed anything."""
+        if self._watched and self._engine.view.needs_look(self._agent_id, turn):
             with anyio.move_on_after(_LOOK_SECONDS):
                 await self._look(*self._watched)
 
@@ -156,8 +150,6 @@ class Relay:
         except Exception as error:
             self.port_failed("looking at the folder", error)
         else:
-            self._first_fingerprint = self._first_fingerprint or fingerprint
-            self._has_seen_change |= fingerprint != self._first_fingerprint
             self.report(FilesChanged(fingerprint))
 
     def _report_request(self, asked: PermissionAsked) -> None:

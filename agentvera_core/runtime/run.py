@@ -9,7 +9,6 @@ from ..errors import AgentError, WorkspaceError
 from ..events import (
     Delayed,
     Exited,
-    Outcome,
     SettingUp,
     Started,
     TurnEnded,
@@ -152,10 +151,10 @@ class Run:
                     event = attrs.evolve(event, error="It exited before it was ready for a prompt.")
                 self._exited = event  # reported only once all that it started is gone too
                 return
-            if self.relay.is_overtaken(event):
-                continue
-            if isinstance(event, TurnEnded) and event.outcome is Outcome.OK:
-                await self.relay.last_look()  # the judge asks whether it changed anything
+            if isinstance(event, TurnEnded):
+                if self.relay.is_overtaken(event):
+                    continue
+                await self.relay.last_look(event)
             self.relay.report(event)
             if isinstance(event, Started):
                 self._ready.set()

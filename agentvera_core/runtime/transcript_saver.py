@@ -8,7 +8,7 @@ from .exceptions import calling_port
 from .services import Services
 from .wakeup import Wakeup
 
-GATHER_SECONDS = 0.5  # what a crash can lose
+GATHER_SECONDS = 5  # what a crash can lose
 _RETRY_SECONDS = 5
 _SAVE_SECONDS = 120
 

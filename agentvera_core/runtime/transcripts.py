@@ -44,10 +44,12 @@ class Transcripts:
         self.on_change: Callable[[], None] = lambda: None
 
     def add(self, agent_id: str, update: Update) -> None:
-        if isinstance(call := update.what, ToolCall) and count_chars(update) > MAX_TOOL_CHARS:
+        chars = count_chars(update)
+        if chars > MAX_TOOL_CHARS and isinstance(call := update.what, ToolCall):
             given, got = clip(call.input, MAX_TOOL_CHARS), clip(call.output, MAX_TOOL_CHARS)
             update = attrs.evolve(update, what=attrs.evolve(call, input=given, output=got))
-        self._append(agent_id, _Entry(self._last_number + 1, count_chars(update), update))
+            chars = count_chars(update)
+        self._append(agent_id, _Entry(self._last_number + 1, chars, update))
         self.on_change()
 
     async def restore(self, store: TranscriptStore | None) -> None:

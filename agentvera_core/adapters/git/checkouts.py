@@ -59,7 +59,8 @@ async def _place_of_turns(folder: Path, top: Path | None) -> Path:
         # A repository of dotfiles ignores all else in the home folder, and has no part in it.
         if not top or top == await resolved("~"):
             return folder
-    while outer := await Git(top).text("rev-parse", "--show-superproject-working-tree"):
+    query = "rev-parse", "--show-superproject-working-tree"
+    while _nearest_top(top.parent) and (outer := await Git(top).text(*query)):
         top = Path(outer)
     return top
 

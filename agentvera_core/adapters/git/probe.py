@@ -6,6 +6,7 @@ has no commit, so all of it differs. In a repository inside, all counts that is 
 
 import hashlib
 import os
+import re
 import stat
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
@@ -22,6 +23,7 @@ from .contents import MAX_BYTES, MAX_FILE_BYTES, MAX_FILES, Digests, is_file_or_
 from .files import paths_within
 
 MAX_REPOSITORIES = 100
+_COMMIT = re.compile(rb"# branch\.oid (\w+)")
 
 # What running things leaves behind, where there is no .gitignore to say so.
 _CACHES = frozenset(
@@ -59,8 +61,8 @@ class Fingerprinter:
 
     async def _add_checkout(self, top: Path, folder: Path) -> None:
         git = await Git(folder).guarded()
-        commit = await git.commit_of("HEAD")
-        status = await git(*STATUS, "--", ".")
+        status = await git(*STATUS, "--branch", "--no-ahead-behind", "--", ".")
+        commit = found[1].decode() if (found := _COMMIT.match(status)) else ""
         # Status is silent on files marked assume-unchanged, as all are under core.ignoreStat.
         index = await git(*INDEX, "--full-name")
         submodules = [
