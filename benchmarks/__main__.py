@@ -69,7 +69,8 @@ def report(chosen: dict[str, list[Benchmark]], options: argparse.Namespace) -> N
                 cells = row.cells(figures, each.unit)
                 print("|", " | ".join([each.name, *cells]), "|", flush=True)
                 verdicts += cells[-1:] if row.target else []
-            if options.check and group != "detection" and str in map(type, figures.values()):
+            is_needed = group != "detection" and not each.is_optional
+            if options.check and is_needed and str in map(type, figures.values()):
                 sys.exit(f"{each.name} did not run in full.")
         print()
         for each in members:

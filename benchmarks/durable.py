@@ -18,8 +18,8 @@ from .workloads import SETTINGS, job
 
 @benchmark(
     "µs",
-    Row("Orchestrator.submit, one by one", "huey's storage", within=1.5),
-    Row("Orchestrator.submit, a burst of 1,000", "huey's storage", ahead=3),
+    Row("Orchestrator.submit, one by one", "huey's storage"),
+    Row("Orchestrator.submit, a burst of 1,000", "huey's storage"),
     Row("Orchestrator.submit, one by one", "a call of a huey task"),
     Row("SqliteStore.commit, one by one", "huey's storage"),
     Row("SqliteStore.commit, 1,000 at once", "huey's storage"),

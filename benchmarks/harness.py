@@ -40,14 +40,15 @@ def require(condition: object, what: str) -> None:
 
 
 class Watch:
-    """Seconds per operation, with the garbage collector off as in `timeit`."""
+    """Seconds per operation, by default with the garbage collector off as in `timeit`."""
 
-    def __init__(self, operations: int = 1) -> None:
-        self._operations = operations
+    def __init__(self, operations: int = 1, *, collects_garbage: bool = False) -> None:
+        self._operations, self._collects_garbage = operations, collects_garbage
         self._profiler = _profiler.get()
 
     def start(self) -> Self:
-        gc.disable()
+        if not self._collects_garbage:
+            gc.disable()
         if self._profiler:
             self._profiler.enable()
         self._began = time.perf_counter(), time.process_time()
@@ -75,16 +76,17 @@ class Bench:
     def size(self, full: int, tiny: int = 3) -> int:
         return min(full, tiny) if self.tiny else full
 
-    def compare(self, cases: Mapping[str, Case], rounds: int) -> Figures:
-        """Run each case once a round, in shuffled order, and keep its minimum."""
+    def compare(self, cases: Mapping[str, Case], rounds: int, pick: Callable = min) -> Figures:
+        """Run each case once a round, in shuffled order, and pick one of its costs."""
         figures: Figures = {}
+        costs: dict[str, list[float]] = {name: [] for name in cases}
         order, shuffle = list(cases), random.Random(0).shuffle
         for _ in range(self.size(rounds, 2)):
             shuffle(order)
             for name in order:
                 try:
-                    cost = _play(cases[name])
-                    figures[name] = min(cost, figures.get(name, cost))
+                    costs[name].append(_play(cases[name]))
+                    figures[name] = pick(costs[name])
                 except MissingPeer as error:
                     figures[name] = str(error)
         if self.profile:
@@ -117,6 +119,10 @@ class Row:
     ahead: float | None = None  # theirs costs at least this many times ours
     within: float | None = None  # ours costs at most this many times theirs
     under: float | None = None  # in the benchmark's unit
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.ours, self.theirs) if self.theirs else (self.ours,)
 
     @property
     def target(self) -> str:
@@ -168,12 +174,13 @@ class Benchmark:
     measure: Callable[[Bench], Figures]
     unit: str
     rows: tuple[Row, ...]
+    is_optional: bool = False  # it needs more than `make bench` installs
 
     @property
     def name(self) -> str:
         return self.measure.__name__.replace("_", "-")
 
 
-def benchmark(unit: str, *rows: Row) -> Callable[[Callable[[Bench], Figures]], Benchmark]:
+def benchmark(unit: str, *rows: Row, is_optional: bool = False) -> Callable[[Callable[[Bench], Figures]], Benchmark]:
     """The rows name the cases that the function measures. Its docstring is the method."""
-    return lambda measure: Benchmark(measure, unit, rows)
+    return lambda measure: Benchmark(measure, unit, rows, is_optional)

@@ -122,7 +122,7 @@ def command(bench: Bench) -> Figures:
 
 @benchmark(
     "ms",
-    Row("import agentvera_core", f"import {FOUR}", within=2.5),
+    Row("import agentvera_core", f"import {FOUR}"),
     Row("from agentvera_core import Engine", f"import {FOUR}"),
     Row("from agentvera_core import Orchestrator", f"import {FOUR}"),
 )

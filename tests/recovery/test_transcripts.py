@@ -93,6 +93,8 @@ async def test_it_survives_a_kill_in_mid_turn(path):
     body = """
         pass
     from agentvera_core import Job, Orchestrator, Settings, events, testing
+    from agentvera_core.runtime import transcript_saver
+    transcript_saver.GATHER_SECONDS = 0.1
     class Telling(SqliteStore):
         async def save_transcripts(self, changes):
             await super().save_transcripts(changes)

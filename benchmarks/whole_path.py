@@ -1,0 +1,153 @@
+"""What a supervised agent costs its host, beside the Claude Agent SDK, which only listens."""
+
+import json
+import resource
+import shlex
+import sys
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, redirect_stdout
+from functools import partial
+from pathlib import Path
+from statistics import median_low
+from tempfile import mkdtemp
+
+from agentvera_core import Job, Orchestrator, Settings, State, adapters
+
+from .git import repository
+from .harness import Bench, Figures, Row, Watch, benchmark, peer, require
+from .tools import CHILDREN
+
+RunJob = Callable[[str], Awaitable[str]]  # from a prompt to the answer
+
+# Each workload: the files in the repository, the calls, and the seconds between them.
+WORKLOADS = {
+    "A call, at an agent's pace": (100, 80, 0.15),
+    "The same, in 20,000 files": (20_000, 40, 0.4),
+    "A call, in a burst": (100, 10_000, 0),
+}
+PACED, LARGE, BURST = WORKLOADS
+
+
+@asynccontextmanager
+async def ours(bench: Bench, agents: "adapters.LocalAgents", **job: object) -> AsyncIterator[RunJob]:
+    async def run(prompt: str) -> str:
+        agent_id = await fleet.submit(Job(prompt, source="automation", agent="claude", **job))
+        result = await fleet.wait(agent_id)
+        require(result.state is State.DONE and not result.steps, f"the job done, not {result}")
+        return result.text
+
+    store = adapters.SqliteStore(Path(mkdtemp(dir=bench.folder), "night.db"))
+    async with Orchestrator(Settings(), process=agents, store=store) as fleet:
+        yield run
+
+
+@asynccontextmanager
+async def theirs(**options: object) -> AsyncIterator[RunJob]:
+    sdk = peer("claude_agent_sdk")
+
+    async def run(prompt: str) -> str:
+        async with sdk.ClaudeSDKClient(sdk.ClaudeAgentOptions(**options)) as client:
+            await client.query(prompt)
+            async for message in client.receive_response():
+                last = message
+        return last.result
+
+    yield run
+
+
+def both_sides(bench: Bench, files: int) -> tuple[Callable, Callable]:
+    """What opens each, on the stand-in and in one repository."""
+    program, folder = Path(mkdtemp(dir=bench.folder), "claude"), repository(bench, files)
+    command = shlex.join([sys.executable, "-IS", str(CHILDREN / "claude_stand_in.py")])
+    program.write_text(f"#!/bin/sh\nexec {command}\n")
+    program.chmod(0o755)
+    cli = adapters.AgentCli("claude", [program], protocol="claude")
+    return (
+        lambda: ours(bench, adapters.LocalAgents(cli), cwd=folder, access="full"),
+        lambda: theirs(cli_path=program, cwd=folder),
+    )
+
+
+def cpu_with_children() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
+@benchmark(
+    "µs",
+    Row(PACED, f"The SDK: {PACED}", within=0.5),
+    Row(LARGE, f"The SDK: {LARGE}", within=0.5),
+    Row(BURST, f"The SDK: {BURST}", within=1),
+)
+def calls(bench: Bench) -> Figures:
+    """CPU of the host and its children for one tool call of a stand-in for Claude Code, less the
+    stand-in's own, with a job of one call taken off. Ours has a store and default supervision. The
+    garbage collector is on, and each figure is the median of three."""
+
+    async def per_call(open_side: Callable, count: int, gap: float) -> float:
+        async def cost(count: int) -> float:
+            before = cpu_with_children()
+            own = float(await run(json.dumps([count, gap, 1])))
+            return cpu_with_children() - before - own
+
+        async with open_side() as run:
+            await cost(1)
+            with Watch(collects_garbage=True):
+                whole = await cost(count + 1)
+            empty = min([await cost(1) for _ in range(bench.size(3, 1))])
+        return max(whole - empty, 1e-9) / count
+
+    cases = {}
+    for name, (files, count, gap) in WORKLOADS.items():
+        for prefix, side in zip(("", "The SDK: "), both_sides(bench, files), strict=True):
+            cases[prefix + name] = partial(per_call, side, bench.size(count), not bench.tiny and gap)
+    return bench.compare(cases, rounds=3, pick=median_low)
+
+
+@benchmark("ms", Row("The host's CPU for one job", "The SDK", within=2))
+def job(bench: Bench) -> Figures:
+    """The host's own CPU from submit to result, for a job of one call on the same stand-in, at full
+    access, as the mean of ten after the first."""
+
+    async def per_job(open_side: Callable) -> float:
+        async with open_side() as run:
+            await run(prompt := json.dumps([1, 0, 1]))
+            with Watch(count := bench.size(10, 1)) as watch:
+                for _ in range(count):
+                    await run(prompt)
+        return watch.cpu
+
+    sides = (partial(per_job, side) for side in both_sides(bench, 100))
+    return bench.compare(dict(zip(job.rows[0].names, sides, strict=True)), rounds=3)
+
+
+@benchmark("ms", Row("A job on the real Claude Code", "The SDK", within=1.1), is_optional=True)
+def real_job(bench: Bench) -> Figures:
+    """Wall time of a job of ten commands on the scripted model, after the first job. Both sides
+    have Claude Code's own sandbox on, and ours adds its own and a store. It needs the CLI that
+    `make test-agents` installs."""
+    from tests.agents.bench import PROGRAMS, new_bench
+    from tests.support.scripted_model import script
+
+    if not (PROGRAMS / "claude").exists():
+        return dict.fromkeys(real_job.rows[0].names, "Claude Code is not installed")
+    steps = [{"shell": f"echo {n} >> notes.txt; wc -l notes.txt"} for n in range(bench.size(10, 1))]
+
+    async def per_job(is_ours: bool) -> float:
+        with redirect_stdout(None), new_bench() as real, real.as_the_hosts_environment():
+            options = {"sandbox": {"enabled": True, "autoAllowBashIfSandboxed": True}}
+            async with (
+                ours(bench, real.agents(), cwd=real.repo, model="normal")
+                if is_ours
+                else theirs(cli_path=PROGRAMS / "claude", cwd=real.repo, **options)
+            ) as run:
+                await run(script({"say": "Ready."}))
+                with Watch() as watch:
+                    await run(script(*steps, {"say": "Done."}))
+            written = (real.repo / "notes.txt").read_text().split()
+        require(len(written) == len(steps), "every command run")
+        return watch.wall
+
+    sides = partial(per_job, True), partial(per_job, False)
+    return bench.compare(dict(zip(real_job.rows[0].names, sides, strict=True)), rounds=3)
