@@ -9,14 +9,36 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import detection, durable, engine, git, orchestrator, policies, processes, tools
+from . import (
+    detection,
+    durable,
+    engine,
+    floods,
+    git,
+    orchestrator,
+    policies,
+    processes,
+    tools,
+    whole_path,
+)
 from .harness import Bench, Benchmark, Figures
 
 GROUPS = {
     module.__name__.rpartition(".")[2]: [
         each for each in vars(module).values() if isinstance(each, Benchmark)
     ]
-    for module in (policies, detection, engine, durable, tools, orchestrator, processes, git)
+    for module in (
+        whole_path,
+        floods,
+        policies,
+        detection,
+        engine,
+        durable,
+        tools,
+        orchestrator,
+        processes,
+        git,
+    )
 }
 HEADER = """\
 | Benchmark | Path | Cost | Against | Cost | Ratio | Target | Result |
@@ -62,15 +84,14 @@ def report(chosen: dict[str, list[Benchmark]], options: argparse.Namespace) -> N
     print("Each cost is the least of several shuffled rounds, with the garbage collector off.")
     verdicts = []
     for group, members in chosen.items():
-        print(f"\n## {group.capitalize()}\n\n{HEADER}")
+        print(f"\n## {group.capitalize().replace('_', ' ')}\n\n{HEADER}")
         for each in members:
             figures = measure(each, options)
             for row in each.rows:
                 cells = row.cells(figures, each.unit)
                 print("|", " | ".join([each.name, *cells]), "|", flush=True)
                 verdicts += cells[-1:] if row.target else []
-            is_needed = group != "detection" and not each.is_optional
-            if options.check and is_needed and str in map(type, figures.values()):
+            if options.check and group != "detection" and str in map(type, figures.values()):
                 sys.exit(f"{each.name} did not run in full.")
         print()
         for each in members:
@@ -84,10 +105,14 @@ def report(chosen: dict[str, list[Benchmark]], options: argparse.Namespace) -> N
 def main() -> None:
     options = parse()
     wanted = set(options.names or GROUPS)
+
+    def is_wanted(group: str, each: Benchmark) -> bool:
+        return bool(wanted & {group, each.name}) and not (options.check and each.needs_cli)
+
     chosen = {
         group: picked
         for group, members in GROUPS.items()
-        if (picked := [each for each in members if wanted & {group, each.name}])
+        if (picked := [each for each in members if is_wanted(group, each)])
     }
     if not options.json:
         return report(chosen, options)

@@ -174,13 +174,15 @@ class Benchmark:
     measure: Callable[[Bench], Figures]
     unit: str
     rows: tuple[Row, ...]
-    is_optional: bool = False  # it needs more than `make bench` installs
+    needs_cli: bool = False  # a real one, so `--check` leaves it out
 
     @property
     def name(self) -> str:
         return self.measure.__name__.replace("_", "-")
 
 
-def benchmark(unit: str, *rows: Row, is_optional: bool = False) -> Callable[[Callable[[Bench], Figures]], Benchmark]:
+def benchmark(
+    unit: str, *rows: Row, needs_cli: bool = False
+) -> Callable[[Callable[[Bench], Figures]], Benchmark]:
     """The rows name the cases that the function measures. Its docstring is the method."""
-    return lambda measure: Benchmark(measure, unit, rows, is_optional)
+    return lambda measure: Benchmark(measure, unit, rows, needs_cli)

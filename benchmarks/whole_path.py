@@ -30,7 +30,9 @@ PACED, LARGE, BURST = WORKLOADS
 
 
 @asynccontextmanager
-async def ours(bench: Bench, agents: "adapters.LocalAgents", **job: object) -> AsyncIterator[RunJob]:
+async def ours(
+    bench: Bench, agents: "adapters.LocalAgents", **job: object
+) -> AsyncIterator[RunJob]:
     async def run(prompt: str) -> str:
         agent_id = await fleet.submit(Job(prompt, source="automation", agent="claude", **job))
         result = await fleet.wait(agent_id)
@@ -101,7 +103,9 @@ def calls(bench: Bench) -> Figures:
     cases = {}
     for name, (files, count, gap) in WORKLOADS.items():
         for prefix, side in zip(("", "The SDK: "), both_sides(bench, files), strict=True):
-            cases[prefix + name] = partial(per_call, side, bench.size(count), not bench.tiny and gap)
+            cases[prefix + name] = partial(
+                per_call, side, bench.size(count), not bench.tiny and gap
+            )
     return bench.compare(cases, rounds=3, pick=median_low)
 
 
@@ -122,7 +126,7 @@ def job(bench: Bench) -> Figures:
     return bench.compare(dict(zip(job.rows[0].names, sides, strict=True)), rounds=3)
 
 
-@benchmark("ms", Row("A job on the real Claude Code", "The SDK", within=1.1), is_optional=True)
+@benchmark("ms", Row("A job on the real Claude Code", "The SDK", within=1.1), needs_cli=True)
 def real_job(bench: Bench) -> Figures:
     """Wall time of a job of ten commands on the scripted model, after the first job. Both sides
     have Claude Code's own sandbox on, and ours adds its own and a store. It needs the CLI that
