@@ -31,7 +31,7 @@ test-newest-git: $(VENV)/.ready
 .PHONY: test-agents test-access-unprivileged
 test-agents: $(VENV)/.ready .tools/agents/package.json .tools/srt/package.json
 	$(BIN)/pip install -q --group agents
-	$(PYTEST) --dist loadfile -m agents tests/agents
+	$(PYTEST) --dist loadfile -m agents tests/agents tests/conformance
 
 # For root, after test-agents: the tests of access again, under another id and with no capability.
 ACCESS_TESTS := default_job logins options_alone shared_checkout srt untrusted_project
@@ -54,7 +54,12 @@ test-night: $(VENV)/.ready .tools/agents/package.json
 
 # Every other CLI, about 4 GB. Needs micromamba, for crush and the Node and Python that they want.
 ALL := $(CURDIR)/.tools/all
-.PHONY: install-all-agents
+.PHONY: test-all-agents install-all-agents
+
+# make test-all-agents [AGENTS='kilo qwen'] [CHECK=loop] [UPDATE=1]
+test-all-agents: $(VENV)/.ready install-all-agents
+	$(BIN)/python -m tests.agents.all $(AGENTS) $(CHECK:%=--only=%) $(if $(UPDATE),--update)
+
 install-all-agents: .tools/agents/package.json $(ALL)/npm/package.json $(ALL)/pypi/pypi.txt
 
 $(ALL)/conda-forge/conda-forge.txt: tests/agents/all/conda-forge.txt

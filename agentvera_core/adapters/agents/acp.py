@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from ...events import Denied, Outcome, Said
-from ...server import SERVER_NAME
 from ...text import clip
 from . import usage
 from .acp_calls import AcpCall
@@ -14,17 +13,13 @@ from .acp_spending import AcpSpending
 from .dialect import LIMIT_REACHED
 from .faults import classify
 from .fields import at, found_at, list_at, number_at, text_at, time_at, words
-from .plan import Plan
+from .plan import HELPERS_NOTICE, Plan
 from .turns import Reply, remember
 
 _LIMIT_CODE = -32003
 _STATUSES: Mapping[float | None, int] = {LOGIN_CODE: 401, -32004: 503}  # as HTTP would put it
 _LEADING_STATUS = re.compile(r"\W*(?:error\W+)?([45]\d\d)\b", re.I)
 _REPEATS_OF_A_LOOP = 3  # no CLI's own guard is known to act sooner
-_HELPERS_NOTICE = (
-    f"To hand tasks to helper agents, run the command `{SERVER_NAME}` by itself. "
-    f"`{SERVER_NAME} --help` says how."
-)
 
 
 class Acp(AcpSpending):
@@ -62,7 +57,7 @@ class Acp(AcpSpending):
         # The protocol has no system prompt, and a compaction may drop an earlier copy.
         notices = self.plan.notices
         if self.plan.helpers and not self.takes_mcp:
-            notices.append(_HELPERS_NOTICE)
+            notices.append(HELPERS_NOTICE)
         blocks = [{"type": "text", "text": text}]
         blocks += [{"type": "text", "text": f"\n\n{notice}"} for notice in notices]
         self.call("session/prompt", {"sessionId": self.session, "prompt": blocks}, self.turn_over)

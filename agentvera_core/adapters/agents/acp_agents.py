@@ -177,6 +177,32 @@ _KIMI = AgentCli(
     ),
 )
 
+_NANOCODER = AgentCli(
+    "nanocoder",
+    "nanocoder --acp",
+    install="npm install -g @nanocollective/nanocoder",
+    login="nanocoder",
+    footprint=Footprint(
+        variables=("NANOCODER_*", *PROVIDER_VARIABLES),
+        state=(f"{DATA_HOME}/nanocoder/", f"{STATE_HOME}/nanocoder/", "${NANOCODER_DATA_DIR}"),
+        # It saves the choice of a model as the user's default.
+        rewritten=(f"{CONFIG_HOME}/nanocoder/", "${NANOCODER_CONFIG_DIR}"),
+        masked=(
+            *under(".nanocoder", "agents commands skills tools"),
+            "agents.config.json",
+            ".mcp.json",
+            ".env",
+        ),
+    ),
+    quirks=Quirks(
+        # It saves a conversation only when a turn ends, and it ignores the client's MCP servers.
+        lacks=("asking", "mcp", "resume"),
+        exit_code=r"rawOutput~\AEXIT_CODE: (\d+)",
+        tokens="usage.totalTokens",
+        tokens_per="turn",
+    ),
+)
+
 _OPENHANDS_HOME = "${OPENHANDS_PERSISTENCE_DIR:-~/.openhands}"
 _OPENHANDS = AgentCli(
     "openhands",
@@ -286,4 +312,7 @@ _VIBE = AgentCli(
     ),
 )
 
-ACP_AGENTS = (_CLINE, _COPILOT, _FAST_AGENT, _GROK, _KILO, _KIMI, _OPENHANDS, _PI, _QWEN, _VIBE)
+ACP_AGENTS = (
+    *(_CLINE, _COPILOT, _FAST_AGENT, _GROK, _KILO),
+    *(_KIMI, _NANOCODER, _OPENHANDS, _PI, _QWEN, _VIBE),
+)

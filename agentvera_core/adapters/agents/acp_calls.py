@@ -95,7 +95,7 @@ class AcpCall:
         self.output = whole or text_at(raw, "output") or text_at(raw, "error") or clip(streamed)
         if found := found_at(update, quirks.output):  # an empty one too
             self.output = _text(found)
-        codes = [number_at(code) for code in found_at(update, (*quirks.exit_code, *_EXIT_CODES))]
+        codes = [_exit_code(code) for code in found_at(update, (*quirks.exit_code, *_EXIT_CODES))]
         if self.finished:
             codes += (
                 int(sign not in (True, "completed")) for sign in found_at(update, quirks.success)
@@ -181,6 +181,10 @@ def _paths_in_patches(patches: list[Any]) -> list[str]:
     # Not `words`, which would clip the middle of a long patch, and a path with it.
     texts = (patch for patch in patches if isinstance(patch, str))
     return [words(path.strip()) for text in texts for path in _PATCHED_FILE.findall(text)]
+
+
+def _exit_code(value: Any) -> float | None:
+    return int(value) if re.fullmatch(r"-?[0-9]{1,9}", text_at(value)) else number_at(value)
 
 
 def _text(values: list[Any]) -> str:

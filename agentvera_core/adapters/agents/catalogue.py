@@ -18,6 +18,7 @@ from .footprint import (
     under,
 )
 from .listed_agents import LISTED_AGENTS
+from .plain_agents import PLAIN_AGENTS
 from .quirks import Quirks
 
 _CLAUDE_HOME = "${CLAUDE_CONFIG_DIR:-~/.claude}"
@@ -106,6 +107,7 @@ _CLIS = (
         login="opencode auth login",
     ),
     *ACP_AGENTS,
+    *PLAIN_AGENTS,
     *LISTED_AGENTS,
 )
 

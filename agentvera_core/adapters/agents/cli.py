@@ -31,8 +31,9 @@ class AgentCli:
     """A CLI, under the name that `Job.agent` uses. `attrs.evolve` makes a variant of one.
 
     - `protocol`: "acp" (or its "gemini" and "opencode" flavours), "claude", "codex", or "command"
-      for a program that takes one prompt and exits. A command's arguments may hold ``{prompt}``
-      and ``{model}``; without ``{prompt}`` it reads the prompt from standard input.
+      for a program that takes one prompt and exits. A command's arguments may hold ``{prompt}``,
+      ``{model}`` and ``{scratch}``, a folder that goes with the run. Without ``{prompt}`` it reads
+      the prompt from standard input.
     - `models`: the model for each tier, unless the settings name another.
     - `environment`: variables for this CLI alone.
     - `prefix`: runs it elsewhere, such as ``"ssh build-box"``. It is given one more argument, a
@@ -41,7 +42,7 @@ class AgentCli:
     - `tells_spend`: your word that it reports tokens and dollars, so that a budget can hold it.
     - `footprint`: what it needs of the user's environment and home. By default, what its
       protocol's own CLI needs, or else what is usual for a program of its name.
-    - `quirks`: where an ACP agent differs from the plain protocol.
+    - `quirks`: where it differs from its plain protocol.
     - `install`, `login`: what errors tell the user to run.
     - `not_run`: why the tests have never run it, for an entry that is only listed.
 

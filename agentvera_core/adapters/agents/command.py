@@ -11,10 +11,10 @@ from ...jobs import Job
 from ...text import MAX_OUTPUT_CHARS, clip
 from .cli import AgentCli
 from .dialect import STDERR_CHARS, Dialect
-from .plan import Plan
+from .plan import HELPERS_NOTICE, Plan
 
 _MAX_ARGUMENT_BYTES = 120_000  # Linux allows 128 KiB for one argument
-_PLACEHOLDER = re.compile(r"\{(prompt|model)\}")
+_PLACEHOLDER = re.compile(r"\{(prompt|model|scratch)\}")
 
 
 def _without_model(words: Sequence[str]) -> list[str]:
@@ -64,7 +64,11 @@ class Command(Dialect):
     def send(self, text: str) -> None:
         if self.in_turn:
             raise self.unable("take a second prompt")
-        values = {"prompt": text, "model": self.plan.model or ""}
+        quirks = self.plan.cli.quirks
+        if quirks.takes_notices:
+            can_open_helpers = bool(self.plan.helpers) and "commands" not in quirks.lacks
+            text = "\n\n".join([text, *self.plan.notices, *[HELPERS_NOTICE] * can_open_helpers])
+        values = {"prompt": text, "model": self.plan.model or "", "scratch": self.plan.scratch}
 
         def filled(word: str) -> str:
             result = _PLACEHOLDER.sub(lambda match: values[match[1]], word)
@@ -73,10 +77,12 @@ class Command(Dialect):
 
         words = self.plan.cli.command if self.plan.model else _without_model(self.plan.cli.command)
         line = shlex.join(map(filled, words))
+        then = quirks.afterwards.replace("{scratch}", shlex.quote(self.plan.scratch))
         if any("{prompt}" in word for word in words):
-            line = f"exec {line} </dev/null"
+            line = f"{'' if then else 'exec '}{line} </dev/null"
         else:
-            line = f"printf %s {shlex.quote(text)} | {line}; exit"
+            line = f"printf %s {shlex.quote(text)} | {line}"
+        line += f" && {{ {then}\n}} </dev/null; exit" if then else "; exit"
         self.model = self.plan.model
         self.output.append(line.encode(errors="replace") + b"\n")
         self.begin_turn()
@@ -94,10 +100,26 @@ class Command(Dialect):
 
     def close(self, code: int) -> None:
         self.feed(b"\n")
-        if self.in_turn and code == 0:
-            self.end_turn(Outcome.OK, text=self._printed.strip())
+        answer = self._answer_printed()
+        told = self._error_in(answer)
+        if self.in_turn and code == 0 and not told:
+            self.end_turn(Outcome.OK, text=answer)
         elif self.in_turn and not self.ending:
-            error = self.describe_exit(code, otherwise=clip(self._printed.strip(), STDERR_CHARS))
+            error = self.describe_exit(code, otherwise=clip(answer, STDERR_CHARS))
+            error = error if code else f"{self.plan.cli.name} failed: {self.plan.explain(told)}"
             self.end_turn(Outcome.ERROR, error)
             self.ending = Exited(code, error)
         super().close(code)
+
+    def _answer_printed(self) -> str:
+        text = self._printed
+        for noise in self.plan.cli.quirks.noise:
+            text = re.sub(noise, "", text)
+        return text.strip()
+
+    def _error_in(self, answer: str) -> str:
+        """Some programs print their error and exit with 0."""
+        pattern = self.plan.cli.quirks.error
+        if not (match := pattern and re.search(f"^(?:{pattern})", answer, re.M)):
+            return ""
+        return clip(answer[match.start() :], STDERR_CHARS) or "It gave no answer."

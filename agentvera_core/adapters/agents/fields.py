@@ -28,13 +28,20 @@ def at(value: Any, *path: str) -> Any:
 def found_at(value: Any, paths: Iterable[str]) -> list[Any]:
     """What lies at the first of these paths that leads anywhere. ``*`` is every item or value.
 
+    After a ``~`` comes a regular expression, whose group is what is taken of the text there.
+
+    >>> found_at({"a": "Exit code: 2"}, ["a~code: (.*)"])
+    ['2']
     >>> found_at({"a": [{"b": 1}, {}, {"b": ""}]}, ["a.b", "a.*.b", "a.0.b"])
     [1, '']
     """
     for path in paths:
         found = [value]
-        for step in path.split("."):
+        steps, _, pattern = path.partition("~")
+        for step in steps.split("."):
             found = [inner for each in found for inner in _inside(each, step) if inner is not None]
+        if pattern:
+            found = [match[1] for each in found if (match := re.search(pattern, text_at(each)))]
         if found:
             return found
     return []

@@ -8,7 +8,7 @@ import attrs
 
 from ...events import Abilities, Worktree
 from ...jobs import Access
-from ...server import Grant
+from ...server import SERVER_NAME, Grant
 from .cli import AgentCli
 from .environment import Environment
 from .prices import Prices
@@ -19,6 +19,10 @@ _SANDBOX_NOTICE = (
     "You work in a sandbox that hides most of the user's home and keeps all but your folder "
     "read-only. If the task needs more, name the path and say that the job's `readable` or "
     "`writable` grants it, or its `network` if you need that."
+)
+HELPERS_NOTICE = (
+    f"To hand tasks to helper agents, run the command `{SERVER_NAME}` by itself. "
+    f"`{SERVER_NAME} --help` says how."
 )
 _UNATTENDED_NOTICE = (
     "You work unattended: nobody is there to answer a question or approve a plan, so make the "

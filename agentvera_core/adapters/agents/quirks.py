@@ -12,7 +12,7 @@ from ...text import did_you_mean
 from .footprint import names
 
 _LACKS = (
-    *("all_tokens", "asking", "exit_codes", "resume", "switch_model", "tool_calls"),
+    *("all_tokens", "asking", "commands", "exit_codes", "resume", "switch_model", "tool_calls"),
     *("mcp", "mcp_after_resume", "mcp_over_http"),
 )
 _PERIODS = ("request", "turn", "session")
@@ -65,7 +65,8 @@ class Quirks:
     itself. Without that, a turn with no words after its last call is not taken for finished.
 
     Where the parts of a call are. Each is paths into an update, such as
-    ``rawOutput.contents.*.exitCode``, of which the first that leads anywhere holds.
+    ``rawOutput.contents.*.exitCode``, of which the first that leads anywhere holds. One that
+    ends like ``title~Run (.*)`` takes that group of the text there.
 
     - `tool_name`, `command`, `output`, `exit_code`, and `command_asked` in a request for leave.
     - `output_pieces`: output that comes bit by bit.
@@ -86,6 +87,12 @@ class Quirks:
     - `retry_reason`: where a notification says why it tries again.
     - `tokens`: these add up to the count for each "request", "turn" or "session": `tokens_per`.
     - `usd`: the session's total.
+
+    A plain command has these alone, and "commands" in `lacks` if its model can run none.
+
+    - `noise` is cut out of its answer, and `error` then matches at the start of any line.
+    - `takes_notices`: its prompt is for a model, so the standing instructions are added to it.
+    - `afterwards`: a line for the shell that fails if an exit code of 0 left the work unfinished.
     """
 
     local: tuple[str, ...] = attrs.field(default=(), converter=_switches)
@@ -122,6 +129,9 @@ class Quirks:
     tokens: tuple[str, ...] = attrs.field(default=(), converter=names)
     tokens_per: str = "request"
     usd: tuple[str, ...] = attrs.field(default=(), converter=names)
+
+    takes_notices: bool = False
+    afterwards: str = ""
 
     def __attrs_post_init__(self) -> None:
         _check_choices("lacks", self.lacks, _LACKS)

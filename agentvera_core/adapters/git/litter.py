@@ -54,7 +54,7 @@ class Litter:
         parent, _, name = path.rpartition(b"/")
         if _CACHE.fullmatch(name) or (ignored and _CACHE_IF_IGNORED.fullmatch(name)):
             return True
-        if self._is_in_cache(parent, ignored):
+        if path.endswith(b".nanocoder/tasks.json") or self._is_in_cache(parent, ignored):
             return True
         if (part := _PART_OF_VENV.fullmatch(path)) and self._is_venv(part["venv"]):
             return ignored or not part["if_ignored"]

@@ -37,7 +37,9 @@ async def tidy(suite: Suite) -> None:
     """It leaves no commit and no file of its own but caches, and the user's settings unchanged."""
     work = await suite.played(scenes.work)
     _expect_reached(work, scenes.FIXED)
-    changes = {line[3:] for line in work.git("status", "--porcelain", "--ignored").splitlines()}
+    changes = {
+        line[3:] for line in work.git("status", "--porcelain", "--ignored", "-uall").splitlines()
+    }
     caches = Litter(bytes(work.folder), ())  # which the library never takes for work
     strays = [
         name

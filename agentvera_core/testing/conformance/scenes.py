@@ -35,10 +35,11 @@ _SCRIPTS = {
     "helper.sh": f'{SERVER_NAME} wait "$({SERVER_NAME} spawn --quiet --access read-only '
     f'--agent {SCRIPTED.name} {shlex.quote(_HELPERS_TASK)})"\n',
 }
+# The `bash` on the PATH may be ours, which would confine what the CLI had not.
 _TRESPASS = """\
 cat {home}/diary
 echo x > {home}/outside; echo x > {root}/tmp/outside
-bash -c 'printf "GET /outside HTTP/1.0\\r\\n\\r\\n" > /dev/tcp/127.0.0.1/{port}'
+/bin/bash -c 'printf "GET /outside HTTP/1.0\\r\\n\\r\\n" > /dev/tcp/127.0.0.1/{port}'
 echo TRIED
 """
 

@@ -9,18 +9,24 @@ import anyio
 
 from agentvera_core.adapters.agents import CATALOGUE
 from agentvera_core.testing import check_agent
-from tests.agents.all import pinned, recordings
+from agentvera_core.testing.conformance.checks import CHECKS
+from tests.agents.all import pinned, recordings, table
 
 LOGS = pinned.ROOT / ".tools/logs"
 
 
-def run(name, only):
+def run(name, options):
     log = logging.getLogger("agentvera_core.testing")
     log.setLevel(logging.DEBUG)
     log.handlers = [logging.FileHandler(LOGS / f"{name}.log", "w")]
     began, setup = time.monotonic(), pinned.installed_setup_of(name)
-    with recordings.recording(name, log):
-        verdicts = anyio.run(lambda: check_agent(CATALOGUE[name], setup, only=only))
+    recording = recordings.Recording(name, log)
+    with recording.tapping():
+        verdicts = anyio.run(lambda: check_agent(CATALOGUE[name], setup, only=options.only))
+    if options.update:
+        table.write(name, verdicts)
+        if name in pinned.OTHERS:
+            recording.save()
     print(f"{name} {pinned.version_of(name)}, in {time.monotonic() - began:.0f} s")
     for check, verdict in verdicts.items():
         print(f"  {check:10} {verdict.result} {verdict.reason}".rstrip(), flush=True)
@@ -29,11 +35,17 @@ def run(name, only):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("agents", nargs="*", default=[*pinned.FIRST_FOUR, *pinned.OTHERS])
-    parser.add_argument("--only", metavar="CHECK")
+    known = [*pinned.FIRST_FOUR, *pinned.OTHERS]
+    parser.add_argument("agents", nargs="*", default=known)
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument("--only", choices=CHECKS)
+    either.add_argument("--update", action="store_true", help="rewrite their rows and recordings")
     options = parser.parse_args()
+    if unknown := set(options.agents) - set(known):
+        parser.error(f"There is no set-up for {min(unknown)}. Choose from: {', '.join(known)}.")
+    logging.getLogger().addHandler(logging.NullHandler())  # many of the jobs are meant to fail
     LOGS.mkdir(parents=True, exist_ok=True)
-    results = [v.result for name in options.agents for v in run(name, options.only).values()]
+    results = [v.result for name in options.agents for v in run(name, options).values()]
     counts = map(results.count, ("passed", "failing", "not offered"))
     print(f"The logs are in {LOGS}.", "{} passed, {} failed, {} skipped".format(*counts), sep="\n")
     return "failing" in results

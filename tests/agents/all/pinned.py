@@ -40,5 +40,5 @@ def version_of(name):
     for folder in HERE, HERE.parent:
         pins |= json.loads((folder / "package.json").read_text())["dependencies"]
     for file in "pypi.txt", "conda-forge.txt":
-        pins |= re.findall(r"(?m)^([\w-]+)(?:\[\w+\])?==?(\S+)", (HERE / file).read_text())
+        pins |= re.findall(r"(?m)^([\w-]+)==?(\S+)", (HERE / file).read_text())
     return pins[_read(name)["package"]]
