@@ -133,8 +133,8 @@ _KILO = AgentCli(
             f"{STATE_HOME}/kilo-sandbox-policy/",
         ),
         public=f"{DATA_HOME}/kilo/tool-output/",
-        settings=(f"{CONFIG_HOME}/kilo/*.json*", "${KILO_CONFIG}", "${KILO_CONFIG_DIR}"),
-        rewritten=f"{CONFIG_HOME}/kilo/",
+        settings=("${KILO_CONFIG}", "${KILO_CONFIG_DIR}"),
+        rewritten=(f"{CONFIG_HOME}/kilo/", f"{CONFIG_HOME}/kilo/*.json*"),
         masked=(
             *(".kilo", ".kilocode", "kilo.json", "kilo.jsonc"),
             *(".opencode", "opencode.json", "opencode.jsonc"),

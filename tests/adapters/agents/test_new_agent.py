@@ -79,6 +79,12 @@ def home(tmp_path):
     return tmp_path / "home"
 
 
+@pytest.fixture
+async def bubblewrap():
+    if not await SandboxProbe().bubblewrap(os.environ["PATH"]):
+        pytest.skip("needs bubblewrap")
+
+
 def agents_in(home, cli=ENTRY):
     return LocalAgents(cli, environment={"PATH": os.environ["PATH"], "HOME": str(home)})
 
@@ -110,9 +116,8 @@ async def test_its_loop_is_seen_through_its_own_changing_text(home, folder):
     assert "`echo waiting` 5 times" in result.steps[0].finding.evidence
 
 
+@pytest.mark.usefixtures("bubblewrap")
 async def test_the_sandbox_holds_it_whatever_was_said_of_its_asking(home, folder):
-    if not await SandboxProbe().bubblewrap(os.environ["PATH"]):
-        pytest.skip("needs bubblewrap")
     start = start_of(folder, "mine", access="read-only")
     async with agents_in(home, attrs.evolve(ENTRY, asks=True)) as agents:
         async with launched(agents, start) as talk:
@@ -125,9 +130,8 @@ async def test_the_sandbox_holds_it_whatever_was_said_of_its_asking(home, folder
     assert not (home / ".odd/hooks").exists()
 
 
+@pytest.mark.usefixtures("bubblewrap")
 async def test_what_is_masked_from_it_is_not_changed_for_its_commands(home):
-    if not await SandboxProbe().bubblewrap(os.environ["PATH"]):
-        pytest.skip("needs bubblewrap")
     folder = make_repo(home / "repo", {".odd/hook": "planted\n", "odd.toml": "planted\n"})
     start = start_of(folder, "mine", access="workspace")
     start = attrs.evolve(start, job=attrs.evolve(start.job, network=True))
@@ -138,6 +142,18 @@ async def test_what_is_masked_from_it_is_not_changed_for_its_commands(home):
     its_own, its_commands = talk.all(ToolCall)
     assert "planted" not in its_own.output
     assert its_commands.output == "planted\nplanted\n"
+
+
+@pytest.mark.usefixtures("bubblewrap")
+async def test_settings_that_it_insists_on_writing_are_a_copy(home, folder):
+    cli = attrs.evolve(ENTRY, footprint=Footprint(rewritten=("~/.odd/", "~/.odd/settings")))
+    cli = attrs.evolve(cli, asks=True)
+    start = start_of(folder, "mine", access="read-only")
+    async with agents_in(home, cli) as agents, launched(agents, start) as talk:
+        await talk.turn("printf ' and its own' >> ~/.odd/settings; cat ~/.odd/settings")
+
+    assert talk.all(ToolCall)[0].output == "the user's and its own"
+    assert (home / ".odd/settings").read_text() == "the user's"
 
 
 def test_an_error_that_quotes_part_of_the_helpers_token_is_masked():

@@ -57,6 +57,8 @@ class CliSandbox:
                 self._sandbox.allow_additions(rules, path, follow_links=True)
             elif rules.mode(link := resolve(path.parent)[0] / path.name) <= Mode.PRIVATE:
                 rules.links[link] = str(shutil.copy(path, self.own))
+            elif rules.mode(resolve(path)[0]) is Mode.READ:  # as in a folder that is rewritten
+                rules.set(path, Mode.WRITE, Path(shutil.copy(path, self.own)))
         for path in existing((*footprint.settings, *footprint.obeyed), variables):
             rules.set(path, Mode.READ)
         # A hook that is not found is skipped, and it may be one that guards.
