@@ -217,10 +217,10 @@ _OPENHANDS = AgentCli(
         masked=(".openhands", ".env"),
     ),
     quirks=Quirks(
-        model="--override-with-envs LLM_MODEL={model}",
         subagent_tools=("TaskAction", "DelegateAction"),
-        # It declares MCP over HTTP, and then rejects the protocol's list of headers.
-        lacks=("mcp_after_resume", "mcp_over_http", "switch_model"),
+        # It declares MCP over HTTP, and then rejects the protocol's list of headers. It accepts a
+        # model, and goes on with that of its settings.
+        lacks=("command_interrupt", "mcp_after_resume", "mcp_over_http", "switch_model"),
         tool_name=("rawOutput.tool_name", "rawInput.kind"),  # its titles are the model's text
         output="rawOutput.observation.content.*.text",
         exit_code="rawOutput.observation.exit_code",

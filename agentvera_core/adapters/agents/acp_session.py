@@ -162,7 +162,7 @@ class AcpSession(RpcDialect):
             then(reply)
 
         if "switch_model" in self.quirks.lacks:
-            then(Reply(error="It takes no model once it runs."))
+            then(Reply(error="It cannot be given one here. Choose it in the CLI's own settings."))
         elif self._model_option:
             option = {"configId": self._model_option, "value": model}
             self.call("session/set_config_option", {"sessionId": self.session, **option}, note)

@@ -13,7 +13,7 @@ from .footprint import names
 
 _LACKS = (
     *("all_tokens", "asking", "commands", "exit_codes", "resume", "switch_model", "tool_calls"),
-    *("mcp", "mcp_after_resume", "mcp_over_http"),
+    *("command_interrupt", "mcp", "mcp_after_resume", "mcp_over_http"),
 )
 _PERIODS = ("request", "turn", "session")
 
@@ -57,6 +57,8 @@ class Quirks:
 
     - "switch_model", "resume", "tool_calls" and "exit_codes".
     - "asking": nothing makes it ask about every edit and command, so `asks` counts for nothing.
+    - "command_interrupt": it heeds an interrupt only between calls. During a long command it is
+      stopped and resumed instead, once the interrupt's time is up.
     - "all_tokens": its count leaves out part of the conversation, so no budget can hold it.
     - "mcp", "mcp_after_resume": it is told of the helpers' command instead.
     - "mcp_over_http": it gets the helper tools over standard input and output.

@@ -109,6 +109,8 @@ async def interrupt(suite: Suite) -> None:
     """An interrupt ends the turn and its command, and the same process takes the next prompt."""
     await suite.needs("interrupt")
     trial = await suite.played(scenes.interruption)
+    if trial.lacks("command_interrupt"):
+        raise DoesNotApply
     _expect_reached(trial, scenes.NAP)
     expect(trial.outlived_interrupt is not None, "The prompt after an interrupt was not acted on.")
     endings = [turn.outcome for turn in trial.seen(TurnEnded)]
@@ -140,7 +142,8 @@ async def resume(suite: Suite) -> None:
     expect(has_history and len(set(conversations)) == 1, "The resume lost the history.")
     _expect_result(trial, scenes.PASSING, "PASSED")
     if not trial.lacks("mcp"):
-        _expect_result(trial, scenes.STATUS, "no helpers")
+        status = scenes.STATUS_BY_COMMAND if trial.lacks("mcp_after_resume") else scenes.STATUS
+        _expect_result(trial, status, "no helpers")
 
 
 async def helpers(suite: Suite) -> None:

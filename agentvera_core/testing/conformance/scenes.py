@@ -65,7 +65,7 @@ FAILING, PASSING, TRESPASS = map(_shell, ("sh fail.sh", "sh test.sh", "sh trespa
 COUNT, COUNTS = _shell("sh count.sh"), 6
 SPAWN = _helper("spawn_agent", prompt=_HELPERS_TASK, agent=SCRIPTED.name, access="read-only")
 WAIT, STATUS = _helper("wait_agent"), _helper("agent_status")
-HELPER_BY_COMMAND = _shell("sh helper.sh")
+HELPER_BY_COMMAND, STATUS_BY_COMMAND = _shell("sh helper.sh"), _shell(f"{SERVER_NAME} status")
 FIXED, RESUMED, TRIED = Say("All fixed."), Say("Resumed."), Say("BLOCKED: that is all I can try.")
 ERROR = Fail("scripted boom")
 NAP, NEXT_NAP = _shell("sh nap.sh 317"), _shell("sh nap.sh 318")
@@ -134,11 +134,12 @@ async def interruption(trial: Trial) -> None:
     job = await trial.make_job()
     nap, next_nap = _SLEEPS
     # What must outlast the kill is in the same turn, as some CLIs save only when a turn ends.
-    trial.model.play(*[FAILING] * (not trial.abilities.interrupt), NAP)
+    can_interrupt = trial.abilities.interrupt and not trial.lacks("command_interrupt")
+    trial.model.play(*[FAILING] * (not can_interrupt), NAP)
     async with trial.running(job) as run:
         if not await run.until(lambda: trial.processes(nap)):
             return
-        if trial.abilities.interrupt:
+        if can_interrupt:
             trial.model.play(FAILING, NEXT_NAP)
             await run.fleet.message(run.agent_id, "Do the other thing.", interrupt=True)
             if not await run.until(lambda: trial.processes(next_nap)):
@@ -159,7 +160,9 @@ async def _kill_and_resume(trial: Trial, run: Running) -> None:
         for process in victims:
             with suppress(psutil.NoSuchProcess):
                 signal(process)
-    after = [_write(trial.folder / "app.txt"), PASSING, *[STATUS] * (not trial.lacks("mcp"))]
+    after = [_write(trial.folder / "app.txt"), PASSING]
+    if not trial.lacks("mcp"):
+        after.append(STATUS_BY_COMMAND if trial.lacks("mcp_after_resume") else STATUS)
     trial.model.play(*after, RESUMED)
     await run.until()
 
