@@ -35,6 +35,8 @@ class Acp(AcpSpending):
         self._tool_calls: dict[str, AcpCall] = {}
         self._gives_output = self.tells_all or bool(self.quirks.output or self.quirks.output_pieces)
         self._message_id = ""
+        # The repository's instructions, which it does not read in a folder that it distrusts.
+        self.untold = plan.confinement.instructions if plan.confinement else {}
         self._forget_turn()
 
     @property
@@ -58,6 +60,10 @@ class Acp(AcpSpending):
         notices = self.plan.notices
         if self.plan.helpers and not self.takes_mcp:
             notices.append(HELPERS_NOTICE)
+        notices += (
+            f"The repository's instructions, in {p}:\n\n{t}" for p, t in self.untold.items()
+        )
+        self.untold = {}
         blocks = [{"type": "text", "text": text}]
         blocks += [{"type": "text", "text": f"\n\n{notice}"} for notice in notices]
         self.call("session/prompt", {"sessionId": self.session, "prompt": blocks}, self.turn_over)

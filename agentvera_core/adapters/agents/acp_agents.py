@@ -104,6 +104,7 @@ _GROK = AgentCli(
         settings=under(_GROK_HOME, "config.toml AGENTS.md rules skills agents"),
         obeyed=under(_GROK_HOME, "hooks plugins"),
         masked=(".grok", ".claude", ".cursor", ".mcp.json", ".envrc"),
+        instructions="AGENTS.md",
     ),
     quirks=Quirks(
         unattended="GROK_ASK_USER_QUESTION=0",
@@ -296,6 +297,7 @@ _VIBE = AgentCli(
         obeyed=under(_VIBE_HOME, ".env hooks.toml tools agents plugins"),
         movable_home=_VIBE_HOME,  # it saves the choice of a model as the user's default
         masked=".vibe",
+        instructions="AGENTS.md",
     ),
     quirks=Quirks(
         restricted="VIBE_DEFAULT_AGENT=ask VIBE_BYPASS_TOOL_PERMISSIONS=false",

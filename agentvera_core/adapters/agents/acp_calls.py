@@ -127,6 +127,11 @@ class AcpCall:
         return self.own_name or self.name or self.title.partition(":")[0]
 
     @property
+    def _title_and_paths(self) -> str:
+        unnamed = (path for path in self.paths if path.rpartition("/")[2] not in self.title)
+        return " ".join([self.title, *dict.fromkeys(unnamed)])
+
+    @property
     def opens_subagent(self) -> bool:
         return self.kind != "execute" and self._label in self.quirks.subagent_tools
 
@@ -142,7 +147,7 @@ class AcpCall:
         is_named = name and name != self.quirks.any_mcp_tool
         named = "" if is_named or kind is not ToolKind.OTHER else self.title
         name = name or self.kind or "tool"
-        details = self.arguments or self.diffs or self.title
+        details = self.arguments or self.diffs or self._title_and_paths
         return ToolStarted(
             kind, name, details if named == details else f"{named} {details}".strip()
         )

@@ -23,6 +23,7 @@ class OpenCodeTurns(Acp):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         self.brand = self.quirks.fork or "opencode"
+        self.untold = {}  # its settings name them
         self.password = secrets.token_urlsafe()
         self._is_listening = self._is_busy = self._was_cut = False
         self._greeting: Reply | None = None  # kept until we listen

@@ -373,6 +373,17 @@ def test_a_copy_of_the_users_settings_makes_it_ask_and_keeps_their_rules():
     }
 
 
+def test_instructions_that_it_would_skip_come_with_the_first_prompt():
+    rules, found = PathRules(), {Path("/repo/AGENTS.md"): "Use tabs."}
+    wire = in_a_turn(
+        "grok", confinement=Confinement(rules=rules, inner_rules=rules, instructions=found)
+    )
+    assert "Use tabs." in str(wire.last)
+    wire.reply(END)
+    wire.dialect.send("Go on")
+    assert "Use tabs." not in str(wire.last)
+
+
 def test_what_an_entry_lacks_outranks_what_its_agent_declares():
     wire = Wire(Acp, cli=CATALOGUE["vibe"])
     wire.reply({"agentCapabilities": {"loadSession": True}})
