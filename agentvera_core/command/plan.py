@@ -71,7 +71,7 @@ class Plan:
         await store.commit(job_records({k: self.noted[k] for k in self._withdrawn if k in before}))
         # The last first, or those that come after one would bring an alert as it stops.
         unwanted = {agent.id for agent in self._withdrawn.values() if not agent.state.ended}
-        for agent_id in filter(unwanted.__contains__, reversed(self._agents)):
+        for agent_id in [each for each in reversed(self._agents) if each in unwanted]:
             await fleet.stop(agent_id)
         for entry in self._file.entries:
             if entry.key in self._new:
