@@ -46,3 +46,8 @@ DEFAULT_MODELS: Mapping[str, Mapping[Tier, str]] = {
     "codex": _models("gpt-6-luna", "gpt-6.2-sol", "gpt-6.3-astra"),
     "gemini": _models("gemini-3.5-flash-lite", "gemini-3.8-flash", "gemini-3.1-pro-preview"),
 }
+
+
+def tiers_for(wanted: str) -> list[Tier]:
+    """Those that a job with this `model` may run on: no tier, if it names a model."""
+    return [tier for tier in Tier if wanted in (AUTOMATIC, tier)]

@@ -518,7 +518,8 @@ class Machine:
     def _exited_by_itself(self, agent: Agent, event: events.Exited) -> None:
         """A clean exit is a hand-in, unless it still owed a turn. Anything else is a crash."""
         if agent.state is CHECKING:  # the check has ended with it
-            self._make_way_for_check(agent, has_exited=True)
+            agent.current_run.makes_way_for_check = True
+            self._move(agent, STOPPING)
             self._exited_as_asked(agent, event)
             return
         run = agent.current_run
@@ -740,14 +741,10 @@ class Machine:
             self._move(agent, IDLE)
             self._take_check_result(agent, check)
 
-    def _make_way_for_check(self, agent: Agent, _: object = None, has_exited: bool = False) -> None:
+    def _make_way_for_check(self, agent: Agent, _: object = None) -> None:
         """Its process must not touch the folder meanwhile. The check begins once that is gone."""
-        agent.claim.await_check()
         agent.current_run.makes_way_for_check = True
-        if has_exited:
-            self._move(agent, STOPPING)
-        else:
-            self._end_run(agent)
+        self._end_run(agent)
 
     # Inputs from the passing of time
 
@@ -925,9 +922,8 @@ class Machine:
             self._prompt(agent)
             return
         agent.watch.clear_attention()
-        if (verdict.text or agent.claim.has_passed_check) and not agent.is_resumable:
-            self._end_conversation(agent)
-        self._park(agent, None)  # only a new process can have the next turn
+        # Only a new process can have the next turn.
+        self._park(agent, may_hand_over=bool(verdict.text or agent.claim.has_passed_check))
 
     def _begin_check(self, agent: Agent) -> None:
         """In its run, or else in a run of its own that has the same slot."""
@@ -992,21 +988,22 @@ class Machine:
                 agent.holds.back_off(why, seconds, self._clock.now(), self._clock.awake())
             case setbacks.HandOver():
                 self._end_conversation(agent)
-                self._park(agent, None)
+                self._park(agent)
             case setbacks.Fail(why, ending):
                 self._end_as(agent, ending, why)
             case setbacks.Park() if agent.is_background_job:  # the scheduler knows until when
                 can_move = self._fleet.places.fallbacks_of(agent) and agent.can_go_on_later
-                if can_move and not agent.is_resumable:
-                    self._end_conversation(agent)
-                self._park(agent, None)
+                self._park(agent, may_hand_over=bool(can_move))
             case setbacks.Park():  # a helper cannot queue, so its parent is told why it stopped
                 if limit := self._accounts.limit_on(agent):
                     agent.holds.add(limit)
                 self._end_as(agent, State.STOPPED)
 
-    def _park(self, agent: Agent, hold: Wait | None) -> None:
-        """End its run and keep its conversation. It queues again, behind this hold alone."""
+    def _park(self, agent: Agent, hold: Wait | None = None, *, may_hand_over: bool = False) -> None:
+        """End its run and keep its conversation. It queues again, behind this hold alone. If that
+        cannot be resumed, it is `interrupted`, unless a new one may take over."""
+        if may_hand_over and not agent.is_resumable:
+            self._end_conversation(agent)
         agent.holds.release_all()
         if hold:
             agent.holds.add(hold)
@@ -1026,10 +1023,8 @@ class Machine:
         elif not agent.can_go_on_later:
             self._end_as(agent, State.INTERRUPTED, f"It cannot be resumed, and {limit.detail}.")
         else:
-            if not agent.is_resumable:
-                self._end_conversation(agent)
             is_stuck = agent.state is IDLE and agent.watch.attention
-            self._park(agent, _FOR_A_PERSON if is_stuck else None)
+            self._park(agent, _FOR_A_PERSON if is_stuck else None, may_hand_over=True)
         return True
 
     def _leave_to_person(self, agent: Agent, why: str) -> None:
@@ -1042,9 +1037,7 @@ class Machine:
         elif agent.is_background_job and agent.can_go_on_later:
             agent.result.needs_person = why
             self._fleet.troubles.add(agent, "cannot go on without you", why)
-            if not agent.is_resumable:
-                self._end_conversation(agent)
-            self._park(agent, _FOR_A_PERSON)
+            self._park(agent, _FOR_A_PERSON, may_hand_over=True)
         else:
             self._end_as(agent, State.FAILED, f"It is not done: {why}")
 

@@ -3,7 +3,7 @@
 from ..jobs import Job, fallbacks_of
 from ..policy.scheduler import Place, Route
 from ..settings import Settings
-from ..tiers import AUTOMATIC, MODEL_WORDS, Tier
+from ..tiers import MODEL_WORDS, tiers_for
 from .agent import Agent
 
 DEFAULT_MODEL = "default"  # stands for the CLI's own choice, in a limit on one model
@@ -29,7 +29,8 @@ class Places:
         if wanted not in MODEL_WORDS:
             return Place(cli, job.account, (wanted,))
         if (cli, wanted) not in self._models:
-            tiers = Tier if wanted == AUTOMATIC else [Tier(wanted)]
-            names = (self._settings.model_for(cli, tier) or DEFAULT_MODEL for tier in tiers)
+            names = (
+                self._settings.model_for(cli, tier) or DEFAULT_MODEL for tier in tiers_for(wanted)
+            )
             self._models[cli, wanted] = tuple(names)
         return Place(cli, job.account, self._models[cli, wanted])

@@ -10,7 +10,6 @@ from ..events import Checked, Exited, WorktreeReady
 from .exceptions import calling_port, describe
 from .services import Services
 
-_GRACE_SECONDS = 60  # for the port to end the command and say what it printed
 _CANNOT_START = (126, 127)  # a shell's codes for a program that is not executable, or not there
 
 
@@ -82,11 +81,9 @@ async def _run_command(services: Services, check: Check) -> tuple[int | None, st
         worktree=check.worktree,
     )
     async with services.worktrees.undoing_changes(check.worktree):
-        with calling_port(check.seconds + _GRACE_SECONDS):
-            code, output = await services.process.run_command(
-                start, job.check, network=job.network, seconds=check.seconds
-            )
-    services.masker.read_secrets(id(services.process), services.process)
+        code, output = await services.run_command(
+            start, job.check, network=job.network, seconds=check.seconds
+        )
     if code in _CANNOT_START:
         raise AgentveraError(f"{output.rstrip()} (exit code {code})")
     return code, output.rstrip()

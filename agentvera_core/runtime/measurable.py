@@ -6,7 +6,7 @@ from ..errors import JobError
 from ..events import Abilities
 from ..jobs import Job, Source
 from ..spend import UNLIMITED
-from ..tiers import AUTOMATIC, Tier
+from ..tiers import tiers_for
 from .services import Services
 
 
@@ -31,7 +31,7 @@ async def _counts_usd(job: Job, services: Services) -> bool:
     """On each model that it may run on. The settings name those, and a port cannot see them."""
     settings = services.engine.view.settings
     wanted = job.model or settings.scheduler.model
-    tiers = [tier for tier in Tier if wanted in (AUTOMATIC, tier)]
+    tiers = tiers_for(wanted)
     for model in [settings.model_for(job.agent, tier) or tier for tier in tiers] or [wanted]:
         if not (await services.check(attrs.evolve(job, model=model))).counts_usd:
             return False

@@ -111,13 +111,12 @@ class Run:
         return "\n".join(["\n\nFiles changed so far:", *files[:_MAX_FILES], *more]) if files else ""
 
     async def _set_up(self, start: Start) -> Start:
-        masker = self._services.masker
-        masker.check_can_reveal(self._start.job.setup or "")
+        self._services.masker.check_can_reveal(self._start.job.setup or "")
         self.relay.report(SettingUp(SETUP_SECONDS))
         if start.worktree:
             await self._services.worktrees.before_setup(start.worktree)
         self._is_setting_up = True
-        await run_setup(start, self._services.process, masker)
+        await run_setup(start, self._services)
         self._is_setting_up = False
         if start.worktree is None:
             await self._saved_anew()

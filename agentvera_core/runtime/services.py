@@ -5,11 +5,12 @@ from typing import Literal
 
 import attrs
 
+from ..effects import Start
 from ..engine import Engine
 from ..errors import StoreError
 from ..events import Abilities, Exited, PermissionAsked
 from ..jobs import Access, Job
-from ..ports import ProcessPort, Workspace
+from ..ports import CommandResult, ProcessPort, Workspace
 from ..status import AgentStatus
 from .exceptions import calling_port, describe
 from .gateway import EngineGateway
@@ -22,6 +23,7 @@ Approver = Callable[[AgentStatus, PermissionAsked], Awaitable[bool] | bool]
 HostCheck = Callable[[AgentStatus], Awaitable[bool | str | None] | bool | str | None]
 
 _REAP_SECONDS = 120
+_COMMAND_GRACE_SECONDS = 60  # for the port to end a command and say what it printed
 
 
 @attrs.frozen(kw_only=True)
@@ -62,6 +64,17 @@ class Services:
         except Exception as error:
             return Exited(1, f"Its process may still be running: {describe(error)}", fatal=True)
         return Exited()
+
+    async def run_command(
+        self, start: Start, command: str, *, network: bool, seconds: float
+    ) -> CommandResult:
+        """A set-up or a check, which may bring secrets to light."""
+        with calling_port(seconds + _COMMAND_GRACE_SECONDS):
+            result = await self.process.run_command(
+                start, command, network=network, seconds=seconds
+            )
+        self.masker.read_secrets(id(self.process), self.process)
+        return result
 
     async def check(self, job: Job) -> Abilities:
         """What the job's CLI can do here. Raises `JobError` if the job could not run."""

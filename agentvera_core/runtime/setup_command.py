@@ -4,11 +4,10 @@ from ..effects import Start
 from ..errors import JobError, WorkspaceError
 from ..jobs import Job
 from ..ports import ProcessPort
-from .exceptions import calling_port, describe
-from .masking import Masker
+from .exceptions import describe
+from .services import Services
 
 SETUP_SECONDS = 30 * 60
-_GRACE_SECONDS = 60  # for the port to end it and say what it printed
 _OUTPUT_CHARS = 2000
 
 
@@ -29,18 +28,17 @@ def needs_setup(start: Start) -> bool:
     return start.job.setup is not None and not is_done
 
 
-async def run_setup(start: Start, process: ProcessPort, masker: Masker) -> None:
+async def run_setup(start: Start, services: Services) -> None:
     """Raises `WorkspaceError`, with the end of the output, unless the command ends well."""
     assert start.job.setup
     try:
-        with calling_port(SETUP_SECONDS + _GRACE_SECONDS):
-            code, output = await process.run_command(
-                start, start.job.setup, network=True, seconds=SETUP_SECONDS
-            )
+        code, output = await services.run_command(
+            start, start.job.setup, network=True, seconds=SETUP_SECONDS
+        )
     except Exception as error:
         raise WorkspaceError(f"Its set-up failed: {describe(error)}") from error
-    masker.read_secrets(id(process), process)
     if code != 0:
         how = f"failed with code {code}" if code else f"took over {SETUP_SECONDS / 60:g} minutes"
-        end = masker.mask(output)[-_OUTPUT_CHARS:]  # masked first, or the cut could split a secret
+        # Masked first, or the cut could split a secret.
+        end = services.masker.mask(output)[-_OUTPUT_CHARS:]
         raise WorkspaceError(f"Its set-up {how}.\n{end}".rstrip())

@@ -12,7 +12,7 @@ from agentvera_core import JobError, Orchestrator, Settings, State
 from agentvera_core.errors import AgentError
 from agentvera_core.events import SettingUp, Started, Worktree
 from agentvera_core.ports import CommandResult, ProcessPort
-from agentvera_core.runtime import setup_command
+from agentvera_core.runtime import services, setup_command
 from agentvera_core.testing import FakeProcesses, MemoryStore
 from tests.support.scenario import job
 
@@ -127,7 +127,7 @@ async def test_port_that_raises_or_overruns_fails_the_job_and_is_reaped(monkeypa
             raise AgentError("There is no shell.")
 
     monkeypatch.setattr(setup_command, "SETUP_SECONDS", 0.01)
-    monkeypatch.setattr(setup_command, "_GRACE_SECONDS", 0)
+    monkeypatch.setattr(services, "_COMMAND_GRACE_SECONDS", 0)
     for process, cause in ((Raising(), "no shell"), (NeverEnding(), "no answer")):
         async with Orchestrator(Settings(), process=process) as fleet:
             result = await fleet.wait(await fleet.submit(job(setup="uv sync")))

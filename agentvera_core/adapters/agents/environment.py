@@ -4,6 +4,7 @@ import fnmatch
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 import attrs
@@ -159,7 +160,12 @@ def _redirecting_editable_installs(worktree: Worktree, python_path: str | None) 
 
 
 def _matching(variables: Iterable[str], patterns: Iterable[str]) -> set[str]:
-    return {name for pattern in set(patterns) for name in fnmatch.filter(variables, pattern)}
+    return set(filter(_any_of(frozenset(patterns)).match, variables))
+
+
+@lru_cache(maxsize=64)
+def _any_of(patterns: frozenset[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)")
 
 
 def _named_in(settings: Mapping[Path, str]) -> set[str]:

@@ -21,7 +21,7 @@ from ...jobs import Access, Job
 from ...ports import AgentProcess, CommandResult, Workspace
 from ...server import Grant, HelperServer
 from ...text import did_you_mean
-from ...tiers import AUTOMATIC, Tier
+from ...tiers import AUTOMATIC, tiers_for
 from ..awake import keep_awake
 from ..git import GitWorkspace
 from ..temporary import temporary_folder
@@ -334,7 +334,7 @@ class LocalAgents:
 
     async def _has_prices(self, job: Job, cli: AgentCli) -> bool:
         """For each model that the job may run on, as far as the job and the CLI name them."""
-        models = [cli.models.get(tier) for tier in Tier if job.model in (None, AUTOMATIC, tier)]
+        models = [cli.models.get(tier) for tier in tiers_for(job.model or AUTOMATIC)]
         knows = self._prices.knows
         return await anyio.to_thread.run_sync(lambda: all(map(knows, models or [job.model])))
 

@@ -10,6 +10,7 @@ import re
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 import psutil
@@ -35,7 +36,8 @@ def clearing_placeholders(run_id: str, folder: str, worktree: Worktree | None) -
     """Enter before the run's processes start, and leave when they are gone."""
     lock = Path(worktree.repository if worktree else Path(folder, ".git"), "config.lock")
     paths = [lock, *(Path(folder, name) for name in PLACEHOLDER_NAMES)]
-    places = [str(Path(os.path.realpath(path.parent), path.name)) for path in paths]
+    real_path = cache(os.path.realpath)  # they lie in three folders
+    places = [f"{real_path(path.parent)}/{path.name}" for path in paths]
     shared = {place for note in notes_of(_KIND) for place in note.content}
     unexplained = set(filter(_is_placeholder, set(places) - shared))
     # A few are the user's own files. Most of the list is a run's whose note went with a reboot.

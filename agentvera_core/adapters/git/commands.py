@@ -33,7 +33,7 @@ UPDATE_REF = "update-ref", "--no-deref"  # an agent can make its branch an alias
 
 # Any other GIT_* variable may aim git at another repository, as those of a hook's caller do.
 _INHERITED = re.compile(
-    r"(?!GIT_).*|GIT_(EXEC_PATH|(AUTHOR|COMMITTER)_(NAME|EMAIL)"
+    r"GIT_(EXEC_PATH|(AUTHOR|COMMITTER)_(NAME|EMAIL)"
     r"|CONFIG_(GLOBAL|SYSTEM|NOSYSTEM|COUNT|KEY_\d+|VALUE_\d+))"
 )
 _VARIABLES = {
@@ -57,7 +57,7 @@ _ELSEWHERE = (
     'unset GIT_DIR GIT_COMMON_DIR GIT_WORK_TREE GIT_INDEX_FILE; cd "$FILTER_HOME" || exit; '
 )
 
-_recent_enough: set[str | None] = set()  # the programs whose version has been checked
+_recent_enough: set[str | None] = set()  # each PATH whose git's version has been checked
 
 
 @attrs.frozen
@@ -147,7 +147,7 @@ class Git:
         return output
 
     def _environment(self) -> dict[str, str]:
-        env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
+        env = {k: v for k, v in os.environ.items() if k[:4] != "GIT_" or _INHERITED.fullmatch(k)}
         # Ours come after the host's, such as safe.directory, and so win.
         count = int(given) if (given := env.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
         for key, value in {**_CONFIG, **self.config}.items():
@@ -159,14 +159,14 @@ class Git:
 
 
 async def _check_version() -> None:
-    if (program := shutil.which("git")) not in _recent_enough:
+    if (path := os.environ.get("PATH")) not in _recent_enough:
         _, output, _ = await run_program(["git", "version"])
         if tuple(map(int, re.findall(rb"\d+", output)[:2])) < OLDEST_GIT:
             raise WorkspaceError(
                 f"Worktrees need git {OLDEST_GIT[0]}.{OLDEST_GIT[1]} or later, "
-                f"and {program} says {readable(output)!r}."
+                f"and {shutil.which('git')} says {readable(output)!r}."
             )
-        _recent_enough.add(program)
+        _recent_enough.add(path)
 
 
 def readable(output: bytes) -> str:
