@@ -20,7 +20,7 @@ from agentvera_core import (
 )
 from agentvera_core.decisions import Action
 from agentvera_core.detectors import StuckDetector
-from agentvera_core.effects import Answer, Check, Notify, Prune, Release, Start, Stop
+from agentvera_core.effects import Answer, Check, Notify, Probe, Prune, Release, Start, Stop
 from agentvera_core.engine import setbacks
 from agentvera_core.engine.machine import Machine
 from agentvera_core.engine.model import Model
@@ -282,7 +282,9 @@ BREAKS = {
     "stuck never parked": (parks_after("never"), "stuck agent is parked"),
     "stuck parked early": (parks_after(1), "stopped without a cause"),
     "nobody told": (changes_effects(Notify, lambda *_: None), "third step tells the user"),
-    "requests left open": (changes_effects(Answer, lambda *_: None), "old request is denied"),
+    "requests left open": (parks_after("never"), "old request is denied"),
+    "answers not passed on": (changes_effects(Answer, lambda *_: None), "first answer settles"),
+    "idle with no look": (changes_effects(Probe, lambda *_: None), "looked at before the idle"),
     "limits do not park": (takes_outcome(Outcome.LIMIT, Outcome.ERROR), "A limit .* ends the run"),
     "faults do not park": (misreads(Retrying, lambda _: None), "provider fault ends the run"),
     "fails too soon": (takes_outcome(Outcome.ERROR, Outcome.FATAL), "failed only for a cause"),

@@ -109,7 +109,12 @@ class CheckedHost:
         self._call(Ticked(), None, self.engine.tick)
 
     def observe(self, agent_id: str, event: Event, run_id: str | None = None) -> None:
-        self._call(event, agent_id, self.engine.observe, agent_id, event, run_id).run_id = run_id
+        deadline = self.engine.next_deadline()
+        call = self._call(event, agent_id, self.engine.observe, agent_id, event, run_id)
+        call.run_id = run_id
+        if self.engine.was_routine:
+            is_same = not call.outputs and self.engine.next_deadline() == deadline
+            require(is_same, "A routine call leaves the host nothing to do")
 
     def submit(self, job: Job, *, checkout: Checkout | None = None) -> str | None:
         submit = partial(self.engine.submit, job, checkout=checkout)

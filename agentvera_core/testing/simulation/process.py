@@ -25,6 +25,7 @@ class Behaviour(Enum):
 
 
 _LOOP = ToolCall("shell", "Bash", "pytest -x", "1 failed")
+_WATCHED = (Behaviour.STALLS, Behaviour.LOOPS)  # their hosts begin with a look at the folder
 
 
 def any_mix(random: Random) -> list[Behaviour]:
@@ -59,7 +60,8 @@ class Process:
     def begin(self, conversation: str | None) -> list[Event]:
         self.is_ready = True
         started = events.Started(conversation or f"talk-{self.run_id}", self.can)
-        return [started, *self.open_turn()]
+        turn = self.open_turn()
+        return [started, *turn, self._look()] if self.behaviour in _WATCHED else [started, *turn]
 
     def open_turn(self) -> list[Event]:
         self.turn_open = True

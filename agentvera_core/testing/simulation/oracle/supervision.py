@@ -15,7 +15,15 @@ from ....events import (
     TurnStarted,
 )
 from ....tiers import AUTOMATIC, Tier
-from ....updates import AttentionChanged, Configured, Entered, HandedIn, Messaged, StateChanged
+from ....updates import (
+    AttentionChanged,
+    Configured,
+    Entered,
+    HandedIn,
+    Messaged,
+    StateChanged,
+    Ticked,
+)
 from .fleet import SLACK_SECONDS, Agent, Fleet, Phase
 from .folders import awaited_jobs
 from .hand_ins import is_in_doubt
@@ -62,10 +70,11 @@ def a_step_has_evidence(fleet: Fleet, agent: Agent, step: Step) -> None:
         Rule.WORDS_ONLY: last.what,
     }
     require(evidence[rule], f"A step needs fresh evidence for the {rule} rule")
-    if rule is Rule.IDLE and agent.find(FilesChanged, since=(Start,)):
-        unseen = agent.find(ToolCall, since=(FilesChanged, Probe))
+    looks = agent.find(FilesChanged, since=(Start,))
+    if rule is Rule.IDLE and any(look.what.fingerprint for look in looks):
+        is_owed = isinstance(fleet.call.input, Ticked)
         was_asked = agent.find(Probe, since=(FilesChanged,))
-        require(was_asked or not unseen, "The folder is looked at before the idle rule fires")
+        require(was_asked or not is_owed, "The folder is looked at before the idle rule fires")
 
 
 @on(ToolCall)
