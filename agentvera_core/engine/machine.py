@@ -27,7 +27,12 @@ Words (docs/states.md has more):
 - A *background job* queues behind the scheduler's gates. It and a helper are *unattended*: no
   person prompts them. The user's own agent is neither.
 - An agent is *resumable* if a new process could take it up with nothing done twice: its CLI
-  resumes conversations, or it has done no work yet, or a hand-over is written.
+  resumes conversations, or it has done no work yet, or a hand-over is written. Any that takes
+  messages *can go on later*, if need be with a hand-over.
+- A *run* is one process, and a *turn* lasts from a prompt to its answer. A turn that ends well is
+  a *claim* to have finished. A *hold* keeps one agent from its next turn or run.
+- *Attention* means that only a person can help. It is a mark, in whatever state.
+- The times given here are defaults, and stand still while the machine sleeps.
 - `_end_run` ends only its process. It then queues again if resumable, and is `interrupted` if not.
 - `_park` does that, and says which hold, if any, it is to wait behind.
 - `_end_as` ends the agent itself, and cancels its helpers.
@@ -463,7 +468,10 @@ class Machine:
             self._back_off_over_in_queue(agent)
 
     def _suspend(self, agent: Agent, _: object) -> None:
-        """The host closes, or has crashed: end the run so that the next host can take it up."""
+        """The host closes, or has crashed: end the run so that the next host can take it up.
+
+        A job is queued once its exit is reported. Until then its record says `stopping`.
+        """
         if agent.state is not STARTING and not agent.conversation.abilities.resume:
             # Its prompt may have gone out, and what came of it may not have been saved.
             agent.conversation.note_work()
@@ -674,7 +682,8 @@ class Machine:
         self._escalate(agent, finding)
 
     def _permission_asked(self, agent: Agent, request: events.PermissionAsked) -> None:
-        """Until it is settled, the agent is sent no text and no interrupt."""
+        """The host sees it in the status. Until it is settled, the agent keeps its state and its
+        slot, its idle time stops, and it is sent no text and no interrupt."""
         approvals = agent.current_run.approvals
         if not approvals.find(request.request):
             approvals.add(request, self._clock.awake())
@@ -764,6 +773,7 @@ class Machine:
             agent.mailbox.post(prompts.CONTINUE)
 
     def _launch_too_slow(self, agent: Agent, _: object) -> None:
+        """After 10 minutes, and the time of any set-up."""
         self._end_run(agent)
         self._crashed(agent, "It never became ready.", has_worked=False)
 
@@ -778,14 +788,16 @@ class Machine:
             self._end_run(agent)
 
     def _check_unanswered(self, agent: Agent, _: object) -> None:
+        """5 minutes past the check's own limit of 30."""
         self._end_run(agent)
         self._take_check_result(agent, events.Checked("", False, "The check did not end in time."))
 
     def _background_too_long(self, agent: Agent, _: object) -> None:
+        """After 10 minutes, the judge has it told that its commands will be stopped."""
         agent.current_run.has_waited_enough = True
 
     def _idle_too_long(self, agent: Agent, _: object) -> None:
-        """First look at its folder, if the host can: a shell's edits raise no event."""
+        """After 20 minutes. First look at its folder: a shell's edits raise no event."""
         if agent.watch.has_fingerprint and agent.watch.probe_ends is None:
             agent.watch.begin_probe(self._clock.awake())
             self._outbox.emit(effects.Probe(agent.id), agent)
@@ -793,20 +805,23 @@ class Machine:
             self._escalate(agent, agent.watch.check_idleness())
 
     def _provider_down_too_long(self, agent: Agent, _: object) -> None:
+        """After 10 minutes it is parked, and the user is alerted."""
         self._accounts.begin_outage(agent, "cannot reach its provider")
         self._recover(agent, setbacks.Park())
 
     def _approval_needs_person(self, agent: Agent, _: object) -> None:
+        """After a minute, or at once if the host leaves it to a person. It needs attention."""
         asked = agent.current_run.approvals.leave_next_to_person()
         if agent.is_unattended or agent.watch.detector:
             self._outbox.alert(approval_alert(agent.label, asked), agent)
 
     def _approval_open_too_long(self, agent: Agent, _: object) -> None:
+        """After 30 minutes an unattended agent is denied, and its turn goes on."""
         oldest = agent.current_run.approvals.open[0]
         self._answered(agent, updates.Answered(oldest.request, allow=False))
 
     def _stuck_too_long(self, agent: Agent, _: object) -> None:
-        """`dispatch` parks it as soon as any job waits."""
+        """30 minutes after the ladder's alert. `dispatch` parks it as soon as any job waits."""
         agent.watch.set_overdue(True)
         self._stuck[agent.id] = agent
 
@@ -983,6 +998,14 @@ class Machine:
             self._recover(agent, setbacks.after_failed_launch(agent, is_cli_at_fault=is_outage))
 
     def _recover(self, agent: Agent, plan: setbacks.Plan) -> None:
+        """Carry out what setbacks.py calls for.
+
+        error, crash, provider's fault  Retry     after 5 seconds, doubling to 5 minutes
+        usage limit                     Park      its account's gate holds it until the reset; with
+                                                  none known, for 5 to 60 minutes, with an alert
+        full context                    HandOver  twice at most
+        fatal error, tenth in a row     Fail
+        """
         match plan:
             case setbacks.Retry(why, seconds):  # holds its next turn, or its next run
                 agent.holds.back_off(why, seconds, self._clock.now(), self._clock.awake())
@@ -991,7 +1014,7 @@ class Machine:
                 self._park(agent)
             case setbacks.Fail(why, ending):
                 self._end_as(agent, ending, why)
-            case setbacks.Park() if agent.is_background_job:  # the scheduler knows until when
+            case setbacks.Park() if agent.is_background_job:
                 can_move = self._fleet.places.fallbacks_of(agent) and agent.can_go_on_later
                 self._park(agent, may_hand_over=bool(can_move))
             case setbacks.Park():  # a helper cannot queue, so its parent is told why it stopped
