@@ -120,9 +120,8 @@ class _Night:
         self._noted = {entry.key: plan.noted[entry.key] for entry in file.entries}
         left = [agent for agent in fleet.status().agents if not agent.state.ended]
         self._others = {agent.id for agent in left} - {n.agent_id for n in self._noted.values()}
-        fate = "wait for your answer" if file.host.approve == "later" else "be denied"
         warnings = [
-            f"{cli} cannot sandbox commands here, so each one will {fate}. "
+            f"{cli} cannot sandbox commands here, so each one will wait for your answer. "
             "`agentvera doctor` says why."
             for cli in await _without_sandbox(left, agents)
         ]
