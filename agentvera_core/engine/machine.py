@@ -805,7 +805,8 @@ class Machine:
             self._escalate(agent, agent.watch.check_idleness())
 
     def _provider_down_too_long(self, agent: Agent, _: object) -> None:
-        """After 10 minutes it is parked, and the user is alerted."""
+        """After 10 minutes it is parked, and the user is alerted. The scheduler holds its CLI and
+        account, and tries them less and less often. It never fails or takes a step for this."""
         self._accounts.begin_outage(agent, "cannot reach its provider")
         self._recover(agent, setbacks.Park())
 
@@ -1003,8 +1004,8 @@ class Machine:
         error, crash, provider's fault  Retry     after 5 seconds, doubling to 5 minutes
         usage limit                     Park      its account's gate holds it until the reset; with
                                                   none known, for 5 to 60 minutes, with an alert
-        full context                    HandOver  twice at most
-        fatal error, tenth in a row     Fail
+        full context                    HandOver  twice in its life; then Fail
+        fatal error, tenth in a row     Fail      a provider's faults are not counted
         """
         match plan:
             case setbacks.Retry(why, seconds):  # holds its next turn, or its next run
@@ -1033,8 +1034,11 @@ class Machine:
         self._end_run(agent)
 
     def _park_if_past_limit(self, agent: Agent) -> bool:
-        """A helper cannot queue, so it is stopped. A plain command could never go on, so only
-        its own budget ends it."""
+        """A job is parked, and `_while_queued` holds it for as long as it is past the limit.
+
+        A helper cannot queue, so it is stopped. A plain command could never go on, so only its
+        own budget ends it.
+        """
         if (limit := self._fleet.spending.limit_on(agent)) is None:
             return False
         if not agent.can_go_on_later and limit.reason is not Reason.BUDGET:
