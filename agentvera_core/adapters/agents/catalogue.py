@@ -116,11 +116,14 @@ CATALOGUE: Mapping[str, AgentCli] = MappingProxyType({cli.name: cli for cli in _
 
 def completed(cli: AgentCli) -> AgentCli:
     """One that takes an entry's place, say for a full path, keeps what is known of that agent."""
-    entry = CATALOGUE.get(cli.name)
-    if entry is None or entry.protocol != cli.protocol:
-        return cli
-    quirks = entry.quirks if cli.quirks == Quirks() else cli.quirks
-    return attrs.evolve(cli, footprint=cli.footprint or entry.footprint, quirks=quirks)
+    if (entry := CATALOGUE.get(cli.name)) and entry.protocol == cli.protocol:
+        quirks = entry.quirks if cli.quirks == Quirks() else cli.quirks
+        cli = attrs.evolve(cli, footprint=cli.footprint or entry.footprint, quirks=quirks)
+    if cli.prefix and footprint_of(cli).movable_home:
+        # Its home cannot be moved there, so it would save our model as the user's default.
+        lacks = (*cli.quirks.lacks, "switch_model")
+        cli = attrs.evolve(cli, quirks=attrs.evolve(cli.quirks, lacks=lacks))
+    return cli
 
 
 def footprint_of(cli: AgentCli) -> Footprint:

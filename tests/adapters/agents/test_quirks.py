@@ -395,6 +395,15 @@ def test_nobodys_word_makes_an_agent_ask_that_was_seen_not_to():
     assert not Acp.asks(attrs.evolve(CATALOGUE["pi"], asks=True))
 
 
+def test_a_remote_agent_that_would_save_a_model_as_the_users_default_is_given_none():
+    far = attrs.evolve(CATALOGUE["vibe"], name="far", prefix="ssh box")
+    wire = Wire(Acp, cli=LocalAgents(far).clis["far"], model="large")
+    wire.reply({})
+    wire.reply({"sessionId": "s"})
+    assert wire.last["method"] == "session/new"
+    assert "own settings" in wire.dialect.ending.error
+
+
 def test_a_cli_that_takes_an_entrys_place_keeps_its_quirks():
     mine, entry = LocalAgents(AgentCli("qwen", "/opt/qwen --acp")).clis["qwen"], CATALOGUE["qwen"]
     assert (mine.quirks, mine.footprint) == (entry.quirks, entry.footprint)
