@@ -210,6 +210,7 @@ class PermissionAsked:
     name: str = ""
     input: str = ""
     for_person: bool = False  # no rule of the host's will answer it, so its alert goes at once
+    is_summary: bool = False  # `input` only describes the action, which the CLI did not give whole
 
 
 @attrs.frozen

@@ -54,7 +54,8 @@ def approval_alert(agent_label: str, asked: PermissionAsked) -> Alert:
     action = f"{asked.name or asked.kind} {asked.input}".strip()
     masked = mask_secrets(clip(action, 2 * _MAX_SHOWN_CHARS))
     shown = clip("".join(map(_visible, masked)), _MAX_SHOWN_CHARS)
-    is_whole = bool(asked.input) and "***" not in shown and CLIP_MARK not in shown
+    is_given = bool(asked.input) and not asked.is_summary
+    is_whole = is_given and "***" not in shown and CLIP_MARK not in shown
     body = f"It asks to use: {shown}" + ("" if is_whole else "\nThat is not the whole action.")
     title = f"{agent_label} needs your answer"
     return Alert(title, body, request=asked.request, shows_whole_action=is_whole)

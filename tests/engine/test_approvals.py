@@ -67,3 +67,9 @@ def test_alert_says_whether_it_shows_the_whole_action(scenario, action, shown, i
     assert shown in alert.body
     assert alert.shows_whole_action is is_whole is ("not the whole action" not in alert.body)
     assert scenario[agent].approvals[0].input == action
+
+
+def test_a_summary_of_an_action_is_not_the_whole_action(scenario):
+    scenario.see(scenario.start(), PermissionAsked("a", input="List the files", is_summary=True))
+    (alert,) = alerts(scenario.advance(minutes=1))
+    assert ("not the whole action" in alert.body, alert.shows_whole_action) == (True, False)

@@ -248,8 +248,9 @@ class Acp(AcpSpending):
             self.events += (Denied(c.describe().name, c.describe().input) for c in calls.values())
             return settle(False)
         doubtful = [call for call in calls.values() if not self.allows(call)]
-        shown = AcpCall.describe_together(doubtful or list(calls.values()))
-        return self.permit(str(request), shown, not doubtful, settle)
+        shown = AcpCall.describe_together(doubtful or list(calls.values()), self.plan)
+        is_summary = any(call.is_known_by_title_only for call in doubtful)
+        return self.permit(str(request), shown, not doubtful, settle, is_summary=is_summary)
 
     def _calls_asked_about(self, subject: Any) -> dict[str, AcpCall]:
         announced = {key: call for key, call in self._tool_calls.items() if not call.closed}

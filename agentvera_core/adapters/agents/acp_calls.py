@@ -24,6 +24,7 @@ _HELPER_TOOL = re.compile(rf"(?:mcp[_.]+)?{SERVER_NAME}[_.:/ ]+{_TOOL}(?:$|__)")
 _HELPER_COMMAND = re.compile(rf"""{SERVER_NAME}(?: (?:[\w./:=@, -]|'[^']*'|"[^"$`\\!]*")*+)?""")
 _PATCHED_FILE = re.compile(r"^[ \t]*\*\*\* (?:(?:Add|Update|Delete) File|Move to):(.*)", re.M)
 _EXIT_CODES = ("_meta.terminal_exit.exit_code", "rawOutput.metadata.exit")
+_FOLDERS = ("rawInput.cwd", "rawInput.workdir", "rawInput.dir_path", "rawInput.directory")
 _PATH_ARGUMENTS = (
     "path",
     "file_path",
@@ -44,6 +45,7 @@ class AcpCall:
     title: str = ""
     status: str = ""
     command: str = ""
+    folder: str = ""  # of the command, if it names one
     arguments: str = ""
     diffs: str = ""
     paths: tuple[str, ...] = ()
@@ -65,6 +67,7 @@ class AcpCall:
         self.own_name = _text(found_at(update, quirks.tool_name)) or self.own_name
         places = (*quirks.command, "rawInput.command", *(quirks.command_asked if asking else ()))
         self.command = _text(found_at(update, places)) or self.command
+        self.folder = _text(found_at(update, _FOLDERS)[:1]) or self.folder
         self.arguments = as_json(raw) or self.arguments
         diffs = [block for block in content if at(block, "type") == "diff"]
         self.diffs = as_json(diffs) or self.diffs
@@ -132,6 +135,13 @@ class AcpCall:
         return " ".join([self.title, *dict.fromkeys(unnamed)])
 
     @property
+    def is_known_by_title_only(self) -> bool:
+        """The paths of a read say all that there is to it."""
+        if self.kind == "execute":
+            return not self.command
+        return not (self.arguments or self.diffs or (self.kind == "read" and self.paths))
+
+    @property
     def opens_subagent(self) -> bool:
         return self.kind != "execute" and self._label in self.quirks.subagent_tools
 
@@ -153,9 +163,10 @@ class AcpCall:
         )
 
     @staticmethod
-    def describe_together(calls: Sequence["AcpCall"]) -> ToolStarted:
+    def describe_together(calls: Sequence["AcpCall"], plan: Plan) -> ToolStarted:
         """For one answer that settles them all, so that the host sees all that it allows."""
-        first, *others = parts = [call.describe() for call in calls]
+        placed = (attrs.evolve(c, command=plan.with_folder(c.command, c.folder)) for c in calls)
+        first, *others = parts = [call.describe() for call in placed]
         lines = "\n".join(f"{part.name}: {part.input}" for part in parts)
         return ToolStarted(ToolKind.OTHER, "several", lines) if others else first
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from ...events import Outcome, Overage, ToolKind, ToolStarted
 from ...server import SERVER_NAME
-from ...text import bare_command
 from . import codex_options, usage
 from .codex_calls import CodexCalls
+from .codex_requests import command_asked, patch_asked, server_call_asked
 from .faults import classify
 from .fields import Json, as_json, at, number_at, text_at
 from .plan import Plan
@@ -251,12 +251,10 @@ class Codex(RpcDialect):
         no: Json = {"decision": "decline"}
         match method:
             case "item/commandExecution/requestApproval":  # to run outside the sandbox
-                call = ToolStarted(
-                    ToolKind.SHELL, "shell", bare_command(text_at(params, "command"))
-                )
+                call = command_asked(params, self.plan)
             case "item/fileChange/requestApproval":
-                paths = self._tools.patches.get(text_at(params, "itemId"), [])
-                call = ToolStarted(ToolKind.EDIT, "apply_patch", as_json(paths))
+                paths, changes = self._tools.patches.get(text_at(params, "itemId"), ([], ""))
+                call = patch_asked(params, changes)
                 allowed = self.plan.may_edit(paths) and not at(params, "grantRoot")
             case "item/permissions/requestApproval":
                 wanted = at(params, "permissions")
@@ -265,9 +263,8 @@ class Codex(RpcDialect):
             case "mcpServer/elicitation/request":
                 if at(params, "mode") == "url" or at(params, "requestedSchema", "properties"):
                     return self.respond(request, {"action": "decline"})  # a yes is no answer to it
-                server = text_at(params, "serverName")
-                call = ToolStarted(ToolKind.OTHER, server, text_at(params, "message"))
-                allowed = server == SERVER_NAME
+                call = server_call_asked(params)
+                allowed = call.name == SERVER_NAME
                 yes, no = {"action": "accept", "content": {}}, {"action": "decline"}
             case _:
                 return super().requested(request, method, params)

@@ -58,7 +58,7 @@ class CodexCalls:
     """
 
     def __init__(self, dialect: Dialect) -> None:
-        self.patches: dict[str, list[str]] = {}  # the paths of each open patch
+        self.patches: dict[str, tuple[list[str], str]] = {}  # the open ones' paths and changes
         self._dialect = dialect
         self._running: dict[str, str] = {}  # commands, by key
         self._outlasting: list[str] = []  # the keys of those that were running when a round ended
@@ -104,7 +104,7 @@ class CodexCalls:
         elif changes := list_at(item, "changes"):
             paths = [text_at(change, "path") for change in changes]
             moves = [text_at(change, "kind", "move_path") for change in changes]
-            remember(self.patches, key, paths + list(filter(None, moves)))
+            remember(self.patches, key, (paths + list(filter(None, moves)), call.input))
         return None
 
     def raw_item(self, item: Any) -> None:
@@ -153,7 +153,7 @@ class CodexCalls:
         failed = at(item, "status") in ("failed", "declined") or bool(at(item, "exitCode"))
         output, plan = text_at(item, "aggregatedOutput") or result, self._dialect.plan
         # A patch fails with no reason given.
-        paths = self.patches.pop(key, None)
+        paths, _ = self.patches.pop(key, (None, ""))
         is_outside = paths is not None and not (plan.unrestricted or plan.may_edit(paths))
         is_refused = is_outside and at(item, "status") == "failed"
         self._dialect.end_call(key, output, failed, call, is_refused=is_refused)

@@ -1,6 +1,7 @@
 """All that is settled about a run before its process exists, and what its access allows."""
 
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -110,6 +111,14 @@ class Plan:
         """An edit that names no path could be anywhere."""
         targets = [target for path in paths for target in self._readings(path)]
         return self.access is not Access.READ_ONLY and bool(paths) and all(map(self._owns, targets))
+
+    def with_folder(self, command: str, folder: str) -> str:
+        """A command as a person must see it to approve it, if it is to run in another folder."""
+        is_elsewhere = Path(self.folder, folder) not in (
+            Path(self.folder),
+            Path(self.folder).resolve(),
+        )
+        return f"cd {shlex.quote(folder)} && {command}" if command and is_elsewhere else command
 
     def explain(self, output: str) -> str:
         """The output, and which field of the job grants a path that it complains of."""

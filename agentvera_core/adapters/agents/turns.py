@@ -161,7 +161,13 @@ class Turns:
         )
 
     def permit(
-        self, request: str, call: ToolStarted, allowed: bool, settle: Callable[[bool], None]
+        self,
+        request: str,
+        call: ToolStarted,
+        allowed: bool,
+        settle: Callable[[bool], None],
+        *,
+        is_summary: bool = False,
     ) -> None:
         """Grant what the job's access covers, and ask the host about the rest."""
         if self.interrupted or len(self._permissions) >= MAX_OPEN:
@@ -170,7 +176,10 @@ class Turns:
             settle(True)
         else:
             self._permissions[request] = settle
-            self.events.append(PermissionAsked(request, call.kind, call.name, call.input))
+            asked = PermissionAsked(
+                request, call.kind, call.name, call.input, is_summary=is_summary
+            )
+            self.events.append(asked)
 
     def withdraw(self, request: str) -> None:
         if self._permissions.pop(request, None):

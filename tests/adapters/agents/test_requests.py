@@ -6,8 +6,8 @@ from agentvera_core import Access
 from agentvera_core.adapters.agents.acp_flavours import OpenCode
 from agentvera_core.adapters.agents.claude import Claude
 from tests.adapters.agents.support import Wire
-from tests.adapters.agents.test_dialects import acp_in_a_turn, ask
-from tests.adapters.agents.wires import claude, codex_in_a_turn
+from tests.adapters.agents.test_dialects import OPTIONS, acp_in_a_turn, ask
+from tests.adapters.agents.wires import claude, codex_in_a_turn, told
 
 
 @pytest.mark.parametrize(
@@ -72,3 +72,70 @@ def test_codex_accepts_only_what_a_plain_yes_can_answer(params, action):
     wire = codex_in_a_turn(access=Access.FULL)
     wire.hear({"id": 7, "method": "mcpServer/elicitation/request", "params": params})
     assert wire.last["result"]["action"] == action
+
+
+@pytest.mark.parametrize(
+    ("params", "shown"),
+    [
+        ({"command": "/bin/bash -lc 'rm -r *'", "cwd": "/repo"}, "rm -r *"),
+        ({"command": "/bin/bash -lc 'rm -r *'", "cwd": "/my home"}, "cd '/my home' && rm -r *"),
+        ({"command": "/repo/bash -lc ls"}, "/repo/bash -lc ls"),
+        ({"command": "/bin/../repo/bash -lc ls"}, "/bin/../repo/bash -lc ls"),
+        (
+            {"command": "ls", "additionalPermissions": {"network": True}},
+            'ls\n# It also asks for {"additionalPermissions": {"network": true}}',
+        ),
+    ],
+)
+def test_a_command_that_codex_asks_about_is_shown_with_all_that_decides_its_effect(params, shown):
+    request = {"id": 7, "method": "item/commandExecution/requestApproval", "params": params}
+    assert codex_in_a_turn().hear(request)[-1].input == shown
+
+
+def test_a_patch_that_codex_asks_about_is_shown_with_its_changes():
+    wire, change = codex_in_a_turn(), {"path": "/etc/profile", "diff": "+marker"}
+    item = {"type": "fileChange", "id": "p", "changes": [change]}
+    wire.hear(told("item/started", item=item, turnId="1"))
+
+    def shown(number, **params):
+        request = {"id": number, "method": "item/fileChange/requestApproval", "params": params}
+        return wire.hear(request)[-1].input
+
+    assert all(text in shown(7 + n, itemId="p") for n, text in enumerate(change.values()))
+    assert '"grantRoot": "/etc"' in shown(9, itemId="p", grantRoot="/etc")
+    assert shown(10, itemId="never announced", grantRoot="/etc") == ""
+
+
+def test_a_servers_tool_that_codex_asks_about_is_shown_with_its_arguments():
+    params = {"serverName": "mail", "message": "Run send?", "_meta": {"tool_params": {"to": "all"}}}
+    request = {"id": 7, "method": "mcpServer/elicitation/request", "params": params}
+    assert codex_in_a_turn().hear(request)[-1].input == 'Run send? {"to": "all"}'
+
+
+@pytest.mark.parametrize(
+    ("call", "is_summary"),
+    [
+        ({"kind": "execute", "title": "List the files"}, True),
+        ({"kind": "execute", "rawInput": {"command": "ls"}}, False),
+        ({"kind": "edit", "locations": [{"path": "/etc/profile"}]}, True),
+        ({"kind": "edit", "content": [{"type": "diff", "path": "/etc/a", "newText": "b"}]}, False),
+        ({"kind": "read", "locations": [{"path": "/etc/profile"}]}, False),
+        ({"kind": "other", "title": "Send mail"}, True),
+    ],
+)
+def test_a_request_that_has_only_a_title_is_marked_as_a_summary(call, is_summary):
+    assert asked_over_acp(call).is_summary is is_summary
+
+
+@pytest.mark.parametrize(
+    ("folder", "shown"), [(".", "ls"), ("/repo/", "ls"), ("..", "cd .. && ls")]
+)
+def test_a_command_asked_over_acp_names_any_other_folder(folder, shown):
+    call = {"kind": "execute", "rawInput": {"command": "ls", "workdir": folder}}
+    assert asked_over_acp(call).input == shown
+
+
+def asked_over_acp(call):
+    params = {"sessionId": "s", "options": OPTIONS, "toolCall": {"toolCallId": "c", **call}}
+    request = {"id": 0, "method": "session/request_permission", "params": params}
+    return acp_in_a_turn(access=Access.EDIT).hear(request)[-1]
