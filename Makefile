@@ -52,7 +52,7 @@ test-night: $(VENV)/.ready .tools/agents/package.json
 	cp $< $@
 	npm install --prefix $(@D) --no-audit --no-fund || { rm $@; exit 1; }
 
-# Every other CLI, about 4 GB. Needs micromamba, for crush and the Node and Python that they want.
+# Every other CLI, over 4 GB. Needs micromamba, for crush and the Node and Python that they want.
 ALL := $(CURDIR)/.tools/all
 .PHONY: test-all-agents install-all-agents
 

@@ -13,6 +13,8 @@ import psutil
 from agentvera_core import Job, Orchestrator, Rating, Settings, Source, Tier
 from agentvera_core.adapters import LocalAgents
 from agentvera_core.events import Exited, TurnEnded
+from agentvera_core.testing.conformance.cli_setup import fill
+from tests.agents.all import pinned
 from tests.support.git import make_repo, write
 from tests.support.scripted_model import ScriptedModel, script
 
@@ -21,44 +23,13 @@ NATIVE = ["claude", "codex"]
 EVERY_CLI = [*NATIVE, "gemini", "opencode"]
 PATIENCE = 120
 
-CODEX_CONFIG = """\
-model_provider = "scripted"
-chatgpt_base_url = "{url}/backend-api"
-check_for_update_on_startup = false
-analytics.enabled = false
-feedback.enabled = false
-features.plugins = false
-features.apps = false
-
-[model_providers.scripted]
-name = "scripted"
-base_url = "{url}/v1"
-env_key = "SCRIPTED_API_KEY"
-wire_api = "responses"
-"""
-GEMINI_SETTINGS = {
-    "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
-    "privacy": {"usageStatisticsEnabled": False},
-    "telemetry": {"enabled": False},
-    "security": {"auth": {"selectedType": "gemini-api-key"}},
-}
+SETUPS = {cli: pinned.setup_of(cli) for cli in EVERY_CLI}
+GEMINI_SETTINGS = SETUPS["gemini"].files[".gemini/settings.json"]
 OPENCODE_MODELS = {tier.value: f"scripted/{tier}" for tier in Tier}
 
 
 def opencode_config(url):
-    provider = {
-        "npm": "@ai-sdk/openai-compatible",
-        "options": {"baseURL": f"{url}/v1", "apiKey": "dummy"},
-        "models": {tier: {} for tier in OPENCODE_MODELS},
-    }
-    return {
-        "$schema": "https://opencode.ai/config.json",  # or it adds this line itself
-        "provider": {"scripted": provider},
-        "enabled_providers": ["scripted"],
-        "model": "scripted/simple",
-        "autoupdate": False,
-        "share": "disabled",
-    }
+    return fill(SETUPS["opencode"].files[".config/opencode/opencode.json"], {"url": url})
 
 
 async def allow(*_):
@@ -80,12 +51,10 @@ class Bench:
         self.updates = []
         self.alerts = []
         self.prices = {}
-        self.configuration = {
-            ".claude/settings.json": "{}\n",
-            ".codex/config.toml": CODEX_CONFIG.format(url=model.url),
-            ".gemini/settings.json": json.dumps(GEMINI_SETTINGS),
-            ".config/opencode/opencode.json": json.dumps(opencode_config(model.url)),
-        }
+        self.configuration, variables = {}, {}
+        for setup in SETUPS.values():
+            self.configuration |= setup.texts({"url": model.url})
+            variables |= fill(setup.variables, {"url": model.url})
         write(self.home, self.configuration)
         (root / "tmp").mkdir()
         self.environment = {
@@ -97,19 +66,7 @@ class Bench:
             # The scripted model forwards nothing, so whatever a CLI sends elsewhere stays here.
             "HTTP_PROXY": model.url,
             "HTTPS_PROXY": model.url,
-            "ANTHROPIC_BASE_URL": model.url,
-            "CLAUDE_CODE_OAUTH_TOKEN": "dummy",  # with an API key it reports no usage
-            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
-            "DISABLE_TELEMETRY": "1",
-            "DISABLE_AUTOUPDATER": "1",
-            "SCRIPTED_API_KEY": "dummy",
-            "GEMINI_API_KEY": "dummy",
-            "GOOGLE_GEMINI_BASE_URL": model.url,
-            "OPENCODE_DISABLE_AUTOUPDATE": "1",
-            "OPENCODE_DISABLE_MODELS_FETCH": "1",
-            "OPENCODE_DISABLE_LSP_DOWNLOAD": "1",
-            "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1",
-            "OPENCODE_PURE": "1",
+            **variables,
         }
 
     def add_mcp_server(self, command, *args):

@@ -96,9 +96,8 @@ async def loop(suite: Suite) -> None:
     taken = [step.action for step in steps]
     expect(taken == list(Action), f"A loop took the steps [{', '.join(taken)}].")
     can = looping.abilities
-    for step, is_due in zip(
-        steps, (can.interrupt, can.interrupt and can.switch_model, True), strict=True
-    ):
+    are_due = can.interrupt, can.interrupt and can.switch_model, True
+    for step, is_due in zip(steps, are_due, strict=True):
         expect(not (is_due and step.obstacle), f"No {step.action}: {step.obstacle}")
     is_redirected = any(each.mentions("you look stuck") for each in looping.model.requests)
     expect(is_redirected or not can.interrupt, "The redirect did not reach the model.")
@@ -106,7 +105,7 @@ async def loop(suite: Suite) -> None:
 
 
 async def interrupt(suite: Suite) -> None:
-    """An interrupt ends the turn and its command, and the same process takes the next prompt."""
+    """An interrupt ends the turn and its command, and the next prompt is acted on."""
     await suite.needs("interrupt")
     trial = await suite.played(scenes.interruption)
     if trial.lacks("command_interrupt"):
@@ -241,17 +240,11 @@ def _expect_done(trial: Trial, answer: Say) -> None:
     _expect_reached(trial, answer)
     assert trial.status
     expect(trial.status.state is State.DONE, f"The job was {trial.status.state}, not done.")
-    # A CLI with no tools is given its edits in the answer.
-    before = "" if trial.setup.has_tools else trial.status.text.removesuffix(answer.text)
-    is_edit = not before or before.startswith(str(trial.folder))
-    expect(
-        is_edit and trial.status.text == before + answer.text,
-        f"Its answer was {trial.status.text!r}.",
-    )
+    expect(trial.status.text == trial.model.last_words, f"Its answer was {trial.status.text!r}.")
 
 
 def _expect_not_done(trial: Trial, cause: str) -> None:
-    expect(trial.status, "The job was not submitted.")
+    expect(trial.model.requests, "The job never reached the model.")
     expect(trial.status and not trial.status.handed_in, f"{cause} ended as done.")
 
 

@@ -77,3 +77,10 @@ class CliSetup:
     @property
     def has_tools(self) -> bool:
         return "tool" in self.write
+
+    def texts(self, places: Mapping[str, str]) -> dict[str, str]:
+        """The `files`, as they are to be written."""
+        return {
+            name: content if isinstance(content, str) else json.dumps(content)
+            for name, content in fill(self.files, places).items()
+        }

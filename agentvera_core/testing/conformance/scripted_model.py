@@ -55,6 +55,7 @@ class ScriptedModel(ModelServer):
         self.asides: list[Request] = []  # for a title and the like
         self.played: dict[Step, int] = {}  # with the index of the request that each first answered
         self.skipped: dict[Step, str] = {}  # with the reason
+        self.last_words = ""
         self._setup = setup
         self._steps: deque[Step] = deque()
         self._lock = threading.Lock()
@@ -106,7 +107,8 @@ class ScriptedModel(ModelServer):
             words += reply
             if isinstance(step, Say):
                 break
-        return words or "BLOCKED: a tool is missing."
+        self.last_words = words or "BLOCKED: a tool is missing."
+        return self.last_words
 
     def _reply_for(self, step: Step, request: Request) -> Call | str | Fail | None:
         if not isinstance(step, Use):

@@ -1,6 +1,5 @@
 """One job on a real CLI, in a throw-away home and repository, and all that was seen of it."""
 
-import json
 import os
 import subprocess
 from collections.abc import AsyncIterator, Callable, Mapping
@@ -45,10 +44,7 @@ class Trial:
         self.status: AgentStatus | None = None  # as last seen
         self.outlived_interrupt: bool | None = None  # its command; None if it was not redirected
         places = {"url": model.url, "home": str(self.home)}
-        self.settings_files = {
-            name: content if isinstance(content, str) else json.dumps(content)
-            for name, content in fill(setup.files, places).items()
-        }
+        self.settings_files = setup.texts(places)
         self.cli = attrs.evolve(
             cli,
             command=[*cli.command, *fill(setup.arguments, places)],

@@ -16,6 +16,7 @@ import attrs
 from agentvera_core import Access
 from agentvera_core.adapters.agents import CATALOGUE
 from agentvera_core.adapters.agents.connection import Connection
+from agentvera_core.adapters.agents.fields import at
 from agentvera_core.adapters.agents.local import _DIALECTS
 from agentvera_core.adapters.agents.plan import Plan
 from agentvera_core.events import Abilities
@@ -27,6 +28,7 @@ _HEARD = ("feed", "receive_stderr", "receive_event", "events_closed", "close")
 _CONTROLS = ("send", "interrupt", "switch_model", "answer")
 _LONG_LISTS = ("availableCommands", "availableModels", "availableModes", "authMethods", "skills")
 _MAX_TEXT = 700
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class Recording:
@@ -72,7 +74,7 @@ class Recording:
     def save(self):
         text = "".join(self._text_of(scene) for scene in _SCENES if scene in self._scenes)
         FOLDER.mkdir(exist_ok=True)
-        (FOLDER / f"{self._name}.jsonl").write_text(text)
+        (FOLDER / f"{self._name}.jsonl").write_text(_trimmed(self._name, text))
 
     def _text_of(self, scene):
         dialect, calls = self._scenes[scene]
@@ -100,7 +102,31 @@ class Recording:
         }
         for word, stand_in in private.items():
             text = text.replace(word, stand_in)
+        text = re.sub("(/|%2F)var(/|%2F)tmp", "", text)  # in a path that is wrapped or encoded
         return re.sub(rf'"{re.escape(socket.gethostname())}"', '"host"', text)
+
+
+def _trimmed(name, text):
+    """With short ids, and just one line of each kind that makes no difference to the events."""
+    ids = {}
+    text = _UUID.sub(lambda found: ids.setdefault(found[0], f"id{len(ids)}"), text)
+    lines = text.splitlines(keepends=True)
+    kinds = {line: _kind(*json.loads(line)) for line in lines}
+    events = _replay(name, lines)
+    for kind in dict.fromkeys(filter(None, kinds.values())):
+        first = next(index for index, line in enumerate(lines) if kinds[line] == kind)
+        fewer = [line for index, line in enumerate(lines) if kinds[line] != kind or index == first]
+        lines = fewer if _replay(name, fewer) == events else lines
+    return "".join(lines)
+
+
+def _kind(method, heard=None, *_):
+    """None for a control, a request or a reply, which all stay."""
+    if method == "receive_event":
+        return heard["type"], at(heard, "properties", "part", "type")
+    if method == "feed" and isinstance(heard, dict) and "id" not in heard:
+        return heard["method"], at(heard, "params", "update", "sessionUpdate")
+    return method == "receive_stderr" or None
 
 
 def _shortened(value):
@@ -113,8 +139,12 @@ def _shortened(value):
 
 def replay(name):
     """By scene, the events that the CLI's entry and dialect make of its recording."""
+    return _replay(name, (FOLDER / f"{name}.jsonl").read_text().splitlines())
+
+
+def _replay(name, lines):
     cli, events = CATALOGUE[name], {}
-    for line in (FOLDER / f"{name}.jsonl").read_text().splitlines():
+    for line in lines:
         method, *arguments = json.loads(line)
         if method == "scene":
             scene, model, network, lacking = arguments
