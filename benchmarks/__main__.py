@@ -13,6 +13,7 @@ from . import (
     detection,
     durable,
     engine,
+    features,
     floods,
     git,
     orchestrator,
@@ -38,6 +39,7 @@ GROUPS = {
         orchestrator,
         processes,
         git,
+        features,
     )
 }
 HEADER = """\

@@ -7,6 +7,7 @@ import importlib
 import inspect
 import pstats
 import random
+import resource
 import time
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
@@ -39,6 +40,11 @@ def require(condition: object, what: str) -> None:
         raise RuntimeError(f"The workload went wrong. Expected: {what}.")
 
 
+def cpu_with_children() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
+
+
 class Watch:
     """Seconds per operation, by default with the garbage collector off as in `timeit`."""
 
@@ -51,12 +57,14 @@ class Watch:
             gc.disable()
         if self._profiler:
             self._profiler.enable()
+        self._with_children = cpu_with_children()
         self._began = time.perf_counter(), time.process_time()
         return self
 
     def stop(self, *_: object) -> None:
         self.cpu = (time.process_time() - self._began[1]) / self._operations
         self.wall = (time.perf_counter() - self._began[0]) / self._operations
+        self.cpu_with_children = (cpu_with_children() - self._with_children) / self._operations
         if self._profiler:
             self._profiler.disable()
         gc.enable()

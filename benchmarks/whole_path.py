@@ -1,10 +1,8 @@
 """What a supervised agent costs its host, beside the Claude Agent SDK, which only listens."""
 
 import json
-import resource
 import shlex
 import sys
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, redirect_stdout
 from functools import partial
@@ -15,7 +13,7 @@ from tempfile import mkdtemp
 from agentvera_core import Job, Orchestrator, Settings, State, adapters
 
 from .git import repository
-from .harness import Bench, Figures, Row, Watch, benchmark, peer, require
+from .harness import Bench, Figures, Row, Watch, benchmark, cpu_with_children, peer, require
 from .tools import CHILDREN
 
 RunJob = Callable[[str], Awaitable[str]]  # from a prompt to the answer
@@ -69,11 +67,6 @@ def both_sides(bench: Bench, files: int) -> tuple[Callable, Callable]:
         lambda: ours(bench, adapters.LocalAgents(cli), cwd=folder, access="full"),
         lambda: theirs(cli_path=program, cwd=folder),
     )
-
-
-def cpu_with_children() -> float:
-    children = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return time.process_time() + children.ru_utime + children.ru_stime
 
 
 @benchmark(
