@@ -112,6 +112,8 @@ class Spending:
             self._budget.commit(Spend(minutes=minutes))
 
     def _day_is_spent(self) -> Wait | None:
+        if not self._budget.can_close:
+            return None
         return next((w for w in self._budget.waits() if w.reason is Reason.DAILY_BUDGET), None)
 
     def _family(self, agent: Agent) -> tuple[Agent, ...]:

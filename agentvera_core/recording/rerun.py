@@ -14,6 +14,8 @@ from ..policy import rate_difficulty
 from ..tiers import Rating
 from ..updates import Update
 
+Input = u.Request | Event  # what an engine is given; making this union takes longer than a test
+
 
 @attrs.define
 class SetClock:
@@ -45,11 +47,11 @@ class Rerun:
 
     def repeat(self, update: Update) -> None:
         """Give an input just as it was recorded. Any other update is passed over."""
-        if isinstance(update.what, u.Request | Event):
+        if isinstance(update.what, Input):
             self.clock.at, self.clock.awake_at = update.at, update.awake
             self.give(update.what, update.agent_id or "", update.parent_id)
 
-    def give(self, what: u.Request | Event, agent: str, parent: str | None) -> str | None:
+    def give(self, what: Input, agent: str, parent: str | None) -> str | None:
         """Make the call that this input came from. Returns the id, if it adds an agent."""
         if isinstance(what, u.Opened):
             self.records = dict(what.records)

@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import takewhile
-from typing import Any
+from typing import Any, get_args
 
 import attrs
 
@@ -15,6 +15,7 @@ from ..text import excerpt
 from ..updates import Update
 
 _HOSTS_OWN = u.DeliveryFailed | u.PortFailed | u.Missed
+_DECISIONS = set(get_args(Effect | u.Notice)) - set(get_args(_HOSTS_OWN))
 _SAME_MOMENT_SECONDS = 2
 
 
@@ -65,15 +66,15 @@ def _decided(run: Iterable[Update]) -> Iterator[Update]:
     """A real clock moves on by microseconds during a call, and a replay's does not. Alerts lose
     their numbers, or one new alert would make all the later ones differ."""
     for update in run:
-        what = update.what
+        if type(what := update.what) not in _DECISIONS:
+            continue
         if isinstance(what, Step):
             what = attrs.evolve(what, at=0)
         elif isinstance(what, u.StateChanged):
             what = attrs.evolve(what, waits=tuple(attrs.evolve(w, until=None) for w in what.waits))
         elif isinstance(what, Notify):
             what = attrs.evolve(what, alert=attrs.evolve(what.alert, id=0))
-        if isinstance(what, Effect | u.Notice) and not isinstance(what, _HOSTS_OWN):
-            yield attrs.evolve(update, what=what)
+        yield attrs.evolve(update, what=what)
 
 
 def _name(what: object) -> str:

@@ -12,7 +12,8 @@ import attrs
 
 from .. import updates as u
 from ..effects import Check, Start
-from ..events import Checked, Event, UsageRead
+from ..events import Checked, UsageRead
+from ..recording.rerun import Input
 from ..status import State
 from ..updates import Update
 
@@ -81,7 +82,7 @@ def split_inputs(run: Sequence[Update]) -> Inputs:
             checks.pop(agent, None)
             inputs.note_silence(agent, time)
             inputs.work_times[agent] = inputs.work_times[agent].after_move(what.state, time)
-        elif isinstance(what, u.Request | Event):
+        elif isinstance(what, Input):
             time = max(time, update.awake + shift)
             inputs.in_order.append(RecordedInput(time, order, update))
             if isinstance(what, UsageRead) and agent in accounts:

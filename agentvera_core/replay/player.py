@@ -3,6 +3,7 @@
 import math
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from itertools import count
 from statistics import median
 from typing import Any
 
@@ -10,8 +11,8 @@ import attrs
 
 from .. import updates as u
 from ..effects import Effect
-from ..events import Event
-from ..recording.rerun import Rerun
+from ..policy.heap import Heap
+from ..recording.rerun import Input, Rerun
 from ..settings import Settings
 from ..status import State
 from ..updates import Update
@@ -53,14 +54,15 @@ class _Player:
         self._tick_at = math.inf
         self._ids: dict[str, str] = {}  # in this replay, by recorded id: helpers may swap theirs
         self._agents: dict[str, ReplayedAgent] = {}  # by the id in this replay
-        self._due: dict[str, tuple[float, float]] = {}
+        # By time and order. Of two agents that are due together, the one scheduled first acts.
+        self._due: Heap[str, tuple[tuple[float, float], int]] = Heap()
+        self._serials = count()
 
     def play(self) -> list[Update]:
         inputs = self._inputs.in_order
         while True:
-            count = len(self._updates)
-            next_id = min(self._due, key=self._due.__getitem__, default="")
-            next_act = self._due.get(next_id, _NEVER)
+            seen = len(self._updates)
+            next_id, (next_act, _) = self._due.first() or ("", (_NEVER, 0))
             next_input = (inputs[0].time, inputs[0].order) if inputs else _NEVER
             if self._tick_at < min(
                 next_input[0], next_act[0], self._last_act_at + _OVERTIME_SECONDS
@@ -79,7 +81,7 @@ class _Player:
                 self._last_act_at = self._time
             else:
                 return [self._with_recorded_ids(update) for update in self._updates]
-            self._follow(self._updates[count:])
+            self._follow(self._updates[seen:])
 
     def _set_clock(self, time: float) -> None:
         assert self._last_input.update
@@ -88,7 +90,7 @@ class _Player:
         self._clock.awake_at = self._last_input.update.awake + passed
 
     def _give(self, update: Update | None) -> None:
-        if update is None or not isinstance(what := update.what, u.Request | Event):
+        if update is None or not isinstance(what := update.what, Input):
             return
         if isinstance(what, u.Opened | u.Configured):
             what = attrs.evolve(what, settings=self._change(what.settings))
@@ -137,9 +139,9 @@ class _Player:
         self._plan_tick(self._rerun.engine.next_deadline())
 
     def _schedule(self, agent_id: str) -> None:
-        self._due.pop(agent_id, None)
+        self._due.discard(agent_id)
         if due := self._agents[agent_id].next_act(self._time):
-            self._due[agent_id] = due
+            self._due.set(agent_id, (due, next(self._serials)))
 
     def _plan_tick(self, deadline: float | None) -> None:
         """Tick after each deadline, but not while the real host was late for one of its own."""
@@ -155,14 +157,10 @@ class _Player:
                 break
 
     def _with_recorded_ids(self, update: Update) -> Update:
-        agent, parent = (
-            self._agents.get(each or "") for each in (update.agent_id, update.parent_id)
-        )
-        return attrs.evolve(
-            update,
-            agent_id=agent.name if agent else update.agent_id,
-            parent_id=parent.name if parent else None,
-        )
+        agent = self._agents.get(update.agent_id or "")
+        parent = self._agents.get(update.parent_id or "")
+        ids = agent.name if agent else update.agent_id, parent.name if parent else None
+        return Update(update.at, update.awake, update.what, *ids)
 
 
 def _with_last_minutes(own: Mapping[str, Any], recorded: Mapping[str, Any]) -> dict[str, Any]:

@@ -47,7 +47,10 @@ class Replay:
     """One run, replayed. `str()` gives the findings in sentences."""
 
     def __init__(self, run: Sequence[Update], changes: Mapping[str, Any]) -> None:
-        unchanged, night = play(run), without_last_closing(run)
+        night = without_last_closing(run)
+        before = play(night) if changes else []
+        # If the closing found nothing to stop, it makes no difference to leave it out.
+        unchanged = before if before and not decisions(run[len(night) :]) else play(run)
         self._started_at, self._changes, self._times = run[0].at, changes, TimeFormat(night)
         self._decisions, self._matching = len(decisions(run)), count_matching(run, unchanged)
         self._differences = differences(run, unchanged)
@@ -56,7 +59,7 @@ class Replay:
         self._summaries: tuple[Summary, Summary] | None = None  # before and after the changes
         if changes:
             changed = play(night, lambda settings: settings.updated(changes))
-            self._summaries = Summary.of(play(night)), Summary.of(changed)
+            self._summaries = Summary.of(before), Summary.of(changed)
 
     def __str__(self) -> str:
         heading = f"The run from {self._times.date(self._started_at):%d %b %Y %H:%M %Z}"

@@ -18,7 +18,7 @@ from ..decisions import Step, Wait
 from ..effects import Start, SwitchModel
 from ..errors import UnknownAgent
 from ..jobs import Job, Source
-from ..recording.rerun import Rerun
+from ..recording.rerun import Input, Rerun
 from ..recording.verdict import Verdict
 from ..recording.wording import as_spend
 from ..spend import Spend
@@ -112,7 +112,7 @@ class Chart:
         self._seconds_per_question = (run[-1].at - run[0].at) / _MAX_QUESTIONS
         self._may_ask_at, self._ask_at = -math.inf, math.inf
         for update in run:
-            if isinstance(update.what, u.Request | events.Event):
+            if isinstance(update.what, Input):
                 self._take_input(update)
             if lane := self.lanes.get(update.agent_id or ""):
                 self._note(lane, update.what)
@@ -161,7 +161,10 @@ class Chart:
         self._rerun.repeat(update)
         if isinstance(what, u.Opened):
             self._reopen(at)
-        self.end, self._ask_at = at, max(at, self._may_ask_at)
+        self.end = at
+        # Spend that reaches a limit also ends a turn, which is an input of its own.
+        if not (self._rerun.engine.was_routine or isinstance(what, events.Spent)):
+            self._ask_at = max(at, self._may_ask_at)
         if isinstance(what, u.Opened | u.Configured):
             limits = what.settings.scheduler
             percent = limits.usage_threshold_percent
