@@ -10,7 +10,7 @@ import sys
 from collections.abc import Awaitable, Callable, Iterable
 from functools import cache, partial, wraps
 from pathlib import Path
-from tempfile import mkdtemp
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any
 
 import anyio
@@ -46,7 +46,7 @@ Feature = Callable[[Bench, int], Awaitable[Watch]]
 OnPrompt = Callable[[FakeAgent, str], None]
 
 
-def feature(what: str, size: int, rounds: int = 3) -> Callable[[Feature], Benchmark]:
+def feature(what: str, size: int, rounds: int = 2) -> Callable[[Feature], Benchmark]:
     """A row for the CPU of host and children at `size`, against that at a tenth of it."""
     sizes = {what.format(f"{count:,}"): count for count in (size, size // 10)}
 
@@ -58,7 +58,9 @@ def feature(what: str, size: int, rounds: int = 3) -> Callable[[Feature], Benchm
         @wraps(timed)
         def measure(bench: Bench) -> Figures:
             cases = {name: partial(case, bench, count) for name, count in sizes.items()}
-            return bench.compare(cases, rounds=bench.size(rounds, 1))
+            if bench.tiny:  # the two are then alike
+                return dict.fromkeys(sizes, bench.compare({what: cases.popitem()[1]}, 1)[what])
+            return bench.compare(cases, rounds)
 
         return benchmark("ms", tenfold(*sizes))(measure)
 
@@ -82,12 +84,21 @@ def work(events: Iterable) -> OnPrompt:
 
 
 def fleet_of(bench: Bench, on_prompt: OnPrompt = finish, **options: Any) -> Orchestrator:
-    defaults = {
-        "process": FakeProcesses(on_prompt),
-        "store": SqliteStore(new_file(bench, "night.db")),
-        "workspace": GitWorkspace(bench.folder / "worktrees") if options.pop("git", 0) else None,
-    }
+    defaults = {"process": FakeProcesses(on_prompt), "store": SqliteStore(new_file(bench, "a.db"))}
     return Orchestrator(SETTINGS, paused=True, **defaults | options)
+
+
+def environment_of(bench: Bench) -> dict[str, str]:
+    (home := bench.folder / "home").mkdir(exist_ok=True)
+    return {"PATH": os.defpath, "HOME": str(home), "TMPDIR": str(bench.folder)}
+
+
+def workspace_of(bench: Bench) -> GitWorkspace:
+    return GitWorkspace(bench.folder / "worktrees")
+
+
+def small_repository(bench: Bench) -> Path:
+    return repository(Bench(bench.folder, tiny=True), 3)
 
 
 async def run_all(fleet: Orchestrator, batch: list[Job]) -> tuple[Watch, list[AgentStatus]]:
@@ -103,7 +114,7 @@ async def run_all(fleet: Orchestrator, batch: list[Job]) -> tuple[Watch, list[Ag
 # Scheduling and handing in
 
 
-@feature("{} jobs with a check", 200)
+@feature("{} jobs with a check", 100)
 async def checks(bench: Bench, count: int) -> Watch:
     """Each passes its own check, is sent back once by the host's, and then passes both."""
     seen = set()
@@ -117,7 +128,7 @@ async def checks(bench: Bench, count: int) -> Watch:
     return watch
 
 
-@feature("A chain of {} jobs", 300)
+@feature("A chain of {} jobs", 200)
 async def chain(bench: Bench, count: int) -> Watch:
     """Each comes `after` the one before."""
     batch = [
@@ -128,7 +139,7 @@ async def chain(bench: Bench, count: int) -> Watch:
         return (await run_all(fleet, batch))[0]
 
 
-@feature("A fan of {} jobs", 400)
+@feature("A fan of {} jobs", 200)
 async def fan(bench: Bench, count: int) -> Watch:
     """All come `after` one job, and a last one comes after them all."""
     parts = [attrs.evolve(job(n), key=f"part {n}", after="plan") for n in range(count)]
@@ -137,22 +148,23 @@ async def fan(bench: Bench, count: int) -> Watch:
         return (await run_all(fleet, batch))[0]
 
 
-@feature("{} jobs that take turns", 100)
+@feature("{} jobs that take turns", 50)
 async def turns(bench: Bench, count: int) -> Watch:
     """All write in one real checkout."""
-    process = FakeProcesses(lambda agent, _: running.append(count_running()) or agent.finish())
-    running: list[int] = []
+    running = set()
 
-    def count_running() -> int:
-        return sum(agent.is_running for agent in process.agents.values())
+    def look(agent: FakeAgent, _: str) -> None:
+        running.add(sum(each.is_running for each in process.agents.values()))
+        agent.finish()
 
-    async with fleet_of(bench, process=process, git=True) as fleet:
+    process = FakeProcesses(look)
+    async with fleet_of(bench, process=process, workspace=workspace_of(bench)) as fleet:
         watch, _ = await run_all(fleet, jobs(count, cwd=small_repository(bench)))
-    require(set(running) == {1}, "one at a time")
+    require(running == {1}, "one at a time")
     return watch
 
 
-@feature("{} reports of spend", 20_000)
+@feature("{} reports of spend", 10_000)
 async def spend(bench: Bench, count: int) -> Watch:
     """From three jobs, each under its own budget and the day's."""
     reports = [Spent(700 + index % 900, 0.0001) for index in range(count // 3)]
@@ -163,7 +175,7 @@ async def spend(bench: Bench, count: int) -> Watch:
     return watch
 
 
-@feature("{} jobs that fall back", 300)
+@feature("{} jobs that fall back", 100)
 async def fallback(bench: Bench, count: int) -> Watch:
     """Their account and their first fallback are at their limits for a day."""
     places = [{"account": "second"}, {"agent": "codex"}]
@@ -197,17 +209,13 @@ async def approvals(bench: Bench, count: int) -> Watch:
 # Worktrees and the sandbox
 
 
-def small_repository(bench: Bench) -> Path:
-    return repository(Bench(bench.folder, tiny=True), 3)
-
-
 def write_files(folder: Path, count: int) -> None:
     for n in range(count):
         (path := folder / f"group{n // 50}/{n}.txt").parent.mkdir(parents=True, exist_ok=True)
         path.write_text(f"{folder} {n}\n" * 20)
 
 
-@feature("Set-up with {} included files", 2000, rounds=2)
+@feature("Set-up with {} included files", 2000)
 async def setup(bench: Bench, count: int) -> Watch:
     """One job in a real worktree, into which `.worktreeinclude` copies ignored files."""
     folder, found = small_repository(bench), []
@@ -220,13 +228,13 @@ async def setup(bench: Bench, count: int) -> Watch:
         found.append(Path(agent.start.folder, f"local/group{(count - 1) // 50}").is_dir())
         agent.finish()
 
-    async with fleet_of(bench, look, git=True) as fleet:
+    async with fleet_of(bench, look, workspace=workspace_of(bench)) as fleet:
         watch, _ = await run_all(fleet, jobs(1, cwd=folder, worktree=True, setup="make deps"))
     require(found == [True], "the files copied")
     return watch
 
 
-@feature("A closing commit of {} files", 2000, rounds=2)
+@feature("A closing commit of {} files", 2000)
 async def closing(bench: Bench, count: int) -> Watch:
     """From the hand-in of a job that left new files in its real worktree, to its result."""
     folder, watch = small_repository(bench), Watch()
@@ -236,7 +244,7 @@ async def closing(bench: Bench, count: int) -> Watch:
         watch.start()
         agent.finish()
 
-    async with fleet_of(bench, write, git=True) as fleet:
+    async with fleet_of(bench, write, workspace=workspace_of(bench)) as fleet:
         await fleet.resume()
         agent_id = await fleet.submit(*jobs(1, cwd=folder, worktree=True))
         result = await fleet.wait(agent_id)
@@ -253,7 +261,7 @@ ADDED = "What the sandbox adds with 200 branches"
 def branches(bench: Bench) -> Figures:
     """CPU of host and children for a scripted agent's job, sandboxed in a checkout whose other
     branches are unpacked. What is added is the difference from the same job with full access."""
-    agents = LocalAgents(SCRIPTED, environment={"PATH": os.defpath, "TMPDIR": str(bench.folder)})
+    agents = LocalAgents(SCRIPTED, environment=environment_of(bench))
 
     async def run(count: int, access: str) -> float:
         folder = small_repository(bench)
@@ -292,7 +300,7 @@ async def masking(bench: Bench, count: int) -> Watch:
     return watch
 
 
-@feature("Transcripts of {} jobs", 100)
+@feature("Transcripts of {} jobs", 50)
 async def transcripts(bench: Bench, count: int) -> Watch:
     """Jobs of 50 tool calls each are run and saved, and read back by the next host."""
     path, calls = new_file(bench, "night.db"), list(healthy_calls(50))
@@ -306,12 +314,11 @@ async def transcripts(bench: Bench, count: int) -> Watch:
 
 
 @cache
-def night(bench: Bench, count: int) -> tuple[FleetStatus, Path, dict]:
-    """The status, recording and records of a night. Each job makes 30 calls, reports what each
+def night(count: int) -> tuple[FleetStatus, bytes]:
+    """The status and recording of a night. Each job makes 30 calls, reports what each
     cost, and has a check that fails one time in four."""
-    dice, clock, path = random.Random(count), ManualClock(), new_file(bench, "night.jsonl")
-    calls, due = healthy_calls(10**9), {}
-    with Recorder(path) as recorder:
+    dice, clock, calls, due = random.Random(count), ManualClock(), healthy_calls(10**9), {}
+    with TemporaryDirectory() as folder, Recorder(Path(folder, "night.jsonl")) as recorder:
         engine = Engine(SETTINGS, clock=clock, listener=recorder)
         for each in jobs(count, check="make test"):
             engine.submit(each)
@@ -330,9 +337,16 @@ def night(bench: Bench, count: int) -> tuple[FleetStatus, Path, dict]:
             if due:
                 engine.observe(agent_id := dice.choice(list(due)), due[agent_id].pop(0))
                 due = {agent_id: events for agent_id, events in due.items() if events}
-    status = engine.status()
+        status = engine.status()
+        engine.close()
+        recording = recorder.path.read_bytes()
     require(all(each.state.ended or each.attention for each in status.agents), "a whole night")
-    return status, path, engine.take_changes()
+    return status, recording
+
+
+def recording_of(bench: Bench, count: int) -> Path:
+    (path := new_file(bench, "night.jsonl")).write_bytes(night(count)[1])
+    return path
 
 
 async def store_of(bench: Bench, count: int) -> SqliteStore:
@@ -352,7 +366,7 @@ def saved_fleet(store: SqliteStore) -> Orchestrator:
     return Orchestrator(SETTINGS, process=process, store=store, clock=clock, paused=True)
 
 
-@feature("A backup of {} jobs", 3000, rounds=2)
+@feature("A backup of {} jobs", 2000)
 async def backup(bench: Bench, count: int) -> Watch:
     """Of an open store."""
     async with await store_of(bench, count) as store:
@@ -362,7 +376,7 @@ async def backup(bench: Bench, count: int) -> Watch:
     return watch
 
 
-@feature("to_mapping() of {} jobs", 3000, rounds=2)
+@feature("to_mapping() of {} jobs", 2000)
 async def as_data(bench: Bench, count: int) -> Watch:
     """Of a fleet's status, with `json.dumps`."""
     async with saved_fleet(await store_of(bench, count)) as fleet:
@@ -373,7 +387,7 @@ async def as_data(bench: Bench, count: int) -> Watch:
     return watch
 
 
-@feature("Telemetry for {} jobs", 100)
+@feature("Telemetry for {} jobs", 50)
 async def telemetry(bench: Bench, count: int) -> Watch:
     """Jobs of 30 tool calls each, with OpenTelemetry's SDK keeping spans and counters in memory."""
     traces, metrics = peer("opentelemetry.sdk.trace"), peer("opentelemetry.sdk.metrics")
@@ -394,7 +408,7 @@ async def telemetry(bench: Bench, count: int) -> Watch:
 @feature("The report on {} jobs", 500, rounds=1)
 async def report(bench: Bench, count: int) -> Watch:
     """From a night's status and recording. Each job made 30 calls and had a check."""
-    status, recording, _ = night(bench, count)
+    status, recording = night(count)[0], recording_of(bench, count)
     with Watch() as watch:
         (page := Report(status, recording)).write(new_file(bench, "night.html"))
     require(not page.problem, "a whole report")
@@ -404,7 +418,7 @@ async def report(bench: Bench, count: int) -> Watch:
 @feature("A replay of {} jobs", 500, rounds=1)
 async def replay(bench: Bench, count: int) -> Watch:
     """Of the same night, under its own settings and with twice the slots."""
-    _, recording, _ = night(bench, count)
+    recording = recording_of(bench, count)
     with Watch() as watch:
         (found,) = replay_recording(recording, {"scheduler": {"max_running": 6}})
         text = str(found)
@@ -415,10 +429,10 @@ async def replay(bench: Bench, count: int) -> Watch:
 # The command, as a whole process
 
 
-async def command(*words: object, expected: str) -> Watch:
+async def command(*words: object, expected: str, env: dict | None = None) -> Watch:
     line = [sys.executable, "-m", "agentvera_core.command", *map(str, words)]
     with Watch() as watch:
-        ended = await anyio.run_process(line, check=False)
+        ended = await anyio.run_process(line, check=False, env=env)
     output = (ended.stdout + ended.stderr).decode()
     require(expected in output, f"{expected!r} in {output[-500:]!r}")
     return watch
@@ -430,21 +444,22 @@ async def ask_host(bench: Bench, count: int, *words: str, expected: str) -> Watc
         return await command(*words, "--store", store.path, expected=expected)
 
 
-@feature("agentvera status, {} jobs", 2000, rounds=2)
+@feature("agentvera status, {} jobs", 2000)
 async def status_command(bench: Bench, count: int) -> Watch:
     """With the share of the running host that answers."""
     return await ask_host(bench, count, "status", expected="Its host is running")
 
 
-@feature("agentvera say, {} jobs", 2000, rounds=2)
+@feature("agentvera say, {} jobs", 2000)
 async def say_command(bench: Bench, count: int) -> Watch:
     """The same, for a message to one job."""
     return await ask_host(bench, count, "say", "a2", "Keep the format.", expected="next turn")
 
 
-@feature("agentvera run, a file of {} jobs", 500, rounds=2)
+@feature("agentvera run, a file of {} jobs", 200, rounds=1)
 async def jobs_file(bench: Bench, count: int) -> Watch:
-    """It reads, checks and queues them. All wait for a scripted one that is blocked, so it exits."""
+    """It reads, checks and queues them in a repository. All wait for a scripted one that is
+    blocked, so it then exits."""
     blocked = script({"loop": [{"say": "BLOCKED: no such report."}, {"end_turn": True}]})
     tables = [f"key = 'first'\nprompt = '''{blocked}'''"]
     tables += (f"prompt = '{each.prompt}'\nafter = 'first'" for each in jobs(count - 1))
@@ -452,6 +467,7 @@ async def jobs_file(bench: Bench, count: int) -> Watch:
         "alerts.desktop = false\nscheduler.keep_awake = false\n"
         "defaults = { agent = 'scripted', access = 'full', check = 'true', budget.minutes = 60 }"
     )
-    (file := new_file(bench, "jobs.toml")).write_text("\n[[job]]\n".join([head, *tables]))
-    store = file.with_name("night.db")
-    return await command("run", file, "--no-wait", "--store", store, expected=f"done: a{count} ")
+    file, store = small_repository(bench) / "jobs.toml", new_file(bench, "night.db")
+    file.write_text("\n[[job]]\n".join([head, *tables]))
+    words = "run", file, "--no-wait", "--store", store
+    return await command(*words, expected=f"done: a{count} ", env=environment_of(bench))
