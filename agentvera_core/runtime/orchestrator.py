@@ -134,7 +134,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
 
     async def check_job(self, job: Job) -> None:
         """Raise `JobError` if this job could not run here, as `submit` would. Nothing changes."""
-        await self._submissions.checked(job)
+        await self._submissions.check(job)
 
     async def wait(
         self, agent_id: str, *, until_idle: bool = False, until_ended: bool = False

@@ -23,7 +23,8 @@ class Submissions:
         self._being_saved: dict[str, anyio.Event] = {}  # by key
 
     async def submit(self, job: Job) -> str:
-        job, checkout = await self.checked(job)
+        job, is_local = await self.checked(job)
+        checkout = await self._services().worktrees.checkout_of(job) if is_local else None
         if job.key is None:
             return await self._accept(job, checkout)
         # One at a time for a key, or a caller could be given a job that is then taken back.
@@ -34,6 +35,11 @@ class Submissions:
             return await self._accept(job, checkout)
         finally:
             self._being_saved.pop(job.key).set()
+
+    async def check(self, job: Job) -> None:
+        job, _ = await self.checked(job)
+        if job.base:  # nothing else can be wrong with its checkout, and finding that runs git
+            await self._services().worktrees.checkout_of(job)
 
     async def check_can_run(self, job: Job) -> Abilities:
         """On its own CLI, whose abilities are returned, and on each of its fallback."""
@@ -51,14 +57,16 @@ class Submissions:
                 raise JobError(f"It could not fall back on {other.account}. {error}") from error
         return own
 
-    async def checked(self, job: Job) -> tuple[Job, Checkout | None]:
+    async def checked(self, job: Job) -> tuple[Job, bool]:
+        """The job as it is kept, and whether it runs on this computer."""
         services = self._services()
         check_job(job)
         check_commands(job, services.process)
         abilities = await self.check_can_run(job)
         if abilities.local:
             job = with_absolute_paths(job)
-        return job, await services.worktrees.checkout_of(job, is_local=abilities.local)
+        services.worktrees.check(job, is_local=abilities.local)
+        return job, abilities.local
 
     async def _abilities_for(self, job: Job) -> Abilities:
         services = self._services()

@@ -33,14 +33,16 @@ class Worktrees:
         self._full = as_full(workspace)
         self._engine = engine
 
-    async def checkout_of(self, job: Job, *, is_local: bool) -> Checkout | None:
-        """Where a job that is being submitted will work. Raises `JobError` if it could not."""
+    def check(self, job: Job, *, is_local: bool) -> None:
+        """Raise `JobError` if the job asks for more than this workspace can do."""
         if (job.worktree or job.base) and not (is_local and self._workspace):
             raise JobError(f"No worktree can be made for {job.agent}: it has no workspace here.")
-        if not is_local or not self._workspace:
-            return None
-        if not self._full:
+        if is_local and self._workspace and not self._full:
             _check_needs_no_more(job, self._workspace)
+
+    async def checkout_of(self, job: Job) -> Checkout | None:
+        """Where a local job will work. Raises `JobError` if its base is unknown there."""
+        if not self._full:
             return None
         try:
             return await self._full.checkout(job.cwd, job.base)
