@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+from functools import lru_cache
 
 __all__ = ["clip", "excerpt"]
 
@@ -131,8 +132,12 @@ def _looks_random(word: str) -> bool:
 def excerpt(text: str, limit: int = 200) -> str:
     """One short line with no secret and no control code in it, for an alert or a status."""
     # Masking comes before the last cut, which could otherwise part a secret from its label.
-    words = _UNPRINTABLE.sub(" ", mask_secrets(_COLOUR.sub("", clip(text, 4000)))).split()
-    return clip(" ".join(words), limit)
+    return clip(_masked_line(clip(text, 4000)), limit)
+
+
+@lru_cache(maxsize=256)  # a status names one job in the waits of hundreds, several times a second
+def _masked_line(text: str) -> str:
+    return " ".join(_UNPRINTABLE.sub(" ", mask_secrets(_COLOUR.sub("", text))).split())
 
 
 def did_you_mean(word: object, known: Iterable[str], cutoff: float = 0.6) -> str:
