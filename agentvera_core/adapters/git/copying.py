@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import anyio
+import anyio.from_thread
 import anyio.to_thread
 
 from .commands import INDEX, Git, entries, readable
@@ -35,9 +36,14 @@ async def copy_ignored_files(it: Opened) -> None:
     paths = b"".join(b"./%b\0" % path for path in set(named.split(b"\0")[:-1]))
     ignored = await git("check-ignore", "-z", "--stdin", input=paths, may_say_no=True)
     wanted = {path.removeprefix(b"./") for path in ignored.split(b"\0")[:-1]}
-    for name in map(os.fsdecode, sorted(wanted - paths_within(source, it.own_files))):
-        if await anyio.to_thread.run_sync(_copy, source, top, name):
-            it.note.copied.append(name)
+
+    def copy_all() -> None:
+        for name in map(os.fsdecode, sorted(wanted - paths_within(source, it.own_files))):
+            anyio.from_thread.check_cancelled()
+            if _copy(source, top, name):
+                it.note.copied.append(name)
+
+    await anyio.to_thread.run_sync(copy_all)
 
 
 def _copy(source: Path, top: Path, name: str) -> bool:

@@ -5,6 +5,7 @@ import platform
 import shlex
 import struct
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -135,7 +136,7 @@ def _unmasking(masked: Iterable[Path]) -> Iterator[str]:
 
 
 def _mounts(rules: PathRules) -> Iterator[str]:
-    emptied = []
+    emptied, between = [], _between(rules)
     for path in rules.having(*Mode):  # parents first
         mode, place, source = rules.modes[path], str(path), str(rules.stand_ins.get(path, path))
         if place == "/":
@@ -149,7 +150,7 @@ def _mounts(rules: PathRules) -> Iterator[str]:
             yield from ("--overlay-src", place, "--tmp-overlay", place)
         else:
             yield from ("--ro-bind-try" if mode is Mode.READ else "--bind-try", source, place)
-        if inner := _between(rules, path) if mode is Mode.WRITE else ():
+        if inner := sorted(between[path]):
             # A mount point cannot be renamed, even when it is covered again. Covered, it does not
             # keep files from being moved in and out.
             for folder in (*map(str, inner), place):
@@ -161,12 +162,13 @@ def _mounts(rules: PathRules) -> Iterator[str]:
         yield from ("--remount-ro", place)
 
 
-def _between(rules: PathRules, writable: Path) -> list[Path]:
-    """The folders below this one that lead to another rule, which would move away with them."""
-    inner = (path for path in rules.modes if rules.rule_for(path.parent) == writable)
-    return sorted(
-        {folder for path in inner for folder in path.parents if writable in folder.parents}
-    )
+def _between(rules: PathRules) -> defaultdict[Path, set[Path]]:
+    """Below each writable folder, those that lead to another rule, which would move with them."""
+    between = defaultdict[Path, set[Path]](set)
+    for parent in {path.parent for path in rules.modes}:
+        if rules.modes[above := rules.rule_for(parent)] is Mode.WRITE:
+            between[above].update(x for x in (parent, *parent.parents) if above in x.parents)
+    return between
 
 
 def _cut_off(words: list[str], scratch: Path, *, network: bool) -> list[str]:
