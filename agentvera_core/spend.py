@@ -74,6 +74,10 @@ def cost(spend: Spend, *, is_partial: bool = False) -> str:
     return f"{price}, {'about ' * (spend.is_estimate and spend.usd is None)}{spend.tokens:,} tokens"
 
 
+def limits_reached(spent: Spend, limits: Mapping[str, float]) -> tuple[str, ...]:
+    return tuple(name for name in limits if round(getattr(spent, name) or 0, 9) >= limits[name])
+
+
 def _sum(one: _Number | None, other: _Number | None) -> _Number | None:
     return one if other is None else other if one is None else one + other
 

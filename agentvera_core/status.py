@@ -61,6 +61,8 @@ class AgentStatus(AsData):
     waits: tuple[Wait, ...] = ()
     jobs_ahead: int | None = None
     attention: str = ""  # why it needs a person
+    limits_reached: tuple[str, ...] = ()  # the keys of its budget that hold it, such as "usd"
+    takes_messages: bool = True  # false if its CLI takes none, or it has ended for good
     approvals: tuple[PermissionAsked, ...] = ()
     denials: tuple[str, ...] = ()
     cut_short: tuple[str, ...] = ()  # commands that still ran when it handed in, and were stopped

@@ -1,53 +1,33 @@
-"""What an agent needs of the person, and the command lines that give it."""
+"""What an agent needs of the person, as lines for the terminal."""
 
 import os
-import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from ..decisions import Reason
-from ..status import AgentStatus, State
-from ..text import excerpt
+from ..needs import NeedKind, needs_of
+from ..needs import command_line as any_command_line
+from ..status import AgentStatus
 from .arguments import DEFAULT_STORE
 
 
-def command_line(store: Path, *words: str) -> str:
-    """One that works from any folder, unless the store is the default."""
-    place = [] if store == DEFAULT_STORE else ["--store", os.path.abspath(store)]  # noqa: PTH100
-    return shlex.join(["agentvera", words[0], *place, *words[1:]])
+def command_line(store: Path, verb: str, *words: str) -> str:
+    return any_command_line(_as_option(store), verb, *words)
 
 
 def needs_person(agent: AgentStatus) -> bool:
-    """Not while it is stopping, when its reason may be about to pass."""
-    return bool(agent.approvals or agent.attention) and agent.state is not State.STOPPING
+    """Whether it waits for one. A job that has failed does not."""
+    return bool(agent.approvals or agent.attention) and any(needs_of(agent))
 
 
 def how_to_help(agent: AgentStatus, store: Path) -> Iterator[str]:
-    def line(verb: str, *words: str) -> str:
-        return "  " + command_line(store, verb, agent.id, *words)
-
-    reasons = {wait.reason for wait in agent.waits}
-    name = f"{agent.id} ({agent.job.name})"
-    for asked in agent.approvals:  # whole, since what is cut could do anything
-        yield f"{name} asks to use: {asked.name or asked.kind} {asked.input}"
-        yield line("answer", asked.request, "allow") + "   # or deny"
-    if agent.approvals:
-        return
-    yield f"{name} needs you: {excerpt(agent.attention, 600)}"
-    if Reason.BUDGET in reasons:
-        yield line("budget", _doubled(agent))
-    elif Reason.EARLIER_JOBS in reasons:
-        yield "  " + command_line(store, "say", "EARLIER-JOB", "What to do") + "   # or run --retry"
-    else:
-        yield line("say", "What to do")
-    yield line("stop")
+    for need in needs_of(agent, _as_option(store)):
+        verb = "asks to use" if need.kind is NeedKind.APPROVAL else "needs you"
+        yield f"{agent.id} ({need.name}) {verb}: {need.why}"
+        yield from (f"  {line}" for line in need.commands)
+        if need.kind is NeedKind.CANNOT_START:
+            yield "  # or start the earlier job anew, with run --retry"
 
 
-def _doubled(agent: AgentStatus) -> str:
-    """The limit that it has met, at twice what it has spent."""
-    spent, why = agent.spent, " ".join(w.detail for w in agent.waits if w.reason is Reason.BUDGET)
-    if "$" in why and spent.usd:
-        return f"usd={max(0.01, round(2 * spent.usd, 2)):g}"
-    if "token" in why and spent.tokens:
-        return f"tokens={2 * spent.tokens}"
-    return f"minutes={max(1, round(2 * spent.minutes))}"
+def _as_option(store: Path) -> str | None:
+    """So that a line works from any folder, unless the store is the default."""
+    return None if store == DEFAULT_STORE else os.path.abspath(store)  # noqa: PTH100

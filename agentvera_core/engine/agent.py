@@ -210,6 +210,18 @@ class Agent:
         return self.has_process and self.conversation.abilities.message
 
     @property
+    def is_over_for_good(self) -> bool:
+        return (self.ending is not None or self.state.ended) and not self.is_resumable
+
+    @property
+    def takes_messages(self) -> bool:
+        """One that takes a single prompt takes no other once it has started."""
+        has_started = self.has_process or self.claim.is_check_due
+        return (
+            self.conversation.abilities.message or not has_started
+        ) and not self.is_over_for_good
+
+    @property
     def attention(self) -> str:
         """Why it needs a person, if it does."""
         if self.run and self.run.approvals.needs_person:

@@ -43,14 +43,13 @@ def check_forgetting(agent: Agent) -> None:
 
 def check_message(fleet: Fleet, agent: Agent, text: str) -> None:
     check_prompt(text, "message")
-    is_resume = agent.state.ended or agent.ending is not None
-    if is_resume and not agent.is_resumable:
+    if agent.is_over_for_good:
         raise JobError(f"Agent {agent.id} has ended, and its conversation cannot be resumed.")
-    is_one_shot = not agent.conversation.abilities.message
-    if (agent.has_process or agent.claim.is_check_due) and is_one_shot:
+    if not agent.takes_messages:
         raise JobError(f"Agent {agent.id} runs on {agent.job.agent}, which takes no messages.")
     if (waiting := len(agent.mailbox.waiting)) >= MAX_WAITING_MESSAGES:
         raise JobError(f"Agent {agent.id} has {waiting} messages waiting, the limit.")
+    is_resume = agent.state.ended or agent.ending is not None
     if is_resume and (parent := fleet.roster.parent_of(agent)):
         _check_room_for_helper(fleet, parent, agent.job)
 

@@ -5,7 +5,7 @@ from ..effects import Alert
 from ..events import Spent
 from ..policy import Budget
 from ..ports import Clock
-from ..spend import Spend
+from ..spend import Spend, limits_reached
 from ..status import State
 from .agent import Agent
 from .outbox import Outbox
@@ -73,6 +73,10 @@ class Spending:
         is_due = minutes and meter.is_active and not over
         due_at = awake + ((minutes or 0) - spent.minutes) * 60 if is_due else None
         meter.plan(over.detail if over else "", due_at)
+
+    def limits_reached(self, job: Agent) -> tuple[str, ...]:
+        limits = self._budget.limits_of_job(job.job.budget)
+        return limits_reached(job.meter.total(self._clock.awake()), limits)
 
     def unmeasured_limit(self, agent: Agent) -> str:
         """After a whole turn, and only once: a limit on the job of which nothing was reported."""

@@ -8,7 +8,7 @@ import attrs
 from ..decisions import Reason, Wait
 from ..ports import Clock
 from ..settings import BudgetSettings
-from ..spend import LIMITS, UNLIMITED, Spend, read_hours
+from ..spend import LIMITS, UNLIMITED, Spend, limits_reached, read_hours
 from .calendar import Calendar
 
 _NO_LIMITS = BudgetSettings()
@@ -113,7 +113,5 @@ def _limited(limits: Mapping[str, Any]) -> dict[str, float]:
 
 def _reached(spent: Spend, limits: Mapping[str, float]) -> str:
     """The first limit that is reached, in words."""
-    for name, limit in limits.items():
-        if round(getattr(spent, name) or 0, 9) >= limit:
-            return _AMOUNTS[name].format(limit)
-    return ""
+    names = limits_reached(spent, limits)
+    return _AMOUNTS[names[0]].format(limits[names[0]]) if names else ""

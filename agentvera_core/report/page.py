@@ -9,6 +9,7 @@ from typing import Any
 from .._data import json_safe
 from .._own_files import hide_from_git, real_path
 from ..errors import AgentveraError, RecordingError
+from ..needs import find_needs
 from ..recording import read_recording
 from ..recording.file import write_whole
 from ..recording.runs import split_runs
@@ -19,7 +20,7 @@ from ..updates import Closed, Opened, Update
 from .jobs import count, has_unknown_cost, job_cards
 from .lanes import Chart
 from .markup import Html, folded, join, tag
-from .needs import find_needs, needs_section
+from .needs import needs_section
 from .timeline import Timeline
 
 _HEAD = Html(

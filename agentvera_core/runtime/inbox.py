@@ -71,7 +71,10 @@ class ChannelInbox:
                 return f"Nothing was done: {name} had already ended ({agent.verdict})."
             case StopAsked():
                 self._engine.call(Engine.stop, agent.id)
-                return f"Stopping {name}. Its work is kept, and a reply resumes it."
+                can_resume = self._engine.view.agent(agent.id).takes_messages
+                return (
+                    f"Stopping {name}. Its work is kept{', and a reply resumes it' * can_resume}."
+                )
             case Messaged(text, interrupt):
                 self._engine.call(Engine.message, agent.id, text, interrupt=interrupt)
                 return f"Passed on to {name}.{_when_read(self._engine.view.agent(agent.id))}"

@@ -2,9 +2,12 @@
 
 import shlex
 import subprocess
+import tomllib
+from contextlib import nullcontext
 
 import pytest
 
+from agentvera_core import JobError
 from agentvera_core import events as e
 from agentvera_core.report import Report
 from tests.support.nights import Night, Page
@@ -130,3 +133,32 @@ def test_jobs_that_a_closed_host_left_queued_are_not_passed_over(night):
     night.do("close")
     night.see(agent, e.Exited())
     assert "Nothing is running, with 1 job queued." in Report(recording=night.path).html()
+
+
+@pytest.mark.parametrize("can", [e.Abilities(), e.Abilities(resume=False, message=False)])
+@pytest.mark.parametrize("trouble", ["fails", "is stuck"])
+def test_a_message_is_suggested_only_if_it_would_be_taken(night, can, trouble):
+    night.edit(agent := night.start(can=can))
+    if trouble == "fails":
+        night.see(agent, e.TurnEnded("fatal", error="no such model"), e.Exited())
+    else:
+        night.advance(minutes=21)
+    [need] = needs(night)
+    assert need.commands[0].startswith("agentvera say") is can.message
+    with nullcontext() if can.message else pytest.raises(JobError):
+        night.engine.message(agent, "Try again")
+
+
+@pytest.mark.parametrize(
+    ("budget", "raised"),
+    [
+        ({"usd": 0.02, "tokens": 900}, ["usd=0.06", "tokens=2000"]),
+        ({"usd": 5, "tokens": 900}, ["tokens=2000"]),
+    ],
+)
+def test_the_budget_that_is_suggested_lets_the_job_go_on(night, budget, raised):
+    night.see(agent := night.start(budget=budget), e.Spent(1000, 0.03), e.Exited())
+    [need] = needs(night)
+    assert shlex.split(need.commands[0])[3:] == raised
+    night.engine.set_budget(agent, tomllib.loads("\n".join(raised)))
+    assert night.engine.agent(agent).state == "starting"
