@@ -120,6 +120,11 @@ class Saving:
             fleet.roster.file(agent)
 
 
+def is_engines(key: str) -> bool:
+    """A host may keep records of its own in the same store."""
+    return key.partition("/")[0] in ("fleet", "spend", "alerts", "agent", "job")
+
+
 @contextmanager
 def _reading(key: str) -> Iterator[None]:
     try:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..engine import Engine
+from ..engine.saving import is_engines
 from ..errors import RecordingError
 from ..updates import Opened, Update
 from .recorder import read_recording
@@ -44,7 +45,7 @@ def _goes_on(left: Mapping[str, Any], opening: Update) -> bool:
     if not (left and found):
         return False
     if found.get("fleet", {}).get("format") != 1:
-        return _alike(dict(left), {key: found.get(key) for key in left})
+        return all(_alike(left[key], found.get(key)) for key in left if is_engines(key))
 
     # The first release saved other fields, so compare what an engine makes of each.
     def summary(records: Mapping[str, Any]) -> object:

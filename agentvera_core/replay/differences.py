@@ -10,6 +10,7 @@ import attrs
 from .. import updates as u
 from ..decisions import Step
 from ..effects import Effect, Notify
+from ..events import Event
 from ..recording.wording import STEPS
 from ..text import excerpt
 from ..updates import Update
@@ -38,7 +39,7 @@ def count_matching(recorded: Sequence[Update], replayed: Sequence[Update]) -> in
 
 
 def differences(recorded: Sequence[Update], replayed: Sequence[Update]) -> list[Difference]:
-    """In order of time. What the replay does from the recording's last moment on is no news."""
+    """In order of time. What the replay does from the recording's last input on is no news."""
     alike = defaultdict[tuple[str | None, str], tuple[deque[Update], deque[Update]]](
         lambda: (deque(), deque())
     )
@@ -46,6 +47,8 @@ def differences(recorded: Sequence[Update], replayed: Sequence[Update]) -> list[
         for update in _decided(run):
             agent_id = update.what.agent_id if isinstance(update.what, Notify) else update.agent_id
             alike[agent_id, _name(update.what)][side].append(update)
+    # Not its last update: a real clock has moved on by then, and a kill leaves agents at work.
+    end = next(each.at for each in reversed(recorded) if isinstance(each.what, u.Request | Event))
     found = []
     for (agent_id, name), (then, now) in alike.items():
         while then or now:
@@ -57,7 +60,7 @@ def differences(recorded: Sequence[Update], replayed: Sequence[Update]) -> list[
                     )
             elif then and (not now or then[0].at < now[0].at):
                 found.append(Difference(then.popleft().at, agent_id, f"no longer {name}"))
-            elif (at := now.popleft().at) < recorded[-1].at:
+            elif (at := now.popleft().at) < end:
                 found.append(Difference(at, agent_id, f"now also {name}"))
     return sorted(found, key=lambda difference: difference.at)
 

@@ -37,10 +37,13 @@ def replay(
 ) -> list["Replay"]:
     """Replay each run in the file, under its own settings and with these keys changed.
 
+    A run in which nothing was decided is left out, unless there is no other.
     Raises `ConfigError` for bad changes, and `RecordingError`.
     """
     Settings().updated(changes or {})
-    return [Replay(run, changes or {}) for run in read_runs(recording)]
+    runs = read_runs(recording)
+    eventful = [run for run in runs if decisions(run)]
+    return [Replay(run, changes or {}) for run in eventful or runs[-1:]]
 
 
 class Replay:

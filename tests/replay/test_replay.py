@@ -4,6 +4,7 @@ import sys
 from typing import get_args
 
 import anyio
+import attrs
 import pytest
 
 from agentvera_core import ConfigError, Job, Orchestrator, Rating, Settings, State, Step, Tier
@@ -183,6 +184,33 @@ def test_restart_begins_a_new_history_only_if_records_were_lost(path, lost):
     assert len(histories) == (1 if lost == "nothing" else 2)
     for history in histories:
         assert_replays_exactly(history)
+
+
+def test_a_hosts_own_records_do_not_begin_a_new_history(path):
+    night = Night(path, records={"host/notes": {"count": 1}})
+    night.finish(night.start())
+    night.reopen(night.records | {"host/notes": {"count": 2}})
+    assert len(night.recorded()) == 1
+
+
+def test_a_run_that_did_nothing_is_left_out_unless_it_is_the_only_one(path):
+    night = Night(path)
+    assert len(replay(path)) == 1
+    night.finish(night.start())
+    night.reopen({})
+    assert len(night.recorded()) == 2
+    [run] = replay(path)
+    assert run.to_mapping()["decisions"] > 0
+
+
+def test_what_a_killed_hosts_agents_would_have_done_next_is_no_difference(path):
+    night = Night(path)
+    night.finish(night.start())
+    night.work([night.start()], minutes=1)
+    night.start()
+    [history] = night.recorded()
+    history[-1] = attrs.evolve(history[-1], at=history[-1].at + 0.001)  # as a real clock moves
+    assert differences(history, play(history)) == []
 
 
 # Under other settings
