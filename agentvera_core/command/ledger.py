@@ -1,6 +1,7 @@
 """What `run` keeps in the store beside the fleet's own records, which the engine passes by."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,9 @@ import attrs
 from ..settings import Settings
 
 _SETTINGS = "command/settings"
+_HOST = "command/host"
 _JOB = "command/job/"
+is_made_up = re.compile("[0-9a-f]{64}").fullmatch  # of a key, for a job that was given none
 
 Records = Mapping[str, Mapping[str, Any]]
 
@@ -27,6 +30,15 @@ class Noted:
     is_withdrawn: bool = False  # stopped because of an edit, and not by a person
 
 
+@attrs.frozen(kw_only=True)
+class LastHost:
+    """What a change with no host must know of the last one. It holds no secret."""
+
+    records: bool = False
+    worktrees: str | None = None
+    accounts: list[str] = attrs.Factory(list)
+
+
 def recording_of(store: Path) -> Path:
     store = Path(os.path.realpath(store))
     return store.with_name(f"{store.name}-recording.jsonl")
@@ -37,13 +49,17 @@ def settings_in(records: Records) -> Settings | None:
     return Settings.from_mapping(records[_SETTINGS]) if _SETTINGS in records else None
 
 
+def host_in(records: Records) -> LastHost:
+    return LastHost(**records.get(_HOST, {}))
+
+
 def noted_in(records: Records) -> dict[str, Noted]:
     ours = (key for key in records if key.startswith(_JOB))
     return {key.removeprefix(_JOB): Noted(**records[key]) for key in ours}
 
 
-def settings_record(settings: Settings) -> Records:
-    return {_SETTINGS: settings.to_mapping()}
+def host_records(settings: Settings, host: LastHost) -> Records:
+    return {_SETTINGS: settings.to_mapping(), _HOST: attrs.asdict(host)}
 
 
 def job_records(noted: Mapping[str, Noted | None]) -> dict[str, dict[str, Any] | None]:

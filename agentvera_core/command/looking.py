@@ -1,6 +1,7 @@
 """``status``, ``report`` and ``replay``, none of which changes the night."""
 
 from argparse import Namespace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,11 @@ def named(fleet: FleetStatus, name: str) -> AgentStatus:
     by_id = (agent for agent in fleet.walk() if agent.id == name)
     if found := next(by_id, None) or next(by_key, None):
         return found
-    raise UnknownAgent(f"No agent has the id or key {excerpt(name, 80)!r}. `status` lists them.")
+    keys = [key for agent in fleet.agents if (key := agent.job.key) and not ledger.is_made_up(key)]
+    hint = "".join(f" Did you mean {key!r}?" for key in get_close_matches(name[:100], keys, n=1))
+    raise UnknownAgent(
+        f"No agent has the id or key {excerpt(name, 80)!r}.{hint} `status` lists the ids."
+    )
 
 
 def status(options: Namespace) -> int:
@@ -116,7 +121,8 @@ def replay(options: Namespace) -> int:
                 table[name] = {}
             table = table[name]
         table[key] = value
-    runs = replay(options.recording or ledger.recording_of(options.store), changes)
+    beside = ledger.recording_of(options.recording or options.store)  # a store may be named too
+    runs = replay(beside if beside.exists() else options.recording or beside, changes)
     if options.json:
         terminal.write_json([run.to_mapping() for run in runs])
     else:

@@ -14,7 +14,6 @@ from .. import Access, AgentStatus, FleetStatus, Orchestrator, Reason, Source, S
 from ..adapters import LocalAgents, SqliteStore
 from ..control import Host, NoHost, offer_control
 from ..errors import AgentveraError, StoreError
-from ..recording import Recorder
 from ..text import excerpt
 from ..updates import Update
 from . import ledger, terminal
@@ -22,8 +21,9 @@ from .advice import command_line, how_to_help, needs_person
 from .exits import Exit
 from .jobs_file import JobsFile, read_jobs_file
 from .plan import Plan, is_done
+from .recorder import recording
 from .view import View
-from .wording import outcome
+from .wording import hindrance
 
 _LOOK_SECONDS = 0.2
 _CLOSING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -57,7 +57,6 @@ class _Night:
     def __init__(self, file: JobsFile, options: Namespace) -> None:
         self._file, self._options = file, options
         self._store, self._view = SqliteStore(options.store), View()
-        self._recorder: Recorder | None = None
         self._noted: dict[str, ledger.Noted] = {}
         self._others: set[str] = set()  # the ids of unfinished jobs that the file lacks
         self._last: FleetStatus | None = None  # as the night ended, before closing parks its jobs
@@ -70,16 +69,16 @@ class _Night:
             # One that is ignored stays so: that is how nohup works.
             wanted = [n for n in _CLOSING_SIGNALS if signal.getsignal(n) is not signal.SIG_IGN]
             signals = stack.enter_context(anyio.open_signal_receiver(*wanted)) if wanted else None
-            if file.host.records:
-                self._recorder = await self._open_recorder()
-                stack.callback(self._close_recorder, self._recorder)
+            recorder = await stack.enter_async_context(
+                recording(self._store, self._options.store, is_wanted=file.host.records)
+            )
             fleet = Orchestrator(
                 file.settings,
                 process=agents,
                 notifier=file.host.notifiers,
                 store=self._store,
                 approve=file.host.approve,
-                listener=self._recorder,
+                listener=recorder,
                 paused=True,  # until the whole file is in, so that the order is by class
             )
             updates = stack.enter_context(fleet.updates())
@@ -94,16 +93,6 @@ class _Night:
                         tasks.cancel_scope.cancel()
                     self._last = fleet.status()
 
-    async def _open_recorder(self) -> Recorder:
-        async with self._store:  # first, as another host's recording must not be touched
-            return Recorder(ledger.recording_of(self._options.store))
-
-    def _close_recorder(self, recorder: Recorder) -> None:
-        try:
-            recorder.close()
-        except AgentveraError as error:  # the jobs are no less done for it
-            terminal.complain(str(error))
-
     async def _close_on(self, signals: AsyncIterator[int], night: anyio.CancelScope) -> None:
         self._signal = await anext(signals)
         if self._signal == signal.SIGINT:  # a second Ctrl-C is a crash, which loses nothing either
@@ -115,7 +104,10 @@ class _Night:
         records = await store.load()
         plan = Plan(file, fleet, ledger.noted_in(records), retry=self._options.retry)
         await plan.check()
-        await store.commit(ledger.settings_record(file.settings))
+        host = ledger.LastHost(
+            records=file.host.records, worktrees=file.host.worktrees, accounts=[*file.host.accounts]
+        )
+        await store.commit(ledger.host_records(file.settings, host))
         await plan.carry_out(store)
         self._noted = {entry.key: plan.noted[entry.key] for entry in file.entries}
         left = [agent for agent in fleet.status().agents if not agent.state.ended]
@@ -188,7 +180,7 @@ class _Night:
         left = [agent for agent in status.agents if agent.id in ids and not is_done(agent)]
         lost = [n for n in self._noted.values() if n.agent_id not in agents and not n.is_done]
         lines = [
-            *(f"Not done: {a.id} {a.job.name}: {excerpt(outcome(a) or a.state)}" for a in left),
+            *(f"Not done: {a.id} {a.job.name}: {excerpt(hindrance(a) or a.verdict)}" for a in left),
             *(f"Not done: {noted.agent_id}, which ended long ago" for noted in lost),
         ]
         goes_on = any(not agent.state.ended for agent in left)

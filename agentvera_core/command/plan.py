@@ -14,7 +14,6 @@ The rule: a job that an agent has begun is never started again, unless a person 
 
 import json
 import os
-import re
 from collections.abc import Mapping
 
 import attrs
@@ -23,12 +22,11 @@ from .. import AgentStatus, Job, Orchestrator, Source, State
 from ..adapters import SqliteStore
 from ..errors import JobError
 from .jobs_file import Entry, JobsFile, digest, task_of
-from .ledger import Noted, job_records
+from .ledger import Noted, is_made_up, job_records
 from .tables import Problems
 
 _ACCESS = {"access", "network", "readable", "writable", "trust_project"}
 _LIMITS = ("usd", "tokens", "minutes")
-_is_made_up = re.compile("[0-9a-f]{64}").fullmatch  # of a key
 
 
 def is_done(agent: AgentStatus) -> bool:
@@ -105,7 +103,7 @@ class Plan:
             if entry.key not in found and entry.key not in self.noted:
                 same = spare.get(task_of(entry.job), {})
                 # One name in place of another is how a person asks for the task again.
-                if key := next((k for k in same if _is_made_up(k) or _is_made_up(entry.key)), None):
+                if key := next((k for k in same if is_made_up(k) or is_made_up(entry.key)), None):
                     found[entry.key] = same.pop(key)
         return found
 

@@ -6,14 +6,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-import anyio
-
 from ..control import Host, NoHost
-from ..effects import Alert
 from ..errors import AgentveraError, ConfigError, JobError
 from ..jobs import Source
 from ..status import AgentStatus
-from . import ledger, terminal
+from . import terminal
 from .advice import how_to_help
 from .exits import Exit
 from .looking import look, named
@@ -93,33 +90,14 @@ def _change(
         for agent in agents:
             getattr(Host(options.store), method)(agent.id, *args, **kwargs)
         return True
-    from .. import Orchestrator
-    from ..adapters import LocalAgents, SqliteStore
+    from .offline import change_store
 
-    # Only its own host knows what another's jobs run on, and so whether their processes are gone.
-    store = SqliteStore(options.store)
-    if (settings := ledger.settings_in(store.peek())) is None:
-        raise NoHost(
-            f"No host answers for {options.store}, and it is not a store of `agentvera run`. "
-            "Start its host, which must use offer_control."
-        )
     if method == "message" and any(a.parent_id or a.job.source is Source.USER for a in agents):
         raise NoHost(f"No host answers for {options.store}, and that agent would start at once.")
 
-    async def change() -> None:
-        fleet = Orchestrator(
-            settings, process=LocalAgents(), notifier=_Printer(), store=store, paused=True
-        )
-        async with fleet:
-            for agent in agents:
-                await getattr(fleet, method)(agent.id, *args, **kwargs)
+    async def change(fleet: object) -> None:
+        for agent in agents:
+            await getattr(fleet, method)(agent.id, *args, **kwargs)
 
-    anyio.run(change)
+    change_store(options.store, change)
     return False
-
-
-class _Printer:
-    """Alerts that the last host could not send are shown here, where the person is."""
-
-    async def notify(self, alert: Alert) -> None:
-        terminal.complain(f"Alert: {alert.title}. {alert.body}")

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..errors import ConfigError, JobError
 from ..text import clip, excerpt
+from .file_words import in_file_words
 
 MAX_FILE_CHARS = 20_000_000
 _MAX_PROBLEMS = 20
@@ -90,7 +91,7 @@ class Problems:
             yield
         except (ConfigError, JobError) as error:
             for problem in getattr(error, "problems", [str(error)]):
-                self.add(f"{place}: {problem}" if place else problem)
+                self.add(in_file_words(f"{place}: {problem}" if place else problem))
 
     def raise_if_any(self) -> None:
         if self._found:

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from ..decisions import Reason, Step, Wait
 from ..effects import Check, Interrupt, Notify, Start, SwitchModel
-from ..events import Checked
+from ..events import Checked, Exited, TurnEnded
 from ..status import AgentStatus, State
 from ..updates import (
     Answered,
@@ -75,7 +75,7 @@ def sentence(update: Update, agent: AgentStatus | None, answer: str) -> tuple[st
         case Moved(cli, account):
             return f"falls back on {cli}, account {account}", "yellow"
         case Notify(alert=alert):
-            return f"ALERT {alert.title}. {alert.body}", "bold red"
+            return f"ALERT {alert.title}. {' · '.join(alert.body.splitlines())}", "bold red"
         case Messaged(text):
             return f"is told: {text.strip().splitlines()[0]}", "cyan"
         case Answered(allow=allow):
@@ -84,8 +84,12 @@ def sentence(update: Update, agent: AgentStatus | None, answer: str) -> tuple[st
             return f"{count:,} updates came faster than they could be shown", "dim"
         case UsageReported(account, reading):
             return f"account {account} is at {reading.percent:g} %", "yellow"
-        case DeliveryFailed(channel=what, error=error) | PortFailed(what, error):
-            return f"failed: {what}: {error}", "red"
+        case TurnEnded(error=error) | Exited(error=error) if error:
+            return f"meets an error: {error}", "red"
+        case DeliveryFailed(channel=channel, error=error):
+            return f"an alert did not get through {channel}: {error}", "yellow"
+        case PortFailed(what, error):
+            return f"the host failed at {what}: {error}", "red"
     return None
 
 
@@ -94,6 +98,10 @@ def branch(agent: AgentStatus) -> str:
     return f" [{', '.join(tree.changed_files)} on {tree.branch}]" if tree and tree.kept else ""
 
 
-def outcome(agent: AgentStatus) -> str:
+def hindrance(agent: AgentStatus) -> str:
     asks = agent.approvals and f"asks to use: {agent.approvals[0].input}"
-    return asks or agent.attention or reasons(agent.waits) or agent.error or agent.text
+    return asks or agent.attention or reasons(agent.waits) or agent.error
+
+
+def outcome(agent: AgentStatus) -> str:
+    return hindrance(agent) or agent.text

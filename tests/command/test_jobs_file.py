@@ -126,3 +126,28 @@ def test_an_own_cli_runs_under_an_account_with_the_variables_that_the_file_names
     assert words[:-1] == ["second_login", f"{desk.folder}/second", "passed"]
     assert words[-1].startswith(f"{desk.folder}/trees/")
     assert not list(desk.folder.glob("*.jsonl"))
+
+
+@pytest.mark.parametrize(
+    ("job", "top", "advice"),
+    [
+        ({"access": "workspace"}, 'host.approvals = "deny"', 'approvals = "ask" under [host]'),
+        ({"agent": "mine"}, 'agents.mine.command = "not-installed"', "command under [agents.NAME]"),
+        ({"account": "two"}, "accounts.one.environment = {}", "environment] are one"),
+        (
+            {},
+            'accounts.scripted.fallback = [{account = "two"}]',
+            "It has no [accounts.NAME.environment]",
+        ),
+        ({"budget": 5}, "", "such as { usd = 5 }"),
+        (
+            {"agent": "mine", "budget": {"usd": 5}},
+            'agents.mine = {command = "true", protocol = "command"}',
+            'budget = { usd = "unlimited" }',
+        ),
+    ],
+)
+def test_a_refusal_advises_in_the_files_words_and_not_in_python(desk, job, top, advice):
+    desk.write({"prompt": "Fix it"} | job, top=top)
+    assert advice in (refusal := desk.run(code=2))
+    assert not re.search("Orchestrator|LocalAgents|AgentCli|=True|='", refusal)

@@ -114,3 +114,29 @@ slow = {"mcp", "psutil", "agentvera_core.runtime", "agentvera_core.testing"}
 assert not slow & set(sys.modules), slow & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_budget_is_raised_with_no_host_and_no_jobs_file_and_the_night_stays_one_run(desk):
+    top = 'accounts.one.fallback = [{account = "two"}]\n' + "".join(
+        f"accounts.{name}.environment = {{}}\n" for name in ("one", "two")
+    )
+    costly = {"prompt": script({"spend": 500}, WORKS_ON), "budget": {"tokens": 400}}
+    desk.write(costly | {"account": "one", "key": "costly"}, top=top)
+    desk.run("--no-wait", code=3)
+    (desk.folder / "jobs.toml").rename(away := desk.folder / "away")
+    assert "Did you mean 'costly'?" in desk("budget", "Costly", "tokens=9000", code=2)
+    assert "saved in the store" in desk("budget", "costly", "tokens=9000")
+    desk("say", "costly", script({"say": "Done."}))
+    away.rename(desk.folder / "jobs.toml")
+    desk.run("--no-wait")
+    desk.run()  # which has nothing to do
+    [run] = desk.json("replay", "night.db")
+    assert run["decisions"] > 0
+
+
+def test_with_no_host_nothing_is_recorded_against_the_files_wish(desk):
+    desk.write({"prompt": BLOCKED}, top="host.record = false")
+    desk.run("--no-wait", code=3)
+    desk("stop", "a1")
+    assert "Not done: a1 Log in: stopped" in desk.run(code=1)  # and not its last words
+    assert not list(desk.folder.glob("*.jsonl"))

@@ -6,6 +6,9 @@ import pytest
 
 from agentvera_core import events as e
 from agentvera_core.command.view import dashboard
+from agentvera_core.command.wording import sentence
+from agentvera_core.effects import Alert
+from agentvera_core.updates import DeliveryFailed, Update
 from tests.support.scenario import Scenario
 
 
@@ -47,3 +50,18 @@ def test_the_days_total_says_when_it_leaves_a_job_out():
     night.start()
     night.advance(minutes=1)
     assert "spent $2.00 + unknown ·" in drawn(night)
+
+
+@pytest.mark.parametrize(
+    ("what", "said"),
+    [
+        (e.Exited(1, "out of memory"), "meets an error: out of memory"),
+        (e.TurnEnded("error", error="bad request"), "meets an error: bad request"),
+        (
+            DeliveryFailed("Phone", Alert("Stuck", "Why"), "no signal", will_retry=True),
+            "an alert did not get through Phone: no signal",
+        ),
+    ],
+)
+def test_a_setback_is_told_with_its_cause_and_not_as_the_jobs_failure(what, said):
+    assert sentence(Update(0, 0, what, "a1"), None, "")[0] == said

@@ -1,0 +1,59 @@
+"""Changing the store of a night whose host is not running, through a fleet that starts nothing."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import anyio
+
+from .. import Job, Orchestrator
+from ..adapters import GitWorkspace, LocalAgents, SqliteStore
+from ..control import NoHost
+from ..effects import Alert
+from ..events import Abilities
+from . import ledger, terminal
+from .recorder import recording
+
+
+def change_store(path: Path, change: Callable[[Orchestrator], Awaitable[None]]) -> None:
+    """It needs no jobs file, which may be half edited, or name variables of another terminal."""
+    records = (store := SqliteStore(path)).peek()
+    # Only its own host knows what another's jobs run on, and so whether their processes are gone.
+    if (settings := ledger.settings_in(records)) is None:
+        raise NoHost(
+            f"No host answers for {path}, and it is not a store of `agentvera run`. "
+            "Start its host, which must use offer_control."
+        )
+    host = ledger.host_in(records)
+    agents = _AnyAgents(
+        accounts={name: {} for name in host.accounts}, workspace=GitWorkspace(host.worktrees)
+    )
+
+    async def open_and_change() -> None:
+        async with (
+            recording(store, path, is_wanted=host.records) as recorder,
+            Orchestrator(
+                settings,
+                process=agents,
+                notifier=_Printer(),
+                store=store,
+                listener=recorder,
+                paused=True,
+            ) as fleet,
+        ):
+            await change(fleet)
+
+    anyio.run(open_and_change)
+
+
+class _AnyAgents(LocalAgents):
+    """Only `run` has the file's CLIs and prices. It alerts if a limit then does not hold."""
+
+    async def check(self, job: Job) -> Abilities:
+        return Abilities()
+
+
+class _Printer:
+    """Alerts that the last host could not send are shown here, where the person is."""
+
+    async def notify(self, alert: Alert) -> None:
+        terminal.complain(f"Alert: {alert.title}. {alert.body}")
