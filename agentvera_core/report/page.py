@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from .._data import json_safe
@@ -85,8 +86,10 @@ class Report:
         if not os.fspath(path).lower().endswith((".html", ".htm")):
             raise AgentveraError(f"The report's name must end in .html; got {path}.")
         try:
-            write_whole(real_path(path), [self.html().encode()])
-            hide_from_git([real_path(path)])
+            # A link under that name is replaced: an agent may have pointed it at any file.
+            file = real_path(Path(path).parent) / Path(path).name
+            write_whole(file, [self.html().encode()])
+            hide_from_git([file])
         except OSError as error:
             raise AgentveraError(f"Cannot write {path}: {error.strerror or error}.") from error
 

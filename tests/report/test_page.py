@@ -223,3 +223,10 @@ def test_bad_arguments_name_their_cause_and_overwrite_nothing(path):
     assert sample.returncode == 1
     assert b"does not exist yet" in sample.stderr
     assert path.read_text() == "notes"
+
+
+def test_a_link_that_an_agent_left_under_the_reports_name_is_not_followed(path, tmp_path):
+    (profile := tmp_path / ".profile").write_text("mine")
+    (page := tmp_path / "night.html").symlink_to(profile)
+    Report(Night(path).engine.status()).write(page)
+    assert (profile.read_text(), page.read_text()[:15]) == ("mine", "<!doctype html>")
