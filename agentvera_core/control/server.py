@@ -1,7 +1,6 @@
 """The host's end of the socket."""
 
 import json
-import logging
 import os
 import secrets
 from collections.abc import AsyncIterator
@@ -15,6 +14,7 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 
 from .._converter import converter
 from .._groups import ungrouped
+from .._logs import masked_logger
 from .._own_files import real_path
 from ..errors import AgentveraError
 from .wire import MAX_REQUEST_BYTES, Address, address_of, line_of
@@ -27,7 +27,7 @@ _LOOK_SECONDS = 2.0
 _LAST_REPLIES_SECONDS = 2
 _HUNG_UP = (anyio.BrokenResourceError, anyio.IncompleteRead, anyio.DelimiterNotFound, OSError)
 
-_log = logging.getLogger(__name__)
+_log = masked_logger(__name__)
 
 
 @asynccontextmanager
@@ -113,22 +113,23 @@ class _Server:
                     line = await reader.receive_until(b"\n", MAX_REQUEST_BYTES)
                 self._calls += 1
                 try:
-                    await stream.send(line_of(await self._reply(line)))
+                    await stream.send(await self._reply(line))
                 finally:
                     self._calls -= 1
 
-    async def _reply(self, line: bytes) -> dict[str, Any]:
+    async def _reply(self, line: bytes) -> bytes:
         """Nothing that a caller sends may end the night, so every exception becomes a reply."""
         try:
             request = json.loads(line)
             if not secrets.compare_digest(str(request["key"]).encode(), self._key.encode()):
                 raise AgentveraError("That is not this host's key.")
-            return {"result": await self._call(request["call"], request["arguments"])}
+            return line_of({"result": await self._call(request["call"], request["arguments"])})
         except AgentveraError as error:
-            return {"error": str(error), "kind": type(error).__name__}
+            return line_of({"error": str(error), "kind": type(error).__name__})
         except Exception as error:
             _log.debug("A request on the control socket failed", exc_info=True)
-            return {"error": f"The host could not take that request: {error!r}.", "kind": ""}
+            why = f"The host could not take that request: {error!r}."
+            return line_of({"error": why, "kind": ""})
 
     async def _call(self, name: str, arguments: list[Any]) -> object:
         fleet = self._fleet

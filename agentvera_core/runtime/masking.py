@@ -16,6 +16,7 @@ from typing import Any
 
 import attrs
 
+from .._logs import maskers
 from .._secrets import MIN_SECRET_CHARS, is_commonplace, replace_keys, secret_values
 from .._texts import with_texts_changed
 from ..errors import AgentveraError
@@ -47,6 +48,7 @@ class Masker:
         self._values: tuple[str, ...] = ()  # longest first, since one may hold another
         self._placeholders: dict[str, str] = {}  # by value
         self._concealed: dict[str, str] = {}  # by placeholder
+        maskers.add(self)
 
     def read_environment(self) -> None:
         """A secret that the host has since removed from it stays known."""

@@ -1,11 +1,11 @@
 """Carrying out one tool call, and putting its answer as text and as data."""
 
-import logging
 from collections.abc import Mapping
 from typing import Any
 
 import attrs
 
+from .._logs import masked_logger
 from ..errors import AgentveraError, JobError
 from ..helpers import MAX_WAIT_SECONDS, HelperReply, HelperTools, describe_helper
 from ..status import AgentStatus, State
@@ -13,7 +13,7 @@ from ..text import MAX_OUTPUT_CHARS, clip
 from .tools import TOOLS, WAIT
 from .wire import Result
 
-_log = logging.getLogger(__name__)
+_log = masked_logger(__name__)
 
 
 @attrs.frozen

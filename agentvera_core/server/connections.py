@@ -4,7 +4,6 @@ anycorn speaks the protocol. Its own `serve` would let an error in one connectio
 others, wait for a client that has stopped reading, and leave its port to child processes.
 """
 
-import logging
 from typing import Any, cast
 
 import anyio
@@ -16,9 +15,10 @@ from anycorn.worker_context import WorkerContext
 from anyio.abc import SocketListener, SocketStream
 from starlette.types import ASGIApp
 
+from .._logs import masked_logger
 from .wire import MAX_REQUEST_BYTES
 
-_log = logging.getLogger(__name__)
+_log = masked_logger(__name__)
 _RETRY_SECONDS = 1
 
 

@@ -138,3 +138,15 @@ def test_no_confined_command_reaches_the_socket_or_changes_the_jobs_file(desk):
         *(f"{name}-{step} ran" for name in ("plain", "wide") for step in steps),
         *(f"full-{step} {what}" for step in steps for what in everything),
     }
+
+
+async def test_a_status_that_json_cannot_hold_does_not_end_the_host(tmp_path):
+    def play(agent, prompt):  # as an adapter of the host's own might
+        agent.emit(events.PermissionAsked("1", name="Write", input="x", for_person=object()))
+
+    fleet, host = new_fleet(play=play), Host(tmp_path / "fleet")
+    async with fleet, offer_control(fleet, tmp_path / "fleet"):
+        await fleet.wait(await fleet.submit(JOB))
+        with pytest.raises(AgentveraError, match="could not take that request"):
+            await run_sync(host.status)
+        assert await run_sync(host.process_id) == os.getpid()

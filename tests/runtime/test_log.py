@@ -1,5 +1,6 @@
 """What the host's log is told, and what it never is."""
 
+import importlib
 import logging
 
 import pytest
@@ -77,3 +78,20 @@ async def test_an_agents_text_forges_no_line_and_shows_no_secret(run, monkeypatc
         assert len(message) < 700
         assert SECRET not in message
         assert "hunter22" not in message
+
+
+@pytest.mark.parametrize(
+    "module",
+    ["server.answers", "server.connections", "control.server", "adapters.sqlite.store"],
+)
+async def test_a_traceback_that_a_port_logs_is_masked_with_its_causes(module, caplog):
+    process, shaped = FakeProcesses(), "sk-ant-" + "A1b2" * 8
+    process.secrets = [SECRET]
+    log = importlib.import_module(f"agentvera_core.{module}")._log
+    async with Orchestrator(Settings(), process=process):
+        error = KeyError(f"outer {shaped}")
+        error.__cause__ = ExceptionGroup("group", [OSError(f"inner {SECRET}")])
+        log.error("100%% failed: %s", SECRET, exc_info=error)
+
+    assert all(text in caplog.text for text in ("100% failed: ***", "outer ***", "inner ***"))
+    assert [record.exc_info for record in caplog.records] == [None]

@@ -5,7 +5,6 @@ them. And so that git does not write to some other file, links that appear in it
 removed. That is done when the run ends or, after a crash, by the next host.
 """
 
-import logging
 import os
 import subprocess
 from collections.abc import Callable, Iterable, Iterator
@@ -13,6 +12,7 @@ from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
+from ..._logs import masked_logger
 from ..temporary import remove
 from .run_notes import RunNote, notes_of, noting
 from .sandbox import Sandbox, find_program, has_content
@@ -22,7 +22,7 @@ _NOT_SEARCHED = ("objects", "hooks", "worktrees")  # too large, or not the job's
 _LIST_TRACKED = ("-c", "core.fsmonitor=false", "--literal-pathspecs", "ls-files", "-z", "--")
 _GIT_SECONDS = 10
 
-_log = logging.getLogger(__name__)
+_log = masked_logger(__name__)
 
 
 @contextmanager

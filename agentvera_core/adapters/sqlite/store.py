@@ -1,6 +1,5 @@
 """The store port: a `Database`, used from a worker thread."""
 
-import logging
 import os
 import sqlite3
 import threading
@@ -11,6 +10,7 @@ from typing import Self, TypeVar, cast
 import anyio
 import anyio.to_thread
 
+from ..._logs import masked_logger
 from ..._own_files import real_path
 from ..._transcript_entries import decode_entry
 from ...errors import StoreError
@@ -21,7 +21,7 @@ from .format import RowChanges, Rows, decode, encode, entries_in, read_copy
 
 T = TypeVar("T")
 
-_log = logging.getLogger(__name__)
+_log = masked_logger(__name__)
 
 
 class SqliteStore:
