@@ -331,7 +331,7 @@ BREAKS = {
     "a job's spend lost in a restart": (forgets("spent"), "A total is the sum"),
     "the day's spend lost in a restart": (never_saves("spend"), "The day's total"),
     "active time never saved": (disables(Spending, "catch_up", []), "Active time is counted"),
-    "a job's budget ignored": (disables(Budget, "check_job"), "A budget .* ends the run"),
+    "a job's budget ignored": (disables(Budget, "limits_of_job", {}), "A budget .* ends the run"),
     "a budget never raised": (misreads(BudgetChanged, lambda _: None), "true reason: budget"),
     "no budget for the day": (changes_settings("budget", daily_usd=1e6), "daily_budget|A budget"),
     "work at any hour": (changes_settings("budget", hours="always"), "past a limit: hours"),
