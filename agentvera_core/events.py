@@ -7,7 +7,7 @@ from enum import StrEnum
 import attrs
 
 from ._validation import read_member
-from .text import clip
+from .text import CLIP_MARK, clip
 
 __all__ = [
     "Abilities",
@@ -211,6 +211,12 @@ class PermissionAsked:
     input: str = ""
     for_person: bool = False  # no rule of the host's will answer it, so its alert goes at once
     is_summary: bool = False  # `input` only describes the action, which the CLI did not give whole
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether `input` is all of the action. What was cut or masked could do anything."""
+        is_altered = "***" in self.input or CLIP_MARK in self.input
+        return bool(self.input) and not (self.is_summary or is_altered)
 
 
 @attrs.frozen

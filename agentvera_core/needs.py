@@ -54,7 +54,7 @@ def needs_of(agent: AgentStatus, store: str | None = None) -> Iterator[Need]:
     """Those of one agent, without its helpers'."""
     for asked in agent.approvals:
         action = f"{asked.name or asked.kind}: {asked.input}".removesuffix(": ")
-        action += " (its CLI gives only this summary)" * asked.is_summary
+        action = "(not the whole action) " * bool(asked.input and not asked.is_whole) + action
         answer = partial(command_line, store, "answer", agent.id, asked.request)
         answers = answer("allow"), answer("deny")
         yield Need(agent.id, agent.job.name, NeedKind.APPROVAL, action, answers)

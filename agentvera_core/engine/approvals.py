@@ -4,7 +4,7 @@ import attrs
 
 from ..effects import Alert
 from ..events import PermissionAsked
-from ..text import CLIP_MARK, clip, mask_secrets
+from ..text import clip, mask_secrets
 
 _NOTICE_SECONDS = 60  # a host that answers by rule is done long before
 _MAX_TOLD = 5  # at once; the others get their alerts as these are settled
@@ -50,12 +50,11 @@ class Approvals:
 
 
 def approval_alert(agent_label: str, asked: PermissionAsked) -> Alert:
-    """What was cut or masked could do anything, so the alert says whether it shows it all."""
+    """The alert cuts and masks more than the status does, and says whether it shows it all."""
     action = f"{asked.name or asked.kind} {asked.input}".strip()
     masked = mask_secrets(clip(action, 2 * _MAX_SHOWN_CHARS))
     shown = clip("".join(map(_visible, masked)), _MAX_SHOWN_CHARS)
-    is_given = bool(asked.input) and not asked.is_summary
-    is_whole = is_given and "***" not in shown and CLIP_MARK not in shown
+    is_whole = attrs.evolve(asked, input=asked.input and shown).is_whole
     body = f"It asks to use: {shown}" + ("" if is_whole else "\nThat is not the whole action.")
     title = f"{agent_label} needs your answer"
     return Alert(title, body, request=asked.request, shows_whole_action=is_whole)

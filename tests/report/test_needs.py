@@ -162,3 +162,11 @@ def test_the_budget_that_is_suggested_lets_the_job_go_on(night, budget, raised):
     assert shlex.split(need.commands[0])[3:] == raised
     night.engine.set_budget(agent, tomllib.loads("\n".join(raised)))
     assert night.engine.agent(agent).state == "starting"
+
+
+@pytest.mark.parametrize(
+    "fields", [{"input": "./***"}, {"input": "ls […] ls"}, {"input": "Tidy", "is_summary": True}]
+)
+def test_an_action_that_is_masked_cut_or_summarised_says_so_first(night, fields):
+    night.see(night.start(), e.PermissionAsked("1", name="Bash", **fields))
+    assert needs(night)[0].why == f"(not the whole action) Bash: {fields['input']}"
