@@ -1,20 +1,19 @@
 """A web host, which needs fastapi and uvicorn: `python examples/web_host.py STORE [PORT]`."""
 
-import json
 import secrets
 import socket
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Annotated, Any
+from typing import Any
 
 import uvicorn
-from fastapi import Body, FastAPI, Request, Response
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import EventSourceResponse, JSONResponse
 
-from agentvera_core import AgentveraError, ConfigError, Job, Orchestrator, Settings
+from agentvera_core import AgentveraError, Job, Orchestrator, Settings
 from agentvera_core.adapters import LocalAgents, SqliteStore
-from agentvera_core.errors import JobError, UnknownAgent
+from agentvera_core.errors import ConfigError, JobError, UnknownAgent
 
 
 def web_app(fleet: Orchestrator, token: str) -> FastAPI:
@@ -40,15 +39,12 @@ def web_app(fleet: Orchestrator, token: str) -> FastAPI:
     async def status() -> Any:
         return fleet.status().to_mapping()
 
-    @app.get("/updates")
-    async def updates() -> Response:
-        async def events() -> AsyncIterator[str]:
-            with fleet.updates() as stream:  # the status, and then all that happens after it
-                yield f"data: {json.dumps(fleet.status().to_mapping())}\n\n"
-                async for update in stream:
-                    yield f"data: {json.dumps(update.to_mapping())}\n\n"
-
-        return StreamingResponse(events(), media_type="text/event-stream")
+    @app.get("/updates", response_class=EventSourceResponse)
+    async def updates() -> AsyncIterator[Any]:
+        with fleet.updates() as stream:  # the status, and then all that happens after it
+            yield fleet.status().to_mapping()
+            async for update in stream:
+                yield update.to_mapping()
 
     @app.get("/settings")
     async def settings() -> Any:
@@ -63,9 +59,7 @@ def web_app(fleet: Orchestrator, token: str) -> FastAPI:
         return await fleet.submit(Job.from_mapping(job))
 
     @app.post("/agents/{id}/answer")
-    async def answer(
-        id: str, request: Annotated[str, Body()], allow: Annotated[bool, Body()]
-    ) -> bool:
+    async def answer(id: str, request: str, allow: bool) -> bool:
         return await fleet.answer(id, request, allow=allow)
 
     return app
@@ -77,7 +71,5 @@ if __name__ == "__main__":
     token = secrets.token_urlsafe(32)  # in no file, argument or variable, where an agent could look
     listener = socket.create_server(("127.0.0.1", port))
     print(f"http://127.0.0.1:{listener.getsockname()[1]} Authorization: Bearer {token}", flush=True)
-    config = uvicorn.Config(
-        web_app(fleet, token), timeout_graceful_shutdown=1
-    )  # a stream never ends
+    config = uvicorn.Config(web_app(fleet, token), timeout_graceful_shutdown=1)  # streams never end
     uvicorn.Server(config).run([listener])

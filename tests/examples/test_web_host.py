@@ -61,9 +61,9 @@ async def test_an_approval_is_seen_in_the_stream_and_answered_later_once(http, p
 
     answer = {"request": asked["what"]["request"], "allow": True}
     for was_open in (True, False):
-        assert (await http.post(f"/agents/{agent_id}/answer", json=answer)).json() is was_open
+        assert (await http.post(f"/agents/{agent_id}/answer", params=answer)).json() is was_open
     await until(lambda: process.agents[agent_id].answers == {"1": True})
-    assert (await http.post("/agents/a9/answer", json=answer)).status_code == 404
+    assert (await http.post("/agents/a9/answer", params=answer)).status_code == 404
 
 
 async def test_settings_change_key_by_key_and_mistakes_are_named(http):
