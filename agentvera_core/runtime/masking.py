@@ -159,8 +159,9 @@ class Masker:
 
     def _value_of(self, placeholder: str) -> str | None:
         if placeholder not in self._concealed:  # it was concealed before a restart
-            for value in self._values:
-                self._placeholder_of(value)
+            for value in self._values:  # the short ones, whose digests are slow, come last
+                if self._placeholder_of(value) == placeholder:
+                    break
         return self._concealed.get(placeholder)
 
 
