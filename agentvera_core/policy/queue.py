@@ -16,6 +16,7 @@ Lane = TypeVar("Lane", bound=Hashable, default=str)
 
 _BACKGROUND = (Source.MERGE_QUEUE, Source.AUTOMATION, Source.PARALLEL_TEAM)
 _LANE, _GATE = "lane", "gate"
+_Line = OrderedDict[Item, Lane | None]
 _Obstacle = tuple[str, Hashable]  # one of those two, and its name
 
 
@@ -37,15 +38,16 @@ class PriorityQueue(Generic[Item, Lane]):
     """
 
     def __init__(self) -> None:
-        self._lines: dict[Source, tuple[OrderedDict[Item, Lane | None], ...]] = {
-            source: (OrderedDict(), OrderedDict()) for source in _BACKGROUND
+        self._lines: dict[Source, dict[bool, _Line[Item, Lane]]] = {
+            source: {True: OrderedDict(), False: OrderedDict()} for source in _BACKGROUND
         }
-        self._ranks = [
-            (lines[resumed], _SetAside[Item, Lane](), resumed)
+        self._ranks: list[tuple[_Line[Item, Lane], _SetAside[Item, Lane], bool]] = [
+            (line, _SetAside(), resumed)
             for lines in self._lines.values()
-            for resumed in (True, False)
+            for resumed, line in lines.items()
         ]
         self._items: set[Item] = set()
+        self._choose_ranks_to_search()
 
     def __len__(self) -> int:
         return len(self._items)
@@ -69,6 +71,8 @@ class PriorityQueue(Generic[Item, Lane]):
             except KeyError:
                 raise JobError(f"Only background jobs queue; got {source!r}.") from None
             self._items.add(item)
+            if resumed:
+                self._choose_ranks_to_search()
 
     def pop(
         self,
@@ -77,15 +81,13 @@ class PriorityQueue(Generic[Item, Lane]):
     ) -> Item | None:
         """Take the first item for which ``is_open(lane, resumed)`` is true and
         ``closed_gate(item)`` is None, or return None."""
-        for line, aside, resumed in self._ranks:
-            if aside.items:
-                for closed in aside.closed_lanes:
-                    if not is_open or is_open(closed, resumed):
-                        aside.reopen((_LANE, closed))
-            elif not line:
+        for line, aside, resumed in self._ranks_to_search:
+            if not (line or aside.items):
                 continue
+            if aside.closed_lanes:
+                aside.reopen_lanes(is_open, resumed)
             # Those set aside came to the front before any that is still in line.
-            while (front := aside.items and aside.first_reopened()) or line:
+            while (front := aside.first_reopened() if aside.items else None) or line:
                 item, lane = front or line.popitem(False)
                 if is_open and lane is not None and not is_open(lane, resumed):
                     aside.put(item, lane, (_LANE, lane))
@@ -95,8 +97,18 @@ class PriorityQueue(Generic[Item, Lane]):
                     if front:
                         aside.remove(item)
                     self._items.remove(item)
+                    if resumed:
+                        self._choose_ranks_to_search()
                     return item
         return None
+
+    def _choose_ranks_to_search(self) -> None:
+        """Those of resumed items are nearly always empty, and `pop` then need not look at them."""
+        self._ranks_to_search = [
+            (line, aside, resumed)
+            for line, aside, resumed in self._ranks
+            if not resumed or line or aside.items
+        ]
 
     def reopen(self, gate: Hashable) -> None:
         """Have `pop` ask again about the items that this gate held."""
@@ -157,6 +169,11 @@ class _SetAside(Generic[Item, Lane]):
     def reopen(self, obstacle: _Obstacle) -> None:
         if (behind := self._behind.get(obstacle)) and (first := behind.first()):
             self._reopened.set(obstacle, first[1])
+
+    def reopen_lanes(self, is_open: Callable[[Lane, bool], bool] | None, resumed: bool) -> None:
+        for lane in self.closed_lanes:
+            if not is_open or is_open(lane, resumed):
+                self.reopen((_LANE, lane))
 
     def first_reopened(self) -> tuple[Item, Lane | None] | None:
         if (reopened := self._reopened.first()) and (first := self._behind[reopened[0]].first()):
