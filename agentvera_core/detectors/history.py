@@ -25,6 +25,11 @@ class Call:
     def text(self) -> str:
         return self.command or f"{self.event.name} {self.event.input}"
 
+    @property
+    def seems_shell_edit(self) -> bool:
+        """A new command that succeeds in silence, as `sed -i` does."""
+        return bool(self.command) and not (self.output or self.known or self.event.failed)
+
 
 class History:
     """The last few hundred distinct calls, and how many real edits had been made at each."""

@@ -3,6 +3,8 @@
 from ..settings import SupervisorSettings
 
 _LONG_SHARE = 0.1  # of the idle limit: a command is long from 2 minutes, by default
+LATE_SHARE = 0.25  # of it too: how late a change may be dated, since looks at the folder are rare
+_CLOSE_SHARE = 0.5
 
 
 class IdleRule:
@@ -25,8 +27,18 @@ class IdleRule:
     def call_ended(self, now: float) -> None:
         self._last_call = self._reading(now)
 
-    def restart_from_last_call(self) -> None:
+    def restart_from_last_call(self, now: float, settings: SupervisorSettings) -> None:
+        """A command that runs may have made the change instead, so it has until another look."""
         self._since = max(self._since, self._last_call)
+        if self.commands_running:
+            spent = settings.idle_minutes * 60 * (1 - LATE_SHARE)
+            self._since = max(self._since, self._reading(now) - spent)
+
+    def is_close(self, now: float, settings: SupervisorSettings) -> bool:
+        """Whether to look after each edit. The look at the deadline is not enough: it may fail,
+        and it cannot see an edit that has been taken back, such as a line for debugging."""
+        share = (self._reading(now) - self._since) / (settings.idle_minutes * 60)
+        return settings.idle_rule and share >= _CLOSE_SHARE
 
     def pause(self, now: float) -> None:
         self._paused_at = self._reading(now)

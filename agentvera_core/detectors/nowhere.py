@@ -32,6 +32,7 @@ _PLACE_IN_SOURCE = re.compile(r"^\S+\.\w+[:(]\d", re.MULTILINE)  # app.py:12 or 
 class NowhereRule:
     def __init__(self) -> None:
         self._score = 0.0
+        self._in_doubt = 0.0  # the part of it that goes if the next look confirms edits by shell
         self._calls = 0  # since the score was last next to nothing
         self._wasted = 0
         self._hunting_for = 0
@@ -40,7 +41,13 @@ class NowhereRule:
         self._results: Recent[bool] = Recent()
 
     def progressed(self) -> None:
-        self._score *= KEPT_AFTER_EDIT
+        self._keep(KEPT_AFTER_EDIT)
+
+    def looked(self, *, changed: bool) -> None:
+        """One look can stand for many edits by shell, each of which would have taken its share."""
+        if changed:
+            self._score = min(self._score * KEPT_AFTER_EDIT, self._score - self._in_doubt)
+        self._in_doubt = 0.0
 
     def is_close(self, settings: SupervisorSettings) -> bool:
         """Whether edits that nobody has seen could be all that keeps the rule from firing."""
@@ -62,8 +69,14 @@ class NowhereRule:
             if self._score > settings.nowhere_score:
                 return self._finding(call)
         else:
-            self._score *= KEPT_AFTER_NEWS
+            self._keep(KEPT_AFTER_NEWS)
+        if call.seems_shell_edit:
+            self._in_doubt += (self._score - self._in_doubt) * (1 - KEPT_AFTER_EDIT)
         return None
+
+    def _keep(self, share: float) -> None:
+        self._score *= share
+        self._in_doubt *= share
 
     def _missed_along_with_another(self, call: Call, now: float) -> bool:
         """Look-ups sent in one reply are one wrong guess: the model had seen none of them fail."""

@@ -23,12 +23,11 @@ from .error import ErrorRule
 from .evidence import duration
 from .folder import Folder
 from .history import Call, History
-from .idle import IdleRule
+from .idle import LATE_SHARE, IdleRule
 from .nowhere import NowhereRule
 from .repeat import RepeatRule
 
 _DEFAULTS = SupervisorSettings()
-_LOOKS_IN_IDLE_TIME = 4  # a change is dated no more exactly than by the look that finds it
 _WAIT_COMMAND = re.compile(r"""agentvera-agents['"]? +wait\b""")
 
 
@@ -132,7 +131,8 @@ class StuckDetector:
         self._awaits_progress = True
         if self._history.unseen_calls > 1 and self._folder.watched:
             # What it changed before this finding must not pass for progress after it.
-            self._folder.calls_since_look, self.wants_look = 0, True
+            self._folder.expect_baseline(self._clock.awake())
+            self.wants_look = True
         first, *others = filter(None, findings)
         return attrs.evolve(first, more_evidence=tuple(other.evidence for other in others))
 
@@ -171,7 +171,8 @@ class StuckDetector:
         return (
             self._repeat.is_close(call, now, settings)
             or self._nowhere.is_close(settings)
-            or blind_minutes * _LOOKS_IN_IDLE_TIME >= settings.idle_minutes
+            or ((call.wrote or call.seems_shell_edit) and self._idle.is_close(now, settings))
+            or blind_minutes >= settings.idle_minutes * LATE_SHARE
             or self._awaits_progress
         )
 
@@ -203,9 +204,8 @@ class StuckDetector:
         changed = fingerprint is None or self._folder.look(key(fingerprint), now, busy=busy)
         if changed:
             self._repeat.progressed()
-            self._nowhere.progressed()
-            is_late = self.has_unseen_calls and not busy and fingerprint is not None
-            self._progressed(now, by_last_call=is_late)
+            self._progressed(now, by_last_call=self.has_unseen_calls and fingerprint is not None)
+        self._nowhere.looked(changed=changed)
         self._history.looked(changed=changed, vouched_for=fingerprint is None)
         self._folder_known_at, self.wants_look = now, False
 
@@ -214,7 +214,7 @@ class StuckDetector:
         self.progressed_at = self._called_at if by_last_call else now
         self._folder_known_at, self._awaits_progress = now, False
         if by_last_call:
-            self._idle.restart_from_last_call()
+            self._idle.restart_from_last_call(now, self.settings)
         else:
             self._idle.restart(now)
 

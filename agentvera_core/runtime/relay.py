@@ -17,6 +17,7 @@ from ..events import (
     PermissionAsked,
     PermissionWithdrawn,
     SwitchFailed,
+    ToolCall,
     TurnEnded,
 )
 from ..ports import AgentControls, Workspace
@@ -44,7 +45,7 @@ class Relay:
         self._look_due = Wakeup()
         self._first_look: anyio.Event | None = None
         self._watched: tuple[Workspace, str] | None = None
-        self._may_begin_own_turn = False
+        self._may_begin_own_turn = self._lacks_look = False
         self._cli_ids: dict[str, str] = {}  # of the open requests, by the ids that we gave them
         self._asking: dict[str, anyio.CancelScope] = {}  # the callback, by the same ids
 
@@ -54,6 +55,7 @@ class Relay:
         async with anyio.create_task_group() as tasks:
             if watched_folder and (workspace := self._services.workspace):
                 self._watched, self._first_look = (workspace, watched_folder), anyio.Event()
+                self._lacks_look = True
                 tasks.start_soon(self._watch, workspace, watched_folder, self._first_look)
             self._tasks = tasks
             try:
@@ -69,6 +71,8 @@ class Relay:
         if isinstance(event, PermissionWithdrawn):
             event = PermissionWithdrawn(self._our_id(event.request) or event.request)
         self._engine.observe(self._agent_id, event)
+        if self._lacks_look and isinstance(event, ToolCall):
+            self._look_due.set()  # the engine asks for looks only once it has had one
         if self._cli_ids and self._tasks and isinstance(event, PermissionWithdrawn | TurnEnded):
             self._drop_closed_requests()
 
@@ -150,6 +154,7 @@ class Relay:
         except Exception as error:
             self.port_failed("looking at the folder", error)
         else:
+            self._lacks_look = False
             self.report(FilesChanged(fingerprint))
 
     def _report_request(self, asked: PermissionAsked) -> None:

@@ -149,6 +149,8 @@ class Run:
                 if not (self._ready.is_set() or event.code or event.error):
                     event = attrs.evolve(event, error="It exited before it was ready for a prompt.")
                 self._exited = event  # reported only once all that it started is gone too
+                if not (event.code or event.error):  # a clean exit is a hand-in with no words
+                    await self.relay.last_look(TurnEnded())
                 return
             if isinstance(event, TurnEnded):
                 if self.relay.is_overtaken(event):

@@ -65,12 +65,12 @@ class Host:
             self.sees(TurnStarted())
 
 
-def test_a_healthy_agent_costs_one_look_in_twenty_minutes():
+def test_a_healthy_agent_costs_one_look_in_ten_minutes():
     host = Host()
     for _ in range(65):
         host.edits_by_tool()
         host.waits(1, host.searches)
-    assert (host.rules, host.looks) == ([], 3)
+    assert (host.rules, host.looks) == ([], 6)
 
 
 def test_an_agent_that_edits_only_by_shell_is_not_idle():
@@ -79,7 +79,7 @@ def test_an_agent_that_edits_only_by_shell_is_not_idle():
         host.edits_by_shell()
         host.waits(18, host.searches)
     assert host.rules == []
-    assert host.looks <= 72 / 5
+    assert host.looks == 4 * 3 + 3  # every five minutes, and after the edits that come late
 
 
 @pytest.mark.parametrize("runs", [1, 2, 3, 4])
@@ -182,3 +182,68 @@ def test_a_routine_call_leaves_the_host_nothing_to_do():
     assert not engine.was_routine
     host.runs(times=2)  # this brings a `Probe`
     assert not engine.was_routine
+
+
+@pytest.mark.parametrize(("edit", "minute"), [(Host.edits_by_tool, 11), (Host.edits_by_shell, 17)])
+def test_an_edit_that_is_taken_back_before_the_idle_limit_counts(edit, minute):
+    host = Host()
+    host.waits(minute, host.searches)
+    edit(host)
+    host.content = 0
+    host.runs("git checkout .", "")
+    host.waits(19, host.searches)
+    assert host.rules == []
+
+
+def test_one_unanswered_look_does_not_make_a_busy_editor_idle():
+    host = Host()
+    for _ in range(19):
+        host.edits_by_tool()
+        host.waits(1)
+    for _ in range(8):
+        host.scenario.advance(seconds=15)
+    assert host.rules == []
+
+
+def test_a_command_that_hangs_after_an_edit_is_found_within_five_minutes():
+    host = Host()
+    host.edits_by_tool()
+    began = host.scenario.clock.now()
+    host.sees(ToolStarted("shell", "Bash", "pytest"))
+    host.waits(120)
+    assert host.rules == ["idle"]
+    assert 80 * 60 <= host.status.steps[0].at - began <= 85 * 60
+
+
+def test_a_long_command_that_keeps_writing_is_not_idle():
+    def write():
+        host.content += 1
+
+    host = Host()
+    host.searches()
+    host.sees(ToolStarted("shell", "Bash", "./convert-all"))
+    host.waits(130, write)
+    assert host.rules == []
+
+
+@pytest.mark.parametrize("edits", range(8, 20))
+def test_silent_edits_leave_room_for_a_few_dead_ends(edits):
+    host = Host()
+    for _ in range(edits):
+        host.edits_by_shell()
+    for tool in ("pytest", "tox", "nox"):
+        host.runs(tool, f"{tool}: command not found", failed=True)
+    assert host.rules == []
+
+
+def test_an_edit_before_the_alert_keeps_the_attention_though_the_agent_outruns_the_look():
+    host = Host()
+    for _ in range(2):
+        host.runs(times=5, failed=True)
+        host.takes_the_step()
+    host.edits_by_tool()
+    host.edits_by_tool()
+    host.runs(times=4, failed=True)
+    fifth, sixth = ToolCall("shell", "Bash", "make", "built", True), ToolStarted("shell")
+    host.sees(fifth, sixth)  # the look is answered only after both
+    assert host.status.attention
