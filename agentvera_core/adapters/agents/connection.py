@@ -5,6 +5,7 @@ import re
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -21,11 +22,12 @@ from .event_stream import read_events
 from .fields import parse_message
 from .kept import KeptRun, kept
 from .tree import GRACE_SECONDS
-from .waiting import Waiters
+from .waiting import Waiters, in_turn
 
 HANDSHAKE_SECONDS = 120.0
 _SWITCH_SECONDS = 30.0
 _DRAIN_SECONDS = 2.0
+_MAX_BYTES_LEFT = 2 << 20  # more than a process can leave in its pipes and their buffers
 _MAX_BACKLOG = 256
 _SHARE_LINES, _SMALL_READ_BYTES = 64, 16_384
 _HEX = re.compile(r"[0-9a-f]{12,}")
@@ -92,6 +94,7 @@ class Connection:
         self._until, self._wake = waiters.until, waiters.reconsider
         self._stdout_open = self._stderr_open = True
         self._has_exited = self._ended = False
+        self._flood_bytes = 0  # taken in shares so far
 
     @property
     def secrets(self) -> list[str]:
@@ -146,10 +149,7 @@ class Connection:
             tasks.start_soon(self._listen)
             await self._until(lambda: self._has_exited or self._dialect.ending)
             await self.end()
-            with anyio.move_on_after(_DRAIN_SECONDS):  # its last words are still in the pipes
-                await self._until(
-                    lambda: self._exited() and not (self._stdout_open or self._stderr_open)
-                )
+            await self._drain()
             tasks.cancel_scope.cancel()
         self._dialect.close(self._code())
         self._wake()
@@ -174,6 +174,18 @@ class Connection:
             await self._run.end()
             self._ended = True
             self._wake()
+
+    async def _drain(self) -> None:
+        """Its last words are still in the pipes, which a process that is not the run's may keep
+        open. So there is a time limit, but not while we are behind with a flood."""
+        before, most = -1, self._flood_bytes + _MAX_BYTES_LEFT
+        while before < self._flood_bytes < most:
+            before = self._flood_bytes
+            with anyio.move_on_after(_DRAIN_SECONDS):
+                await self._until(
+                    lambda: self._exited() and not (self._stdout_open or self._stderr_open)
+                )
+                return
 
     def _code(self) -> int:
         # Bubblewrap reports a signal as 128 + its number. A CLI that catches one may exit with
@@ -228,10 +240,8 @@ class Connection:
     async def _listen(self) -> None:
         async def take(data: bytes) -> None:
             if event := parse_message(data):
-                async with self._turns:
-                    dialect.receive_event(event)
-                    self._wake()
-                await self._until_caught_up()
+                await in_turn(self._turns, partial(dialect.receive_event, event))
+                await self._hand_over()
 
         dialect = self._dialect
         await self._until(lambda: dialect.event_source)
@@ -247,19 +257,17 @@ class Connection:
                     await self._take_in_shares(data, take)
                 else:
                     take(data)
-                    self._wake()
-                    await self._until_caught_up()
+                    await self._hand_over()
 
     async def _take_in_shares(self, data: bytes, take: Callable[[bytes], None]) -> None:
         """One read can hold 30,000 lines, and the host's other tasks wait while we parse."""
         while data:
             *lines, rest = data.split(b"\n", _SHARE_LINES)
             end = len(data) - len(rest) if len(lines) == _SHARE_LINES else len(data)
-            async with self._turns:
-                take(data[:end])
-                self._wake()
+            await in_turn(self._turns, partial(take, data[:end]))
+            self._flood_bytes += end
             data = data[end:]
-            await self._until_caught_up()
+            await self._hand_over()
 
     async def _write(self) -> None:
         assert self._process.stdin
@@ -275,8 +283,9 @@ class Connection:
                 is_open = False  # its exit will say why
             self._wake()
 
-    async def _until_caught_up(self) -> None:
-        """Read no more while much is waiting, so that a flood fills its pipe and not our memory."""
+    async def _hand_over(self) -> None:
+        """Wake the reader of events. While it is far behind, a flood must fill only its pipe."""
         events, output = self._dialect.events, self._dialect.output
+        self._wake()
         if len(events) + len(output) >= _MAX_BACKLOG:
             await self._until(lambda: len(events) + len(output) < _MAX_BACKLOG or self._ended)

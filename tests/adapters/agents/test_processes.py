@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import time
 import tracemalloc
 
 import anyio
@@ -208,6 +209,59 @@ async def test_other_tasks_run_between_the_lines_of_a_flood(folder, pipe):
         while (before := lines) < 200_000:
             await anyio.lowlevel.checkpoint()
             assert lines - before < 2000
+
+
+@pytest.mark.parametrize("delay", range(3))
+async def test_floods_that_take_turns_can_be_stopped_one_by_one(folder, delay):
+    """On asyncio it matters at which point of their round the stop comes."""
+    turns, all_flood = anyio.Lock(), anyio.Event()
+
+    class Flood(Command):
+        def __init__(self):
+            super().__init__(Plan(cli=python_cli(""), folder=str(folder)))
+            self.scope, self.stopped = anyio.CancelScope(), anyio.Event()
+            self.shares = self.shares_after_stop = 0
+
+        def feed(self, data):
+            super().feed(data)
+            self.shares += 1
+            self.shares_after_stop += self.scope.cancel_called
+            assert self.shares_after_stop < 100
+            if all(each.shares > 100 for each in floods):
+                all_flood.set()
+
+    async def read(flood):
+        mark = tree.new_mark("run")
+        async with connection.connect(flood, ["yes"], None, os.environ, mark, None, turns) as run:
+            with flood.scope:
+                async for _ in run.events():
+                    pass
+        flood.stopped.set()
+
+    floods = [Flood() for _ in range(3)]
+    async with anyio.create_task_group() as tasks:
+        for flood in floods:
+            tasks.start_soon(read, flood)
+        await all_flood.wait()
+        for flood in floods:
+            for _ in range(delay):
+                await anyio.lowlevel.checkpoint()
+            flood.scope.cancel()
+            await flood.stopped.wait()
+
+
+async def test_the_last_words_are_read_however_far_behind_the_host_is(folder, monkeypatch):
+    class Slow(Command):
+        def feed(self, data):
+            time.sleep(0.005)
+            super().feed(data)
+
+    monkeypatch.setattr(connection, "_DRAIN_SECONDS", 0.5)
+    dialect = Slow(Plan(cli=python_cli(""), folder=str(folder)))
+    command = [sys.executable, "-c", "import os; os.write(1, b'y\\n' * 12_000 + b'End')"]
+    async with connection.connect(dialect, command, None, os.environ, tree.new_mark("run")) as run:
+        said = [event.text async for event in run.events() if isinstance(event, Said)]
+    assert said[-1] == "End"
 
 
 HOST = """
