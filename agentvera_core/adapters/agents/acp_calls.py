@@ -24,6 +24,7 @@ _HELPER_TOOL = re.compile(rf"(?:mcp[_.]+)?{SERVER_NAME}[_.:/ ]+{_TOOL}(?:$|__)")
 _HELPER_COMMAND = re.compile(rf"""{SERVER_NAME}(?: (?:[\w./:=@, -]|'[^']*'|"[^"$`\\!]*")*+)?""")
 _PATCHED_FILE = re.compile(r"^[ \t]*\*\*\* (?:(?:Add|Update|Delete) File|Move to):(.*)", re.M)
 _EXIT_CODES = ("_meta.terminal_exit.exit_code", "rawOutput.metadata.exit")
+_ARGUMENTS = ("rawInput", "rawInput.*", "rawInput.*.*", "rawInput.*.*.*")
 _FOLDERS = ("rawInput.cwd", "rawInput.workdir", "rawInput.dir_path", "rawInput.directory")
 _PATH_ARGUMENTS = (
     "path",
@@ -54,6 +55,7 @@ class AcpCall:
     helper_tool: str = ""
     closed: bool = False
     denied: bool = False
+    _runs_only_helpers: bool = False
 
     def merge(self, update: Any, *, asking: bool = False) -> None:
         raw, content = at(update, "rawInput"), list_at(update, "content")
@@ -66,13 +68,18 @@ class AcpCall:
         quirks = self.quirks
         self.own_name = _text(found_at(update, quirks.tool_name)) or self.own_name
         places = (*quirks.command, "rawInput.command", *(quirks.command_asked if asking else ()))
-        self.command = _text(found_at(update, places)) or self.command
+        if text := _text(commands := found_at(update, places)):
+            self.command = text
+            # Each one whole: joined or clipped, one's quotes could enclose another command.
+            self._runs_only_helpers = all(_HELPER_COMMAND.fullmatch(str(c)) for c in commands)
         self.folder = _text(found_at(update, _FOLDERS)[:1]) or self.folder
         self.arguments = as_json(raw) or self.arguments
         diffs = [block for block in content if at(block, "type") == "diff"]
         self.diffs = as_json(diffs) or self.diffs
         named = [text_at(place, "path") for place in list_at(update, "locations") + diffs]
         named += [text_at(raw, argument) for argument in _PATH_ARGUMENTS]
+        if self.kind == "read":  # of several files, in any shape: other words pass for the job's
+            named += (text_at(each) for path in _ARGUMENTS for each in found_at(update, [path]))
         if quirks.patch_tool and self.kind != "execute" and self._label == quirks.patch_tool:
             self.kind = "edit"
             named += _paths_in_patches(found_at(update, ("rawInput.*", "rawInput")))
@@ -147,7 +154,7 @@ class AcpCall:
 
     @property
     def is_helper_command(self) -> bool:
-        return self.kind == "execute" and bool(_HELPER_COMMAND.fullmatch(self.command))
+        return self.kind == "execute" and self._runs_only_helpers
 
     def describe(self) -> ToolStarted:
         kind = _KINDS.get(self.kind, ToolKind.OTHER)

@@ -37,12 +37,12 @@ class AcpSession(RpcDialect):
 
     def command(self) -> list[str]:
         arguments = (word for word in self._switches() if not _ASSIGNMENT.match(word))
-        return [*super().command(), *arguments]
+        return [*super().command(), *map(self._with_model, arguments)]
 
     def variables(self) -> dict[str, str]:
         theirs, ours = self.plan.environment.for_cli, dict[str, str]()
         for setting in filter(None, map(_ASSIGNMENT.match, self._switches())):
-            name, value = setting["name"], setting["value"]
+            name, value = setting["name"], self._with_model(setting["value"])
             before = setting["adds"] and (ours.get(name) or theirs.get(name))
             ours[name] = f"{before},{value}" if before else value
         return ours
@@ -59,8 +59,11 @@ class AcpSession(RpcDialect):
         ):
             for word in words if applies else ():
                 name, equals, value = word.rpartition("=")
-                whole = name + equals + expand(value, plan.environment.for_cli)
-                yield whole.replace("{model}", plan.model or "")
+                yield name + equals + expand(value, plan.environment.for_cli)
+
+    def _with_model(self, word: str) -> str:
+        """Last of all, since an agent may have chosen the name, and it could read as a variable."""
+        return word.replace("{model}", self.plan.model or "")
 
     def files(self) -> dict[str, str]:
         return {path.name: text for path, text in self._restricted_settings().items()}

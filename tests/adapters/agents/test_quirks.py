@@ -216,6 +216,27 @@ def test_without_mcp_the_helpers_command_alone_is_always_allowed(command, asked)
 
 
 @pytest.mark.parametrize(
+    "commands",
+    [
+        ["agentvera-agents '", "touch x", "'"],
+        [f"agentvera-agents '{'a' * 100_000}'; touch x; echo '{'a' * 100_000}'"],
+    ],
+    ids=["split", "clipped"],
+)
+def test_no_command_can_hide_in_the_quotes_of_the_helpers_command(commands):
+    wire = in_a_turn("cline", access=Access.READ_ONLY)
+    assert ask(wire, kind="execute", rawInput={"commands": commands})
+
+
+@pytest.mark.parametrize(("path", "asked"), [("a.py", False), ("/home/.cline/login", True)])
+@pytest.mark.parametrize(
+    "naming", [lambda p: {"files": [{"path": "b"}, {"path": p}]}, lambda p: {"paths": ["b", p]}]
+)
+def test_a_read_of_several_files_is_granted_if_each_is_the_jobs(folder, naming, path, asked):
+    assert ask(in_a_turn("cline", folder=folder), kind="read", rawInput=naming(path)) is asked
+
+
+@pytest.mark.parametrize(
     ("name", "resume", "offered"),
     [
         ("qwen", None, "url"),
@@ -342,6 +363,12 @@ def test_switches_follow_the_job():
     held = " ".join(launch("qwen", unattended=True)[0])
     assert all(word in held for word in ("mode=default", "web_fetch", "ask_user", "tools=agent"))
     assert launch("fast-agent", model="a=${B}", **free)[0][-2:] == ["--model", "a=${B}"]
+
+
+def test_a_models_name_never_sets_a_variable():
+    command, variables = launch("fast-agent", model="LD_PRELOAD=/repo/x.so")
+    assert command[-2:] == ["--model", "LD_PRELOAD=/repo/x.so"]
+    assert "LD_PRELOAD" not in variables
 
 
 def test_a_list_in_a_variable_keeps_what_the_user_put_there():
