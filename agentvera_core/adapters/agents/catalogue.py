@@ -118,6 +118,9 @@ def completed(cli: AgentCli) -> AgentCli:
     """One that takes an entry's place, say for a full path, keeps what is known of that agent."""
     if (entry := CATALOGUE.get(cli.name)) and entry.protocol == cli.protocol:
         quirks = entry.quirks if cli.quirks == Quirks() else cli.quirks
+        reporting = {word for word in entry.command if "{scratch}" in word}
+        if quirks.afterwards == entry.quirks.afterwards and not reporting <= {*cli.command}:
+            quirks = attrs.evolve(quirks, afterwards="")  # it would find no report to read
         cli = attrs.evolve(cli, footprint=cli.footprint or entry.footprint, quirks=quirks)
     if cli.prefix and footprint_of(cli).movable_home:
         # Its home cannot be moved there, so it would save our model as the user's default.

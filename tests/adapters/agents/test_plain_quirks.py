@@ -3,7 +3,7 @@
 import attrs
 import pytest
 
-from agentvera_core.adapters import AgentCli
+from agentvera_core.adapters import AgentCli, LocalAgents
 from agentvera_core.adapters.agents import CATALOGUE, Quirks
 from agentvera_core.adapters.agents.command import Command
 from agentvera_core.adapters.agents.plan import Plan
@@ -77,3 +77,18 @@ async def test_it_does_not_hide_the_commands_own_failure(tmp_path):
 async def test_only_a_prompt_for_a_model_gets_the_standing_instructions(tmp_path):
     assert (await turn(tmp_path, "cat")).text == "Go"
     assert "`BLOCKED:`" in (await turn(tmp_path, "cat", takes_notices=True)).text
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("name", ["crush", "hermes"])
+async def test_a_users_own_line_for_a_known_command_needs_no_report(tmp_path, name):
+    cli = AgentCli(name, "sh -c 'echo Mended.' {prompt}", protocol="command")
+    start = start_of(tmp_path, name)
+    async with local_agents(tmp_path, cli) as agents, launched(agents, start) as talk:
+        assert await talk.turn("Go") == TurnEnded(Outcome.OK, "Mended.")
+
+
+def test_a_full_path_to_a_known_command_keeps_the_check_of_its_report():
+    entry = CATALOGUE["hermes"]
+    mine = AgentCli("hermes", ["/opt/hermes", *entry.command[1:]], protocol="command")
+    assert LocalAgents(mine).clis["hermes"].quirks == entry.quirks
