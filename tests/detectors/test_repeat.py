@@ -179,6 +179,14 @@ def test_durations_read_naturally(seconds, words):
     assert duration(seconds) == words
 
 
+@pytest.mark.parametrize(
+    ("fields", "settings"), [({}, {}), ({"output_known": False}, {"repeat_literal": True})]
+)
+def test_no_output_fires_at_the_fifth_run_if_it_is_known_or_the_rule_is_literal(fields, settings):
+    agent, call = Agent(**settings), ToolCall("shell", "Bash", "make", "", **fields)
+    assert [agent.sees(call) for _ in range(5)] == FIFTH
+
+
 def test_output_that_is_not_known_is_not_the_same_result():
     agent, call = Agent(), ToolCall("shell", "Bash", "make", output_known=False)
     rules = [agent.sees(call) for _ in range(30)]
