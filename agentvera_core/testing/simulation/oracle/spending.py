@@ -46,6 +46,12 @@ def totals_are_exact(fleet: Fleet, agent: Agent, _: None) -> None:
         require(is_explained, "Active time is counted, but for a few seconds at a crash")
 
 
+@on(Tag.AT_REST)
+def a_job_held_by_its_budget_names_the_limits(fleet: Fleet, agent: Agent, _: None) -> None:
+    is_held = agent.is_job and any(wait.reason is Reason.BUDGET for wait in agent.status.waits)
+    require(bool(agent.status.limits_reached) == is_held, "The limits that hold a job are named")
+
+
 @on(Start, Send)
 def nothing_is_spent_past_a_limit(fleet: Fleet, agent: Agent, _: object) -> None:
     for reason in SPENDING:
