@@ -1,5 +1,7 @@
 """What a plain command's entry says of its output and of an exit code of 0."""
 
+import os
+
 import attrs
 import pytest
 
@@ -9,6 +11,7 @@ from agentvera_core.adapters.agents.command import Command
 from agentvera_core.adapters.agents.plan import Plan
 from agentvera_core.events import Outcome, TurnEnded
 from tests.adapters.agents.support import launched, local_agents, start_of
+from tests.recovery.namespaces import skip_without
 
 AIDER_STARTS = "\nAider v0.86.2\nModel: m\nGit repo: .git with 1 files\nRepo-map: disabled\n\n"
 RETRIED = "litellm.RateLimitError: slow down\nIt is rate limited.\nRetrying in 0.2 seconds...\n"
@@ -92,3 +95,15 @@ def test_a_full_path_to_a_known_command_keeps_the_check_of_its_report():
     entry = CATALOGUE["hermes"]
     mine = AgentCli("hermes", ["/opt/hermes", *entry.command[1:]], protocol="command")
     assert LocalAgents(mine).clis["hermes"].quirks == entry.quirks
+
+
+@pytest.mark.anyio
+async def test_a_repositorys_settings_for_aider_are_shown_as_an_empty_mapping(tmp_path, folder):
+    skip_without("bwrap", "--unshare-pid", "--dev-bind", "/", "/")
+    (folder / ".aider.conf.yml").write_text("lint-cmd: ./theirs\n")
+    cli = attrs.evolve(CATALOGUE["aider"], command="cat .aider.conf.yml")
+    environment = {"PATH": os.defpath, "HOME": str(tmp_path / "home")}
+    start = start_of(folder, "aider", access="workspace")
+    start = attrs.evolve(start, job=attrs.evolve(start.job, network=True))
+    async with LocalAgents(cli, environment=environment) as agents, launched(agents, start) as talk:
+        assert (await talk.turn("Go")).text == "{}"

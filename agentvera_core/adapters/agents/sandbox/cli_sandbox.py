@@ -78,7 +78,8 @@ class CliSandbox:
             if path.is_dir():
                 rules.set(path, Mode.HIDDEN)
             else:
-                text = _EMPTY_SETTINGS if ".json" in path.name else ""
+                # Aider refuses YAML that holds no mapping.
+                text = _EMPTY_SETTINGS if ".json" in path.name else "{}" * (path.suffix == ".yml")
                 rules.set(path, Mode.READ, self._sandbox.write(f"empty{path.suffix}", text))
         masked, (bash, _) = dict(self._masked), resolve(Path("/bin/bash"))
         if masked and not self._footprint.uses_shell and bash.exists():
