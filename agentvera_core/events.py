@@ -383,7 +383,8 @@ class Exited:
     With no `code` and no `error` it is a success. `launched` is false if no process was made,
     and `fatal` is true if another launch must not be tried. `needs_person` is true if only a
     person can make one succeed, as when the branches that it builds on conflict. `undone` says
-    what was taken back of the run's doing, and joins the status's `denials`.
+    what was taken back of the run's doing, and joins the status's `denials`. `blameless` is true
+    if the port had to end it for an outside cause, which counts as no error of the agent's.
     """
 
     code: int = 0
@@ -392,6 +393,7 @@ class Exited:
     fatal: bool = False
     needs_person: bool = False
     undone: tuple[str, ...] = attrs.field(default=(), converter=_texts)
+    blameless: bool = False
 
 
 Event = (

@@ -551,7 +551,7 @@ class Machine:
             self._hand_in(agent)
         else:
             error = event.error or f"Its process exited with code {event.code}."
-            self._crashed(agent, error, has_worked=run.has_worked)
+            self._crashed(agent, error, has_worked=run.has_worked, blameless=event.blameless)
 
     def _exited_as_asked(self, agent: Agent, event: events.Exited) -> None:
         _add_denials(agent, *event.undone)
@@ -983,12 +983,17 @@ class Machine:
         if not agent.has_process or (stops and not is_entered):
             self._end_as(agent, State.DONE)
 
-    def _crashed(self, agent: Agent, error: str, *, has_worked: bool) -> None:
+    def _crashed(
+        self, agent: Agent, error: str, *, has_worked: bool, blameless: bool = False
+    ) -> None:
         """A job backs off and is resumed. Ten errors in a row fail it, or three dead launches."""
         agent.result.error = error
         agent.holds.release_all()
         if not agent.is_background_job:
             self._end_as(agent, State.FAILED)
+        elif blameless:
+            agent.conversation.drop_if_unused()
+            self._recover(agent, setbacks.after_blameless_exit(agent))
         elif has_worked:
             agent.retries.errors += 1
             self._recover(agent, setbacks.after_error(agent))

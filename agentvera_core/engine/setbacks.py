@@ -71,6 +71,10 @@ def after_error(agent: Agent) -> Plan:
     return _retry(agent, "retrying after an error", agent.retries.errors)
 
 
+def after_blameless_exit(agent: Agent) -> Plan:
+    return _retry(agent, "its process had to be ended", failures=1)
+
+
 def after_failed_launch(agent: Agent, *, is_cli_at_fault: bool) -> Plan:
     if agent.retries.failed_launches >= FAILED_LAUNCHES and not is_cli_at_fault:
         return Fail(ending=State.INTERRUPTED if agent.conversation.has_work else State.FAILED)

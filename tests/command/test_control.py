@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import socket
 import stat
 import sys
@@ -19,7 +20,7 @@ from agentvera_core.control import Host, NoHost, offer_control, read_status, ser
 from agentvera_core.control.wire import address_of
 from agentvera_core.errors import UnknownAgent
 from agentvera_core.testing import FakeProcesses, script
-from tests.command.support import TRY_THE_HOST, until
+from tests.command.support import TRY_THE_HOST, logs, until
 
 pytestmark = pytest.mark.anyio
 
@@ -150,3 +151,15 @@ async def test_a_status_that_json_cannot_hold_does_not_end_the_host(tmp_path):
         with pytest.raises(AgentveraError, match="could not take that request"):
             await run_sync(host.status)
         assert await run_sync(host.process_id) == os.getpid()
+
+
+def test_saving_the_jobs_file_in_mid_run_is_no_error_of_a_confined_agents(desk):
+    if not anyio.run(SandboxProbe().bubblewrap, os.environ["PATH"]):
+        pytest.skip("needs bubblewrap")
+    desk.write({"prompt": logs("one", {"sleep": 600}), "access": "workspace", "network": True})
+    desk.start()
+    until(lambda: desk.log)
+    shutil.copy("jobs.toml", "saved")
+    (desk.folder / "saved").replace("jobs.toml")  # as editors do
+    until(lambda: "waits: its process had to be ended" in desk.printed)
+    assert "jobs.toml was replaced" in desk.printed

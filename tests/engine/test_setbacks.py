@@ -127,6 +127,19 @@ def test_crash_frees_the_slot_and_resumes_after_a_back_off_ten_times_at_most():
     assert scenario[agent].state is State.FAILED
 
 
+@pytest.mark.parametrize("has_worked", [True, False])
+def test_an_end_that_is_not_the_agents_doing_neither_fails_it_nor_lengthens_its_wait(has_worked):
+    scenario = Scenario()
+    agent = scenario.start()
+    for _ in range(12):
+        if has_worked:
+            scenario.edit(agent)
+        assert scenario.see(agent, Exited(error="a file was replaced", blameless=True)) == []
+        assert scenario.advance(seconds=5)[0].resume == (f"talk-{agent}" if has_worked else None)
+        scenario.ready(agent)
+    assert scenario[agent].state is State.WORKING
+
+
 def test_message_that_never_arrived_is_sent_again_after_a_crash():
     scenario = Scenario()
     agent = scenario.start()

@@ -158,7 +158,7 @@ class Connection:
         why = await due()
         if not self._exited():
             self._run.kill()
-            self._dialect.give_up(f"was stopped: {why}")
+            self._dialect.give_up(f"was stopped: {why}", blameless=True)
             self._wake()
 
     async def end(self) -> None:

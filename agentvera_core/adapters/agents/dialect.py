@@ -184,9 +184,9 @@ class Dialect(Turns):
             Started(conversation or None, attrs.evolve(self.plan.abilities, **abilities))
         )
 
-    def give_up(self, what: str, *, fatal: bool = False) -> None:
+    def give_up(self, what: str, *, fatal: bool = False, blameless: bool = False) -> None:
         error = self._with_login_advice(f"{self.plan.cli.name} {what}")
-        self.ending = self.ending or Exited(error=error, fatal=fatal)
+        self.ending = self.ending or Exited(error=error, fatal=fatal, blameless=blameless)
 
     def unable(self, what: str) -> AgentError:
         return AgentError(f"{self.plan.cli.name} cannot {what}.")

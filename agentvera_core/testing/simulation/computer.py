@@ -164,8 +164,8 @@ class Computer:
         random = self._random
         if self.processes.get(process.agent_id) is not process:
             return
-        if self.has_faults and random.random() < (0.004 if process.turn_open else 0.01):
-            self._exit(process, random.choice([Exited(), Exited(139)]))
+        if self.has_faults and (luck := random.random()) < (0.004 if process.turn_open else 0.01):
+            self._exit(process, random.choice([Exited(), Exited(139, blameless=luck < 0.001)]))
             return
         now = self._host.clock.now()
         self.report(process, process.act(now) if process.turn_open else process.rest())

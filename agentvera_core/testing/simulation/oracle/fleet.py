@@ -143,6 +143,8 @@ class Agent(History):
                 is_asked = self.status.state is State.INTERRUPTING
                 is_void = outcome is Outcome.EMPTY and self.is_job and not is_asked
                 also[Tag.FAILED_LAUNCH] = is_void and not self.find(Tag.WORK, since=(Tag.RUN,))
+            case events.Exited(blameless=True) if self.is_job:
+                also = {Tag.BLAMELESS: True}
             case events.Exited() if self.phase not in (Phase.STOPPING, Phase.CHECKING):
                 has_worked = self.find(Tag.WORK, since=(effects.Start,))
                 also = {Tag.ERROR: has_worked, Tag.FAILED_LAUNCH: not has_worked}

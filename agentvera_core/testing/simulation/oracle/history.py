@@ -29,6 +29,7 @@ class Tag(IntEnum):
     ERROR = auto()  # a turn or a process that may count as one
     FAILED_LAUNCH = auto()  # a run that may count as one
     DIED_AT_LAUNCH = auto()  # a job's run that surely does
+    BLAMELESS = auto()  # a job's run that counts as neither
     USER_MESSAGE = auto()
     REVIVED = auto()  # a message that may have resumed an ended agent
     FINDING = auto()  # a step for new evidence, as opposed to one after a step that failed

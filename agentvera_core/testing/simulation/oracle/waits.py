@@ -53,7 +53,7 @@ def _holds(fleet: Fleet, job: Agent, reason: Reason, *, surely: bool) -> object:
             return is_just_now and len({entry.agent_id for entry in failed}) > 1
         case Reason.BACK_OFF:
             is_recent = _has_failed_lately(fleet, job.job.agent, job.job.account)
-            return job.find(Tag.ERROR, *_FAILURES, since=(Start,)) or is_recent
+            return job.find(Tag.ERROR, Tag.BLAMELESS, *_FAILURES, since=(Start,)) or is_recent
         case Reason.ATTENTION if surely:
             told = job.find(State.QUEUED, since=(Messaged, Tag.RUN))
             return any(wait.reason is reason for entry in told for wait in entry.what.waits)
