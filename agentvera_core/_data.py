@@ -5,6 +5,7 @@ Unlike what is saved or recorded, it has every field, and it gives up what JSON 
 
 import math
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from enum import Enum
 from typing import Any
@@ -70,6 +71,20 @@ def _outermost_json_safe(value: object) -> object:
     if isinstance(value, Mapping):
         return {encodable(str(key)): item for key, item in value.items()}
     return encodable(str(value))  # such as a path, from a host's own adapter
+
+
+def bytes_in(value: object) -> int:
+    """Roughly the memory that a value keeps alive. It does not recurse either."""
+    total, unvisited = 0, [value]
+    for item in unvisited:
+        total += sys.getsizeof(item)
+        if isinstance(item, tuple | list):
+            unvisited += item
+        elif isinstance(item, dict):
+            unvisited += (*item, *item.values())
+        elif fields := getattr(item, "__attrs_attrs__", None):
+            unvisited += [each for f in fields if f.repr and (each := getattr(item, f.name))]
+    return total
 
 
 def encodable(text: str) -> str:

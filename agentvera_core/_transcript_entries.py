@@ -4,7 +4,9 @@ The size comes first so that opening a store need not parse any entry.
 """
 
 import json
+from typing import Any
 
+import attrs
 import cattrs
 
 from ._converter import converter
@@ -44,7 +46,9 @@ def count_saved_chars(entry: bytes) -> int:
     return int(size) if size.isdigit() else len(entry)
 
 
-def encode_entry(update: Update) -> bytes:
+def encode_entry(update: Update, job_prompt: str = "") -> bytes:
+    """The store has the job's prompt whole, so here a long one is clipped."""
+    update = _with_replaced(update, job_prompt, clip(job_prompt, _MAX_JOB_CHARS))
     fields = converter().unstructure(update.what)
     if job := fields.get("job"):  # every `Start` repeats it, and the store has it whole
         job["prompt"] = clip(job["prompt"], _MAX_JOB_CHARS)
@@ -54,10 +58,20 @@ def encode_entry(update: Update) -> bytes:
     return f"{count_chars(update)} {_to_json(entry)}".encode(errors="surrogatepass")
 
 
-def decode_entry(agent_id: str, entry: bytes) -> Update | None:
+def decode_entry(agent_id: str, entry: bytes, job_prompt: str = "") -> Update | None:
     """None if it is damaged or a later release's, which is no reason to withhold the others."""
     try:
         kind, at, awake, parent_id, fields = json.loads(entry.partition(b" ")[2])
-        return Update(at, awake, converter().structure(fields, _KINDS[kind]), agent_id, parent_id)
+        update = Update(at, awake, converter().structure(fields, _KINDS[kind]), agent_id, parent_id)
     except (cattrs.BaseValidationError, LookupError, TypeError, ValueError):
         return None
+    return _with_replaced(update, clip(job_prompt, _MAX_JOB_CHARS), job_prompt)
+
+
+def _with_replaced(update: Update, old: str, new: str) -> Update:
+    """In what an agent was told."""
+    if old == new or not isinstance(what := update.what, Start | Send):
+        return update
+    [field] = CONVERSATION[type(what)]
+    changed: dict[str, Any] = {field: getattr(what, field).replace(old, new, 1)}
+    return attrs.evolve(update, what=attrs.evolve(what, **changed))

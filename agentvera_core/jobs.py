@@ -53,11 +53,11 @@ def check_prompt(text: object, what: str = "prompt") -> None:
 
 
 def _source(value: Source | str) -> Source:
-    return read_member(Source, "source", value, JobError)
+    return value if type(value) is Source else read_member(Source, "source", value, JobError)
 
 
 def _access(value: Access | str) -> Access:
-    return read_member(Access, "access", value, JobError)
+    return value if type(value) is Access else read_member(Access, "access", value, JobError)
 
 
 def _folder(path: str | os.PathLike[str]) -> str:
@@ -107,6 +107,8 @@ def _check_shape(data: Any) -> None:
 
 def _texts(value: Iterable[str | os.PathLike[str]] | str | os.PathLike[str]) -> tuple[str, ...]:
     """One name or path stands for a list of one."""
+    if value == ():  # as nearly always, and a store may hold very many jobs
+        return ()
     is_list = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
     items: Any = value if is_list else [value]
     return tuple(
@@ -116,7 +118,7 @@ def _texts(value: Iterable[str | os.PathLike[str]] | str | os.PathLike[str]) -> 
 
 def _budget(budget: Mapping[str, Any] | None) -> Mapping[str, Any]:
     try:
-        return {} if budget is None else read_budget(budget)
+        return {} if budget is None or budget == {} else read_budget(budget)
     except ValueError as error:
         raise JobError(str(error)) from None
 

@@ -99,6 +99,8 @@ class FleetStatus(AsData):
     spent_today: Spend = Spend()  # by background jobs and their helpers
     usage: Mapping[str, tuple[UsageRead, ...]]
     agents: tuple[AgentStatus, ...]  # in the order of submission, each with its helpers
+    # How many there are in each state, without helpers, even if `agents` has only some.
+    counts: Mapping[State, int] = attrs.Factory(dict)
 
     def walk(self) -> Iterator[AgentStatus]:
         """Every agent, each followed by its helpers."""

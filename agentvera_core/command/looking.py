@@ -1,9 +1,12 @@
 """``status``, ``report`` and ``replay``, none of which changes the night."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
+
+import attrs
 
 from ..control import Host, NoHost, read_status
 from ..errors import StoreError, UnknownAgent
@@ -13,14 +16,17 @@ from ..text import excerpt
 from . import ledger, terminal
 from .advice import how_to_help, needs_person
 from .exits import Exit
+from .overview import is_whole, overview
 from .tables import read_toml
 from .wording import reasons
 
 
-def look(store: Path) -> tuple[FleetStatus, int | None]:
-    """The status, and the process id of the host if one gave it."""
+def look(store: Path, names: Sequence[str] | None = None) -> tuple[FleetStatus, int | None]:
+    """The status, and the process id of the host if one gave it. With `names`, even none, an
+    overview will do, so long as it has the agents that they name."""
     try:
-        return Host(store).status(), Host(store).process_id()
+        host = Host(store)
+        return host.status() if names is None else with_named(host, names), host.process_id()
     except NoHost as no_host:
         from ..adapters import SqliteStore
 
@@ -31,6 +37,18 @@ def look(store: Path) -> tuple[FleetStatus, int | None]:
                 raise
             raise NoHost(f"{no_host} {error} Name the night's with --store.") from None
         return read_status(records, ledger.settings_in(records)), None
+
+
+def with_named(host: Host, names: Sequence[str]) -> FleetStatus:
+    if is_whole(fleet := overview(host.status)):
+        return fleet
+    shown, found = {agent.id for agent in fleet.walk()}, []
+    for name in names:
+        try:
+            found.append(host.agent(name))
+        except UnknownAgent:
+            found += filter(None, [host.find(name)])
+    return attrs.evolve(fleet, agents=(*fleet.agents, *(a for a in found if a.id not in shown)))
 
 
 def named(fleet: FleetStatus, name: str) -> AgentStatus:
@@ -47,7 +65,8 @@ def named(fleet: FleetStatus, name: str) -> AgentStatus:
 
 
 def status(options: Namespace) -> int:
-    fleet, process_id = look(options.store)
+    names = [options.agent] if options.agent else None if options.json else []
+    fleet, process_id = look(options.store, names)
     agent = named(fleet, options.agent) if options.agent else None
     if options.json:
         terminal.write_json((agent or fleet).to_mapping() | {"host_process": process_id})

@@ -20,6 +20,7 @@ from . import ledger, terminal
 from .advice import command_line, how_to_help, needs_person
 from .exits import Exit
 from .jobs_file import JobsFile, read_jobs_file
+from .overview import is_whole, overview
 from .plan import Plan, is_done
 from .recorder import recording
 from .view import View
@@ -58,6 +59,7 @@ class _Night:
         self._file, self._options = file, options
         self._store, self._view = SqliteStore(options.store), View()
         self._noted: dict[str, ledger.Noted] = {}
+        self._keys: dict[str, str] = {}  # of those, by agent id
         self._others: set[str] = set()  # the ids of unfinished jobs that the file lacks
         self._last: FleetStatus | None = None  # as the night ended, before closing parks its jobs
         self._signal = 0
@@ -91,7 +93,8 @@ class _Night:
                         await self._take_in(fleet, agents)
                         await self._watch(fleet)
                         tasks.cancel_scope.cancel()
-                    self._last = fleet.status()
+                    self._last = await fleet.whole_status()
+                    await self._note_verdicts(self._last)
 
     async def _close_on(self, signals: AsyncIterator[int], night: anyio.CancelScope) -> None:
         self._signal = await anext(signals)
@@ -110,8 +113,9 @@ class _Night:
         await store.commit(ledger.host_records(file.settings, host))
         await plan.carry_out(store)
         self._noted = {entry.key: plan.noted[entry.key] for entry in file.entries}
-        left = [agent for agent in fleet.status().agents if not agent.state.ended]
-        self._others = {agent.id for agent in left} - {n.agent_id for n in self._noted.values()}
+        self._keys = {noted.agent_id: key for key, noted in self._noted.items()}
+        left = [agent for agent in (await fleet.whole_status()).agents if not agent.state.ended]
+        self._others = {agent.id for agent in left} - self._keys.keys()
         warnings = [
             f"{cli} cannot sandbox commands here, so each one will wait for your answer. "
             "`agentvera doctor` says why."
@@ -127,7 +131,9 @@ class _Night:
         minutes = fleet.settings.supervisor.attention_minutes
         patience, deadline = 0 if minutes == "never" else minutes * 60 + 60, math.inf
         while True:
-            status = fleet.status()
+            status = overview(fleet.status)
+            if self._options.no_wait and not (status.running or is_whole(status)):
+                status = await fleet.whole_status()  # any job of the queue may yet go on
             await self._note_verdicts(status)
             if not (left := [agent for agent in status.agents if not _is_over(agent)]):
                 return
@@ -146,11 +152,11 @@ class _Night:
             await anyio.sleep(_LOOK_SECONDS)
 
     async def _note_verdicts(self, status: FleetStatus) -> None:
-        verdicts = {agent.id: is_done(agent) for agent in status.agents}
+        found = ((self._keys[a.id], is_done(a)) for a in status.agents if a.id in self._keys)
         changes = {
-            key: attrs.evolve(noted, is_done=not noted.is_done)
-            for key, noted in self._noted.items()
-            if verdicts.get(noted.agent_id, noted.is_done) != noted.is_done
+            key: attrs.evolve(self._noted[key], is_done=verdict)
+            for key, verdict in found
+            if verdict != self._noted[key].is_done
         }
         if changes:
             with suppress(StoreError):  # the fleet says so itself, and this is tried again

@@ -13,14 +13,14 @@ from ..status import AgentStatus
 from . import terminal
 from .advice import how_to_help
 from .exits import Exit
-from .looking import look, named
+from .looking import look, named, with_named
 
 
 def say(options: Namespace) -> int:
     text = " ".join(options.text)
     if text == "-":
         text = sys.stdin.buffer.read().decode("utf-8-sig", "replace")
-    agent = named(look(options.store)[0], options.agent)
+    agent = named(look(options.store, [options.agent])[0], options.agent)
     is_live = _change(options, [agent], "message", text, interrupt=options.interrupt)
     when = (
         "when it next runs" if not is_live else "now" if options.interrupt else "at its next turn"
@@ -29,7 +29,7 @@ def say(options: Namespace) -> int:
 
 
 def budget(options: Namespace) -> int:
-    agent = named(look(options.store)[0], options.agent)
+    agent = named(look(options.store, [options.agent])[0], options.agent)
     is_live = _change(options, [agent], "set_budget", dict(options.limits))
     return _done(options, [agent], "has its new budget", is_live=is_live)
 
@@ -40,7 +40,7 @@ def stop(options: Namespace) -> int:
             "Name the agents to stop, or give --all. To close the host and keep its queue, press "
             "Ctrl-C there, or send SIGTERM to the process that `status` names."
         )
-    fleet, process_id = look(options.store)
+    fleet, process_id = look(options.store, options.agents or None)
     agents = [named(fleet, name) for name in options.agents]
     for agent in agents if not options.json else ():
         if agent.state.ended:
@@ -55,7 +55,7 @@ def stop(options: Namespace) -> int:
 def answer(options: Namespace) -> int:
     host = Host(options.store)
     try:
-        agent = named(host.status(), options.agent)
+        agent = named(with_named(host, [options.agent]), options.agent)
     except NoHost as error:
         raise NoHost(f"{error} A request ends with its host; the agent may ask again.") from None
     wanted = [asked for asked in agent.approvals if options.request in (None, asked.request)]

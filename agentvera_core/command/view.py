@@ -23,6 +23,7 @@ from ..spend import Spend, cost
 from ..status import AgentStatus, FleetStatus
 from ..text import excerpt
 from ..updates import DeliveryFailed, Update
+from .overview import count_jobs, overview
 from .terminal import Output, visible
 from .wording import clock_time, colour_of, outcome, sentence
 
@@ -71,7 +72,7 @@ class View:
         await self._in_thread(partial(self._print, Text("\n".join(map(visible, lines)), style)))
 
     def show(self, status: FleetStatus, *, has_host: bool = True) -> None:
-        """The dashboard, once and with every job."""
+        """The dashboard, once and with every job that the status has."""
         width = self._console.width
         self._console.print(dashboard(status, width, has_host=has_host), soft_wrap=True)
 
@@ -84,7 +85,7 @@ class View:
             while True:
                 with suppress(AgentveraError):  # it has yet to open
                     rows = max(1, min(20, console.height - 8))
-                    board = dashboard(fleet.status(), console.width, max_jobs=rows)
+                    board = dashboard(overview(fleet.status), console.width, max_jobs=rows)
                     await self._in_thread(partial(live.update, board, refresh=True))
                 await anyio.sleep(_REDRAW_SECONDS)
         finally:
@@ -116,8 +117,8 @@ def dashboard(
         lines.append(line := Text("  ").join(row))
         line.rstrip()
         line.truncate(width, overflow="ellipsis")
-    if max_jobs and len(jobs) > max_jobs:
-        lines.append(Text(f"and {len(jobs) - max_jobs} more", "dim"))
+    if more := count_jobs(status) - len(jobs[:max_jobs]):
+        lines.append(Text(f"and {more} more", "dim"))
     return Text("\n").join(lines)
 
 

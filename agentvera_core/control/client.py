@@ -3,7 +3,7 @@
 import json
 import os
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 import cattrs
@@ -11,7 +11,7 @@ import cattrs
 from .. import errors
 from .._converter import converter
 from ..errors import AgentveraError
-from ..status import AgentStatus, FleetStatus
+from ..status import AgentStatus, FleetStatus, State
 from .wire import address_of, line_of
 
 _T = TypeVar("_T")
@@ -36,8 +36,25 @@ class Host:
     def process_id(self) -> int:
         return int(self._call("process_id", seconds=_LOOK_SECONDS))
 
-    def status(self) -> FleetStatus:
-        return _read(self._call("status", seconds=_LOOK_SECONDS), FleetStatus)
+    def status(
+        self,
+        *,
+        states: Iterable[State | str] | None = None,
+        attention: bool = False,
+        limit: int | None = None,
+    ) -> FleetStatus:
+        """To ask for less than the whole, give a `limit` too, of 1,000 at most."""
+        names = states if states is None or isinstance(states, str) else list(states)
+        is_whole = states is None and not attention and limit is None
+        wanted = () if is_whole else (names, attention, limit)
+        return _read(self._call("status", *wanted, seconds=_LOOK_SECONDS), FleetStatus)
+
+    def agent(self, agent_id: str) -> AgentStatus:
+        return _read(self._call("agent", agent_id, seconds=_LOOK_SECONDS), AgentStatus)
+
+    def find(self, key: str) -> AgentStatus | None:
+        found = self._call("find", key, seconds=_LOOK_SECONDS)
+        return _read(found, AgentStatus) if found else None
 
     def message(self, agent_id: str, text: str, *, interrupt: bool = False) -> None:
         self._call("message", agent_id, text, interrupt)

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import anyio
+import anyio.lowlevel
+import attrs
 from anyio.abc import SocketListener, SocketStream, TaskStatus
 from anyio.streams.buffered import BufferedByteReceiveStream
 
@@ -16,8 +18,9 @@ from .._converter import converter
 from .._groups import ungrouped
 from .._logs import masked_logger
 from .._own_files import real_path
-from ..errors import AgentveraError
-from .wire import MAX_REQUEST_BYTES, Address, address_of, line_of
+from ..errors import AgentveraError, ConfigError
+from ..status import FleetStatus
+from .wire import MAX_REQUEST_BYTES, MAX_STATUS_LIMIT, Address, address_of, line_of
 
 if TYPE_CHECKING:
     from ..runtime import Orchestrator
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
 _REQUEST_SECONDS = 30
 _LOOK_SECONDS = 2.0
 _LAST_REPLIES_SECONDS = 2
+_PIECE_BYTES = 50_000
 _HUNG_UP = (anyio.BrokenResourceError, anyio.IncompleteRead, anyio.DelimiterNotFound, OSError)
 
 _log = masked_logger(__name__)
@@ -50,6 +54,25 @@ async def offer_control(
                 with anyio.move_on_after(_LAST_REPLIES_SECONDS, shield=True):
                     await server.until_idle()
                 tasks.cancel_scope.cancel()
+
+
+async def _pieces(status: object) -> list[bytes]:
+    """The line with this result. A status is encoded, and let go of, a few agents at a time."""
+    if not isinstance(status, FleetStatus):
+        return [line_of({"result": status})]
+    agents, rest = list(reversed(status.agents)), attrs.evolve(status, agents=())
+    del status
+    fields = converter().unstructure(rest)
+    del fields["agents"]
+    piece = f'{{"result": {json.dumps(fields)[:-1]}, "agents": ['
+    pieces = []
+    while agents:
+        piece += json.dumps(converter().unstructure(agents.pop())) + "," * bool(agents)
+        if len(piece) >= _PIECE_BYTES:
+            pieces.append(piece.encode())
+            piece = ""
+            await anyio.lowlevel.checkpoint()
+    return [*pieces, f"{piece}]}}}}\n".encode()]
 
 
 class _Server:
@@ -113,23 +136,24 @@ class _Server:
                     line = await reader.receive_until(b"\n", MAX_REQUEST_BYTES)
                 self._calls += 1
                 try:
-                    await stream.send(await self._reply(line))
+                    for piece in await self._reply(line):
+                        await stream.send(piece)
                 finally:
                     self._calls -= 1
 
-    async def _reply(self, line: bytes) -> bytes:
+    async def _reply(self, line: bytes) -> list[bytes]:
         """Nothing that a caller sends may end the night, so every exception becomes a reply."""
         try:
             request = json.loads(line)
             if not secrets.compare_digest(str(request["key"]).encode(), self._key.encode()):
                 raise AgentveraError("That is not this host's key.")
-            return line_of({"result": await self._call(request["call"], request["arguments"])})
+            return await _pieces(await self._call(request["call"], request["arguments"]))
         except AgentveraError as error:
-            return line_of({"error": str(error), "kind": type(error).__name__})
+            return [line_of({"error": str(error), "kind": type(error).__name__})]
         except Exception as error:
             _log.debug("A request on the control socket failed", exc_info=True)
             why = f"The host could not take that request: {error!r}."
-            return line_of({"error": why, "kind": ""})
+            return [line_of({"error": why, "kind": ""})]
 
     async def _call(self, name: str, arguments: list[Any]) -> object:
         fleet = self._fleet
@@ -137,7 +161,18 @@ class _Server:
             case "process_id", []:
                 return os.getpid()
             case "status", []:
-                return converter().unstructure(fleet.status())
+                return await fleet.whole_status()
+            case "status", [states, bool(attention), limit]:
+                if limit is None or limit > MAX_STATUS_LIMIT:
+                    raise ConfigError(
+                        f"A host gives its whole status, or one with a limit of {MAX_STATUS_LIMIT} "
+                        f"at most; got {limit}."
+                    )
+                return fleet.status(states=states, attention=attention, limit=limit)
+            case "agent", [str(agent)]:
+                return converter().unstructure(fleet.agent(agent))
+            case "find", [str(key)]:
+                return converter().unstructure(fleet.find(key))
             case "message", [str(agent), str(text), bool(interrupt)]:
                 await fleet.message(agent, text, interrupt=interrupt)
             case "answer", [str(agent), str(request), bool(allow)]:

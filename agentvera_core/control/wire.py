@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from .._own_files import control_folder, real_path
 
 MAX_REQUEST_BYTES = 16_000_000  # the longest message, with every character escaped
+MAX_STATUS_LIMIT = 1000  # such a status is made in one step, on the host's loop
 
 
 class Address(NamedTuple):

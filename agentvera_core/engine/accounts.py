@@ -19,11 +19,7 @@ _READ_EVERY_SECONDS = 300
 
 class Accounts:
     def __init__(self, scheduler: Scheduler, clock: Clock, outbox: Outbox) -> None:
-        self._usage, self._outages, self._queue = (
-            scheduler.usage,
-            scheduler.outages,
-            scheduler.queue,
-        )
+        self._scheduler, self._usage, self._outages = scheduler, scheduler.usage, scheduler.outages
         self._clock, self._outbox = clock, outbox
         self.version = 0  # goes up with each change, so that no reader has to compare them all
         self.next_reading_at: float | None = None  # awake time; None while nothing is blocked
@@ -46,7 +42,7 @@ class Accounts:
 
     def clear(self, account: str) -> None:
         self._usage.clear(account)
-        for lane in [lane for lane in self._outages.lanes if lane[1] == account]:
+        for lane in self._outages.lanes_of(account):
             self._outages.clear(lane)
         self._changed(account)
 
@@ -98,8 +94,7 @@ class Accounts:
     # Fresh readings
 
     def ask_for_readings(self) -> None:
-        places = (place[:2] for route in self._queue.lanes() for place in route)
-        for cli, account in dict.fromkeys(places):
+        for cli, account in self._scheduler.waiting_lanes():
             if self._usage.check(account):
                 self._outbox.emit(ReadUsage(cli, account))
         self.next_reading_at = None

@@ -166,6 +166,16 @@ class Agent:
         )
 
     @property
+    def is_new_in_line(self) -> bool:
+        """It has never run and has no helper, so it has spent nothing, and it has no hold."""
+        is_new = not (self.conversation.runs or self.holds.waits or self.helpers)
+        return is_new and self.state is State.QUEUED and self.is_background_job
+
+    @property
+    def working_folder(self) -> str:
+        return self.folder.worktree.path if self.folder.worktree else self.job.cwd
+
+    @property
     def waits_for_earlier(self) -> bool:
         return self.state is State.QUEUED and not (self.earlier.are_done or self.has_begun)
 

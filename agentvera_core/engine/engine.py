@@ -1,7 +1,7 @@
 """The engine's public face, and the one way in."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, get_args
 
 import attrs
@@ -14,7 +14,7 @@ from ..jobs import Job, Source, check_job
 from ..policy import rate_difficulty
 from ..ports import Changes, Clock, Record
 from ..settings import Settings
-from ..status import AgentStatus, FleetStatus
+from ..status import AgentStatus, FleetStatus, State
 from ..tiers import Rater
 from ..updates import Request, Update
 from . import hand_in, refusals
@@ -23,7 +23,7 @@ from .fleet import Fleet
 from .invariants import broken_invariants
 from .machine import Machine
 from .saving import Saving
-from .status import agent_status, fleet_status
+from .status import agent_status, fleet_status, status_in_parts
 
 _EVENTS = frozenset(get_args(Event))
 
@@ -152,9 +152,8 @@ class Engine:
             case updates.Configured(settings):
                 refusals.check_settings(settings)
                 tell(what)
-                concerns_queue = _for_queued(settings) != _for_queued(fleet.settings)
                 fleet.configure(settings)
-                machine.give_all(what, (roster.agents if concerns_queue else roster.live).values())
+                machine.give_all(what, roster.beyond_the_line())
             case updates.AlertsSent(through_id):
                 tell(what)
                 fleet.outbox.alerts_sent(through_id)
@@ -162,7 +161,8 @@ class Engine:
                 tell(what)
                 fleet.close()
                 if cancel:
-                    machine.give_all(updates.StopAsked(), roster.agents.values())
+                    left = (agent for agent in roster.agents.values() if not agent.state.ended)
+                    machine.give_all(updates.StopAsked(), left)
                 else:
                     machine.give_all(what, roster.live.values())
             case updates.Opened():
@@ -366,9 +366,25 @@ class Engine:
             or bool(fleet.scheduler.slots.holders)
         )
 
-    def status(self) -> FleetStatus:
-        """Every agent, with the reasons for waiting and the places in the queue. O(agents)."""
-        return fleet_status(self._fleet)
+    def status(
+        self,
+        *,
+        states: Iterable[State | str] | None = None,
+        attention: bool = False,
+        limit: int | None = None,
+    ) -> FleetStatus:
+        """Every agent, with the reasons for waiting and the places in the queue. O(agents).
+
+        Or only some, at a cost that the others do not add to: those in these `states`; with
+        `attention`, those that need a person or have an approval open, themselves or in a helper;
+        at most `limit`, taking first those that need a person, then those that run, then the
+        queue from its front, then the latest to end. One far back may lack its `jobs_ahead`.
+        """
+        return fleet_status(self._fleet, states, attention, limit)
+
+    def status_in_parts(self) -> Iterator[list[AgentStatus]]:
+        """Every agent, a few milliseconds' worth at a time. Inputs may be given in between."""
+        return status_in_parts(self._fleet)
 
     def agent(self, agent_id: str) -> AgentStatus:
         """One agent and its helpers, without `jobs_ahead`. O(1)."""
@@ -384,23 +400,19 @@ class Engine:
         agent = self._fleet.roster.with_key(key)
         return agent_status(self._fleet, agent) if agent else None
 
+    def queued_ids(self) -> list[str]:
+        """Of the jobs that are queued, in the order in which they became so."""
+        return list(dict.keys(self._fleet.roster.by_state[State.QUEUED]))
+
     def folders_in_use(self) -> set[str]:
-        """Where agents work or will work, but for those that are ending. O(agents)."""
-        agents = self._fleet.roster.agents.values()
-        going_on = (agent for agent in agents if not (agent.state.ended or agent.ending))
-        return {a.folder.worktree.path if a.folder.worktree else a.job.cwd for a in going_on}
+        """Where agents work or will work, but for those that are ending. O(folders)."""
+        return self._fleet.roster.folders_in_use()
 
     def bases_in_use(self) -> set[str]:
-        """Those that unfinished jobs name. O(agents)."""
-        agents = self._fleet.roster.agents.values()
-        return {a.job.base for a in agents if a.job.base and not (a.state.ended or a.ending)}
+        """Those that unfinished jobs name. O(bases)."""
+        return self._fleet.roster.bases_in_use()
 
     def helpers(self, parent_id: str, ids: Sequence[str] = ()) -> list[AgentStatus]:
         """These helpers of the parent, or all of them. Another agent's raises `Refused`."""
         own = refusals.own_helpers(self._fleet.roster[parent_id], ids)
         return [agent_status(self._fleet, helper) for helper in own]
-
-
-def _for_queued(settings: Settings) -> object:
-    """The settings that say where a waiting job may run, and whether it may."""
-    return settings.budget, settings.accounts, settings.models, settings.scheduler.model

@@ -26,6 +26,7 @@ class Fleet:
         self.clock = clock
         self.roster = Roster()
         self.dependencies = Dependencies(self.roster)
+        self.places = Places(settings)
         self.timers = Timers()
         self.scheduler = Scheduler(settings.scheduler, clock=clock)
         self.spawn_limits = SpawnLimits(settings.helpers.per_agent, settings.helpers.total)
@@ -40,7 +41,8 @@ class Fleet:
         self.configure(settings)
 
     def configure(self, settings: Settings) -> None:
-        self.settings, self.places = settings, Places(settings)
+        self.settings = settings
+        self.places.configure(settings)
         self.scheduler.configure(settings.scheduler)
         self.scheduler.budget.configure(settings.budget, settings.scheduler.timezone)
         self.scheduler.usage.allow_overage(filter(self.pays_for_overage, settings.accounts))
@@ -60,9 +62,8 @@ class Fleet:
 
     @property
     def version(self) -> object:
-        """Differs whenever the fleet's own record may, at one cost for any number of accounts."""
-        counts = self.accounts.version, self.scheduler.version, self.roster.last_number_forgotten
-        return counts, self.stays_paused
+        """Differs whenever the fleet's own record may."""
+        return self.scheduler.version, self.roster.last_number_forgotten, self.stays_paused
 
     def add(self, agent: Agent) -> None:
         self.roster.add(agent)
@@ -71,7 +72,6 @@ class Fleet:
     def restore(self, agent: Agent) -> None:
         """Give a saved agent back what it held."""
         self.add(agent)
-        self.touched[agent.id] = agent
         if agent.folder.has_turn and (checkout := agent.checkout_to_write):
             self.scheduler.turns.commit(checkout, agent.id)
         if agent.run_id and agent.is_background_job:

@@ -1,11 +1,13 @@
 """The saved format. These names never change, whatever the engine comes to call its fields.
 
-Keys are ``fleet``, ``alerts``, ``spend``, and for each agent ``agent/<id>`` and ``job/<id>``. The
-last is written again only if the job moves or gets another budget. A field at its default is left
-out, so a new field with a default needs no migration, and no saved field may change its default.
+Keys are ``fleet``, ``alerts``, ``spend``, ``account/<name>``, and for each agent ``agent/<id>`` and
+``job/<id>``. The last is written again only if the job moves or gets another budget, and a long
+text in either stands apart, under ``text/``. A field at its default is left out, so a new field
+with a default needs no migration, and no saved field may change its default.
 """
 
 import copy
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -103,10 +105,14 @@ def upgrade_from_1(key: str, old: Record) -> Mapping[str, Record]:
     """The records of today's format that one of format 1 becomes."""
     if key == "fleet":
         fleet: Any = copy.deepcopy(old)
-        for account in fleet["accounts"].values():
-            for window in account.get("windows", ()):
+        accounts: dict[str, Any] = defaultdict(dict)
+        for name, usage in fleet.pop("accounts").items():
+            for window in usage.get("windows", ()):
                 window["minutes"] = window.pop("hours") * 60 or 30  # "0 hours" was up to half
-        return {key: fleet | {"format": FORMAT}}
+            accounts[f"account/{name}"]["usage"] = usage
+        for cli, name, outage in fleet.pop("outages"):
+            accounts[f"account/{name}"].setdefault("outages", {})[cli] = outage
+        return {key: fleet | {"format": FORMAT}, **accounts}
     if key.startswith("agent/"):
         agent = dict(old)
         job = {"job": agent.pop("job")} | {name: agent.pop(name) for name in JOB if name in agent}

@@ -7,7 +7,7 @@ from ..status import State
 from .agent import Agent
 from .fleet import Fleet
 from .machine import CHECKING, ENDED, IDLE, QUEUED, READY, RUNNING, STOPPING
-from .saving import Saving, agent_values, fleet_record
+from .saving import Saving, account_record, agent_values, fleet_record
 from .timers import next_due
 
 
@@ -19,7 +19,27 @@ def broken_invariants(fleet: Fleet, saving: Saving) -> Iterator[str]:
                 yield f"{agent.id}, which is {agent.state}: {rule}"
     unfinished = sum(not (a.state.ended or a.parent_id) for a in agents.values())
     indexes = (fleet.timers.armed, fleet.roster.live, fleet.scheduler.queue)
+    scheduler, roster = fleet.scheduler, fleet.roster
+    accounts = {
+        *scheduler.usage.accounts,
+        *(name for _, name in scheduler.outages.lanes),
+        *saving.accounts,
+    }
+    taken = accounts - scheduler.changed_accounts.keys()
+    going_on = [agent for agent in agents.values() if not (agent.state.ended or agent.ending)]
+    by_state = {i: state for state, jobs in roster.by_state.items() for i in jobs}
+    in_need = {agent.id for agent in agents.values() if agent.attention}
     for rule, holds in (
+        (
+            "jobs are listed by state",
+            by_state == {a.id: a.state for a in agents.values() if not a.parent_id},
+        ),
+        ("those in need are listed", in_need == roster.needing_attention.keys()),
+        ("folders are listed", roster.folders_in_use() == {a.working_folder for a in going_on}),
+        (
+            "records equal memory",
+            all(saving.accounts.get(n) == account_record(fleet, n) for n in taken),
+        ),
         ("the unfinished jobs are counted", unfinished == fleet.roster.unfinished_jobs),
         ("nothing refers to a forgotten agent", all(i in agents for x in indexes for i in x)),
         ("records equal memory", saving.agents.keys() <= agents.keys() | fleet.touched.keys()),

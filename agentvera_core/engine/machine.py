@@ -54,7 +54,7 @@ from ..escalation import redirect_text
 from ..events import Outcome
 from ..helpers import describe_helper
 from ..jobs import place_of, with_budget
-from ..policy.scheduler import Place
+from ..policy.groups import Place
 from ..status import State
 from ..text import clip, excerpt
 from ..tiers import AUTOMATIC, Rater, Tier
@@ -232,6 +232,7 @@ class Machine:
         agents = [agent for agent in self._fleet.roster.agents.values() if not agent.state.ended]
         for agent in agents:
             agent.run, agent.announced_attention = Run() if agent.run_id else None, agent.attention
+            self._fleet.roster.note_attention(agent)
             agent.holds.restore(self._clock.now(), self._clock.awake())
             self._last_ticket = max(self._last_ticket, agent.admission.ticket)
         self.give_all(opened, sorted(agents, key=lambda agent: agent.admission.ticket))
@@ -372,6 +373,7 @@ class Machine:
 
     def _announce_attention(self, agent: Agent) -> None:
         agent.announced_attention = why = agent.attention
+        self._fleet.roster.note_attention(agent)
         if agent.waits_for_earlier and agent.earlier.problem:
             self._fleet.troubles.add(agent, "cannot start", why)
         elif why and why == agent.meter.over_budget:

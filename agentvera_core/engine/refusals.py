@@ -14,7 +14,9 @@ from .agent import Agent
 from .fleet import Fleet
 
 MAX_UNFINISHED_JOBS = 250_000
+MAX_UNFINISHED_BYTES = 1_000_000_000  # of their prompts and data
 MAX_WAITING_MESSAGES = 100
+MAX_WAITING_CHARS = 10_000_000  # of those messages
 
 
 def check_settings(settings: Settings) -> None:
@@ -28,6 +30,11 @@ def check_new_job(fleet: Fleet, job: Job) -> None:
             raise JobError(f"{field} is for background jobs, and not for the user's own agent.")
     if fleet.roster.unfinished_jobs >= MAX_UNFINISHED_JOBS and job.source is not Source.USER:
         raise JobError(f"The queue is full: its limit is {MAX_UNFINISHED_JOBS:,} jobs.")
+    if fleet.roster.unfinished_bytes >= MAX_UNFINISHED_BYTES and job.source is not Source.USER:
+        raise JobError(
+            f"The queue is full: its limit is {MAX_UNFINISHED_BYTES:,} bytes of prompts and "
+            "data. Put the bulk in files and name those."
+        )
 
 
 def check_budget_change(agent: Agent, budget: Mapping[str, Any]) -> None:
@@ -50,6 +57,11 @@ def check_message(fleet: Fleet, agent: Agent, text: str) -> None:
     if (waiting := len(agent.mailbox.waiting)) >= MAX_WAITING_MESSAGES:
         raise JobError(f"Agent {agent.id} has {waiting} messages waiting, the limit.")
     is_resume = agent.state.ended or agent.ending is not None
+    if sum(map(len, (text, *agent.mailbox.waiting))) > MAX_WAITING_CHARS:
+        raise JobError(
+            f"The messages waiting for agent {agent.id} would pass {MAX_WAITING_CHARS:,} "
+            "characters, the limit."
+        )
     if is_resume and (parent := fleet.roster.parent_of(agent)):
         _check_room_for_helper(fleet, parent, agent.job)
 

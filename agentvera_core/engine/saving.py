@@ -1,6 +1,6 @@
 """From memory to records and back. A change is noticed by comparing, and never announced."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, reduce
 from operator import attrgetter
@@ -21,10 +21,9 @@ from ..ports import Changes, Record
 from .agent import Agent
 from .fleet import Fleet
 from .format import AGENT, FORMAT, JOB, POLICIES, upgrade_from_1
+from .long_texts import LongTexts
 from .roster import number_of
 from .troubles import Trouble
-
-agent_values = attrgetter(*AGENT.values())
 
 
 @attrs.define
@@ -33,8 +32,12 @@ class FleetRecord:
     last_number: int  # no id up to this one is given again, nor one that has a record
     paused: bool
     day: Day
-    accounts: dict[str, Account]
-    outages: list[tuple[str, str, Outage]]
+
+
+@attrs.define
+class AccountRecord:
+    usage: Account | None = None
+    outages: dict[str, Outage] = attrs.Factory(dict)  # by CLI
 
 
 @attrs.define
@@ -51,6 +54,8 @@ class Saving:
         self._fleet = fleet
         self.agents: dict[str, tuple[Any, ...]] = {}
         self.jobs: dict[str, Job] = {}
+        self.accounts: dict[str, Record] = {}
+        self._texts = LongTexts()
         self._day = fleet.scheduler.budget.day
         self.fleet, self._alerts = fleet_record(fleet), AlertsRecord(0, ())
         self._fleet_version: object = None
@@ -63,13 +68,18 @@ class Saving:
             if agent is None:
                 if self.agents.pop(agent_id, None):
                     del self.jobs[agent_id]
-                    changes[f"job/{agent_id}"] = changes[f"agent/{agent_id}"] = None
+                    changes |= self._texts.save(f"job/{agent_id}", None)
+                    changes |= self._texts.save(f"agent/{agent_id}", None)
                 continue
             if agent.job is not self.jobs.get(agent_id):
-                changes[f"job/{agent_id}"], self.jobs[agent_id] = _write(agent, JOB), agent.job
+                changes |= self._texts.save(f"job/{agent_id}", _JOB.write(_JOB.values(agent)))
+                self.jobs[agent_id] = agent.job
             if (values := agent_values(agent)) != self.agents.get(agent_id):
-                changes[f"agent/{agent_id}"], self.agents[agent_id] = _write(agent, AGENT), values
+                changes |= self._texts.save(f"agent/{agent_id}", _AGENT.write(values))
+                self.agents[agent_id] = values
         fleet.touched.clear()
+        if fleet.scheduler.changed_accounts:
+            changes |= self._take_accounts()
         if (day := fleet.scheduler.budget.day) is not self._day:
             changes["spend"], self._day = _fleet_converter().unstructure(day), day
         gathered = tuple(fleet.troubles.untold.values())
@@ -84,23 +94,46 @@ class Saving:
             changes["fleet"], self._is_format_saved = self.fleet, True
         return changes
 
+    def _take_accounts(self) -> Iterator[tuple[str, Record | None]]:
+        for name in (changed := self._fleet.scheduler.changed_accounts):
+            if (record := account_record(self._fleet, name)) != self.accounts.pop(name, None):
+                yield f"account/{name}", record
+            if record:
+                self.accounts[name] = record
+        changed.clear()
+
     def may_fleet_differ(self) -> bool:
         return self._fleet_version != self._fleet.version
 
     def load(self, records: Mapping[str, Record]) -> None:
         """Put everything back as it was saved. Records of format 1 are then all written anew."""
-        fleet, agents = self._fleet, []
-        with _reading("fleet"):
+        fleet, agents, day = self._fleet, {}, Day()
+        accounts: dict[str, AccountRecord] = {}
+        with _reading(lambda: "fleet"):
             version = records["fleet"]["format"] if "fleet" in records else 1
         if version not in (1, FORMAT):
             raise StoreError(f"The records have format {version}; this release reads {FORMAT}.")
         self._is_format_saved = version == FORMAT
-        for key, record in records.items():
-            with _reading(key):
+        read = self._texts.load if any(key.startswith("text/") for key in records) else _record
+        key = ""
+        with _reading(lambda: key):
+            for key, record in records.items():
                 current = records if version == FORMAT else upgrade_from_1(key, record)
-                if key == "fleet":
-                    _restore_fleet(fleet, _fleet_converter().structure(current[key], FleetRecord))
-                    self.fleet = fleet_record(fleet)
+                if key.startswith("agent/"):
+                    job, state = read(current, f"job/{key[6:]}"), read(current, key)
+                    agents[number_of(key[6:])] = _read(key[6:], job, state)
+                elif key.startswith("account/"):
+                    accounts[key[8:]] = _fleet_converter().structure(record, AccountRecord)
+                    self.accounts[key[8:]] = record
+                elif key == "fleet":
+                    saved = _fleet_converter().structure(current[key], FleetRecord)
+                    fleet.roster.retire(saved.last_number)
+                    fleet.pause(saved.paused)
+                    day = saved.day
+                    for name in () if version == FORMAT else [n for n in current if n != key]:
+                        accounts[name[8:]] = _fleet_converter().structure(
+                            current[name], AccountRecord
+                        )
                 elif key == "spend":
                     self._day = _fleet_converter().structure(record, SpendingDay)
                     fleet.scheduler.budget.restore(self._day)
@@ -109,29 +142,37 @@ class Saving:
                     fleet.outbox.restore_alerts(self._alerts.last_id, self._alerts.unsent)
                     for trouble in self._alerts.gathered:
                         fleet.troubles.restore(trouble)
-                elif key.startswith("agent/"):
-                    agent = _read(key[6:], current[f"job/{key[6:]}"], current[key])
-                    agents.append((number_of(agent.id), agent))
-        for _, agent in sorted(agents):
+        _restore_policies(fleet, day, accounts)
+        self.fleet = fleet_record(fleet)
+        for agent in map(agents.__getitem__, sorted(agents)):
             if version == FORMAT:
                 self.agents[agent.id], self.jobs[agent.id] = agent_values(agent), agent.job
+            else:
+                fleet.touched[agent.id] = agent
             fleet.restore(agent)
-        for agent in sorted(fleet.roster.agents.values(), key=lambda a: a.state.ended and a.since):
+            if not agent.state.ended:
+                fleet.roster.file(agent)
+        ended = [agent for agent in fleet.roster.agents.values() if agent.state.ended]
+        for agent in sorted(ended, key=lambda agent: agent.since):
             fleet.roster.file(agent)
 
 
 def is_engines(key: str) -> bool:
     """A host may keep records of its own in the same store."""
-    return key.partition("/")[0] in ("fleet", "spend", "alerts", "agent", "job")
+    return key.partition("/")[0] in ("fleet", "spend", "alerts", "agent", "job", "account", "text")
+
+
+def _record(records: Mapping[str, Record], key: str) -> Record:
+    return records[key]
 
 
 @contextmanager
-def _reading(key: str) -> Iterator[None]:
+def _reading(key: Callable[[], str]) -> Iterator[None]:
     try:
         yield
     except (cattrs.BaseValidationError, AttributeError, KeyError, TypeError, ValueError) as error:
         why = "; ".join(cattrs.transform_error(error))
-        message = f"The record {key!r} is damaged, or is not in format {FORMAT}: {why}."
+        message = f"The record {key()!r} is damaged, or is not in format {FORMAT}: {why}."
         raise StoreError(message) from error
 
 
@@ -142,21 +183,38 @@ def field_at(path: str) -> "attrs.Attribute[Any]":
     return attrs.fields_dict(field_at(part).type if part else Agent)[name]  # type: ignore[arg-type]
 
 
-def _write(agent: Agent, paths: Mapping[str, str]) -> Record:
-    values = zip(paths.items(), attrgetter(*paths.values())(agent), strict=True)
-    unstructure = converter().unstructure
-    return {name: unstructure(v) for (name, path), v in values if v != field_at(path).default}
+class _Layout:
+    """One kind of record, with all that is the same for every agent worked out once."""
+
+    def __init__(self, paths: Mapping[str, str]) -> None:
+        self._paths, self.values = paths, attrgetter(*paths.values())
+        self._defaults = [field_at(path).default for path in paths.values()]
+        self.reader = cache(self._reader)
+
+    def write(self, values: tuple[Any, ...]) -> Record:
+        fields, unstructure = (
+            zip(self._paths, values, self._defaults, strict=True),
+            converter().unstructure,
+        )
+        return {name: unstructure(value) for name, value, default in fields if value != default}
+
+    def _reader(self, name: str) -> Callable[[Agent, Any], None]:
+        (*parts, field), kind = self._paths[name].split("."), field_at(self._paths[name]).type
+        structure = converter().get_structure_hook(kind)
+        return lambda agent, saved: setattr(
+            reduce(getattr, parts, agent), field, structure(saved, kind)
+        )
+
+
+_JOB, _AGENT = _Layout(JOB), _Layout(AGENT)
+agent_values = _AGENT.values
 
 
 def _read(agent_id: str, job: Record, state: Record) -> Agent:
-    def value(record: Record, name: str, paths: Mapping[str, str]) -> Any:
-        return converter().structure(record[name], field_at(paths[name]).type)  # type: ignore[arg-type]
-
-    agent = Agent(agent_id, value(job, "job", JOB), value(job, "submitted_at", JOB))
-    for record, paths in (job, JOB), (state, AGENT):
-        for name in record.keys() - {"job", "submitted_at"}:
-            *parts, field = paths[name].split(".")
-            setattr(reduce(getattr, parts, agent), field, value(record, name, paths))
+    agent = Agent(agent_id, job["job"], job["submitted_at"])  # read below, like the rest
+    for record, layout in (job, _JOB), (state, _AGENT):
+        for name, saved in record.items():
+            layout.reader(name)(agent, saved)
     return agent
 
 
@@ -166,16 +224,19 @@ def _fleet_converter() -> cattrs.Converter:
 
 
 def fleet_record(fleet: Fleet) -> Any:
-    scheduler, last_number = fleet.scheduler, fleet.roster.last_number_forgotten
-    outages = [(*lane, outage) for lane, outage in scheduler.outages.lanes.items()]
-    policies = scheduler.quota.day, scheduler.usage.accounts, outages
-    record = FleetRecord(FORMAT, last_number, fleet.stays_paused, *policies)
-    return _fleet_converter().unstructure(record)
+    last_number, day = fleet.roster.last_number_forgotten, fleet.scheduler.quota.day
+    return _fleet_converter().unstructure(FleetRecord(FORMAT, last_number, fleet.stays_paused, day))
 
 
-def _restore_fleet(fleet: Fleet, record: FleetRecord) -> None:
-    fleet.roster.retire(record.last_number)
-    fleet.pause(record.paused)
-    outages = {(cli, account): outage for cli, account, outage in record.outages}
-    fleet.scheduler.restore(record.day, record.accounts, outages)
+def account_record(fleet: Fleet, name: str) -> Record | None:
+    usage, outages = fleet.scheduler.usage, fleet.scheduler.outages
+    by_cli = {lane[0]: outages.lanes[lane] for lane in outages.lanes_of(name)}
+    record: Record = _fleet_converter().unstructure(AccountRecord(usage.accounts.get(name), by_cli))
+    return record or None
+
+
+def _restore_policies(fleet: Fleet, day: Day, accounts: dict[str, AccountRecord]) -> None:
+    usage = {name: saved.usage for name, saved in accounts.items() if saved.usage}
+    outages = {(cli, n): it for n, saved in accounts.items() for cli, it in saved.outages.items()}
+    fleet.scheduler.restore(day, usage, outages)
     fleet.configure(fleet.settings)  # judges the readings by today's thresholds

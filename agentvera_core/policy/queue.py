@@ -61,6 +61,15 @@ class PriorityQueue(Generic[Item, Lane]):
             yield from aside.items
             yield from line
 
+    def in_order(self) -> list[Item]:
+        """The same at once, several times as quickly."""
+        items: list[Item] = []
+        for line, aside, _ in self._ranks:
+            # Nothing is ever moved within either, so the plain dict beneath has the same order.
+            items += dict.keys(aside.items)
+            items += dict.keys(line)
+        return items
+
     def push(
         self, item: Item, source: Source, lane: Lane | None = None, resumed: bool = False
     ) -> None:
@@ -113,15 +122,17 @@ class PriorityQueue(Generic[Item, Lane]):
     def reopen(self, gate: Hashable) -> None:
         """Have `pop` ask again about the items that this gate held."""
         for _, aside, _ in self._ranks:
-            aside.reopen((_GATE, gate))
+            if aside.items:
+                aside.reopen((_GATE, gate))
 
-    def change_lane(self, item: Item, lane: Lane) -> None:
-        """It keeps its place."""
+    def put_behind(self, item: Item, gate: Hashable) -> None:
+        """Close a gate before an item, which keeps its place. One that has others before it in
+        line is left for `pop` to find."""
         for line, aside, _ in self._ranks:
-            if item in line:
-                line[item] = lane
-            elif item in aside.items:
-                aside.put(item, lane, (_LANE, lane))
+            if item in aside.items:
+                aside.put(item, aside.items[item], (_GATE, gate))
+            elif line and next(iter(line)) == item:
+                aside.put(item, line.pop(item), (_GATE, gate))
 
     def remove(self, item: Item) -> bool:
         if item not in self._items:
@@ -147,7 +158,9 @@ class _SetAside(Generic[Item, Lane]):
     """The items of one rank that came to the front and could not start, by their obstacle."""
 
     def __init__(self) -> None:
-        self.items: dict[Item, Lane | None] = {}  # in the order in which they came
+        self.items: OrderedDict[Item, Lane | None] = (
+            OrderedDict()
+        )  # in the order in which they came
         self.closed_lanes: dict[Lane, None] = {}
         self._obstacles: dict[Item, _Obstacle] = {}
         self._behind: dict[_Obstacle, Heap[Item, int]] = {}  # by ticket

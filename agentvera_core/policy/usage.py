@@ -1,7 +1,7 @@
 """Holding jobs while their account is close to its usage limit, or at it."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 import attrs
 
@@ -58,8 +58,9 @@ class UsageGate:
         *,
         clock: Clock,
         weekly_threshold_percent: float | str = _WEEKLY_THRESHOLD.default,
+        on_change: Callable[[str], None] = lambda account: None,
     ) -> None:
-        self._clock = clock
+        self._clock, self._on_change = clock, on_change
         self.accounts: dict[str, Account] = {}
         self._paying: Collection[str] = ()
         self.configure(threshold_percent, weekly_threshold_percent)
@@ -126,11 +127,13 @@ class UsageGate:
         """The account serves requests again, so the next undated limit starts at 5 minutes."""
         if (state := self.accounts.get(account)) and state.limited_until <= self._clock.now():
             state.undated_limits = 0
+            self._on_change(account)
 
     def clear(self, account: str) -> None:
         """Forget the account's readings and limits, and those of its models."""
-        for name in [n for n in self.accounts if n.partition(_MODEL_MARK)[0] == account]:
+        for name in [n for n in self.accounts if account_of(n) == account]:
             del self.accounts[name]
+            self._on_change(name)
 
     def check(self, account: str) -> Wait | None:
         """The hold that ends last, if any."""
@@ -189,6 +192,7 @@ class UsageGate:
             detail = f"{account} has hit its usage limit"
             state.blocks.append(Wait(Reason.EXHAUSTED, detail, state.limited_until))
         state.blocks.sort(key=lambda wait: -(wait.until or 0))
+        self._on_change(account)
 
     def check_reset(self, resets_at: float | None) -> None:
         if resets_at is not None:
@@ -201,6 +205,11 @@ class UsageGate:
 def one_model(account: str, model: str) -> str:
     """The name under which a gate keeps a limit on this model alone."""
     return account + _MODEL_MARK + model
+
+
+def account_of(name: str) -> str:
+    """The reverse. An account's own name gives itself."""
+    return name.partition(_MODEL_MARK)[0]
 
 
 def _nominal_length(minutes: float) -> float:

@@ -1,18 +1,20 @@
 """Hands each of the engine's effects to the task that carries it out."""
 
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 
 import anyio
+import anyio.lowlevel
 import attrs
 from anyio.abc import TaskGroup
 
 from ..effects import Alert, Check, Effect, Notify, Prune, ReadUsage, Release, Start, Stop
 from ..engine import Engine
-from ..errors import StoreLost
+from ..errors import StoreLost, UnknownAgent
 from ..events import Exited
-from ..ports import Record
+from ..status import State
 from .alerts import Alerts
 from .awake import AwakeWhileBusy
 from .checks import CheckRun
@@ -20,6 +22,7 @@ from .exceptions import calling_port, describe
 from .gateway import EngineGateway
 from .host_ports import HostPorts
 from .masking import Masker
+from .opening import Opening
 from .relay import Relay
 from .run import Run
 from .saver import Saver
@@ -35,9 +38,16 @@ _LAST_ALERTS_SECONDS = 5
 _LAST_TRANSCRIPTS_SECONDS = 10
 _TIDY_EVERY_SECONDS = 600
 _LIVE_HOST_SECONDS = 20
+_STOPPED_AT_ONCE = 100
 
 # The runs of all orchestrators in this process, where a port cannot tell one host from another.
 _live_run_ids: set[str] = set()
+
+
+def _stop_each(engine: Engine, agent_ids: list[str]) -> None:
+    for agent_id in agent_ids:
+        with suppress(UnknownAgent):
+            engine.stop(agent_id)
 
 
 class Driver:
@@ -45,14 +55,14 @@ class Driver:
 
     def __init__(
         self,
-        engine: Engine,
+        opening: Opening,
         ports: HostPorts,
         stream: UpdateStream,
         masker: Masker,
-        records: Mapping[str, Record],
         tasks: TaskGroup,
         closing: anyio.Event,
     ) -> None:
+        engine = opening.engine
         stream.log.error_of = lambda agent_id: engine.agent(agent_id).error
         self._take_effects = engine.take_effects
         self._engine = EngineGateway(engine, masker, self._follow_up)
@@ -63,7 +73,7 @@ class Driver:
         )
         self._alerts = Alerts(
             ports.notifiers,
-            records,
+            opening.channels,
             clock=ports.clock,
             saver=self._saver,
             stream=stream,
@@ -94,6 +104,7 @@ class Driver:
         self._under_way: set[object] = set()  # the work that closing waits for
         self._work_ended = Wakeup()
         self._tidy_due = Wakeup()
+        self._saver.note(opening.unsaved)
         self._follow_up()
         tasks.start_soon(self._saver.run)
         tasks.start_soon(self.transcript_saver.run)
@@ -107,6 +118,8 @@ class Driver:
 
     async def close(self) -> None:
         """Stop every run, save, and give the last alerts a moment."""
+        if not self._has_store:
+            await self._thin_out_queue()
         self._stop_runs()
         while self._under_way:
             await self._work_ended.wait()
@@ -124,6 +137,18 @@ class Driver:
     def can_answer(self, agent_id: str) -> bool:
         """No answer reaches an agent that is attached with no controls."""
         return agent_id not in self.relays or self.relays[agent_id].can_answer
+
+    async def _thin_out_queue(self) -> None:
+        """Closing would cancel a long queue in one step. The latest go first, since stopping a job
+        brings an alert for any that comes after it."""
+        view = self._engine.view
+        if view.status(limit=0).counts.get(State.QUEUED, 0) <= _STOPPED_AT_ONCE:
+            return
+        self._engine.call(Engine.pause)
+        ids = view.queued_ids()
+        while len(ids) > _STOPPED_AT_ONCE:
+            self._engine.call(_stop_each, [ids.pop() for _ in range(_STOPPED_AT_ONCE)])
+            await anyio.lowlevel.checkpoint()
 
     def _stop_runs(self) -> None:
         if not self._has_stopped_runs:

@@ -1,12 +1,12 @@
 """The runtime's one way into the engine."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Concatenate, ParamSpec, Protocol, TypeVar
 
 from ..engine import Engine
 from ..events import Event, TurnEnded
 from ..settings import Settings
-from ..status import AgentStatus, FleetStatus
+from ..status import AgentStatus, FleetStatus, State
 from .masking import Masker
 
 _P = ParamSpec("_P")
@@ -20,13 +20,23 @@ class EngineView(Protocol):
     @property
     def settings(self) -> Settings: ...
 
-    def status(self) -> FleetStatus: ...
+    def status(
+        self,
+        *,
+        states: Iterable[State | str] | None = None,
+        attention: bool = False,
+        limit: int | None = None,
+    ) -> FleetStatus: ...
+
+    def status_in_parts(self) -> Iterator[list[AgentStatus]]: ...
 
     def agent(self, agent_id: str) -> AgentStatus: ...
 
     def needs_look(self, agent_id: str, turn: TurnEnded) -> bool: ...
 
     def find(self, key: str) -> AgentStatus | None: ...
+
+    def queued_ids(self) -> list[str]: ...
 
     def folders_in_use(self) -> set[str]: ...
     def bases_in_use(self) -> set[str]: ...

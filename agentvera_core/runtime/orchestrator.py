@@ -1,7 +1,7 @@
 """The asynchronous public face."""
 
 import os
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import (
     AbstractAsyncContextManager,
     AbstractContextManager,
@@ -16,6 +16,7 @@ from weakref import WeakValueDictionary
 
 import anyio
 import anyio.lowlevel
+import attrs
 
 from .._groups import ungrouped
 from ..clock import SystemClock
@@ -43,12 +44,14 @@ from .ctrl_c import defer_ctrl_c, deferring_second_ctrl_c
 from .driver import Driver
 from .host_ports import HostPorts
 from .masking import Masker
+from .opening import kept_on_loop, open_engine
 from .services import Approver, HostCheck, Services
 from .stream import UpdateStream
 from .submissions import Submissions, with_absolute_paths
 
 _P = ParamSpec("_P")
 _REPEAT_SECONDS = 1
+_FEW_AGENTS = 500
 
 
 class Orchestrator(anyio.AsyncContextManagerMixin):
@@ -106,19 +109,10 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         )
         self._masker = Masker()
         self._stream = UpdateStream(self._ports.clock, self._masker, listener)
-        self._make_engine = partial(
-            Engine,
-            settings,
-            clock=self._ports.clock,
-            rater=rater,
-            run_prefix=os.urandom(8).hex() + "-",
-            listener=self._stream.publish,
-            paused=paused,
-            host_checks=check is not None,
-        )
+        self._settings, self._rater, self._paused = settings, rater, paused
         self._opened: Driver | None = None
         self._closing: anyio.Event | None = None
-        self._records: Mapping[str, Record] = {}  # between loading them and making the engine
+        self._loaded: list[Mapping[str, Record]] = []  # until the engine is made from them
         # The stream lets go of each event as it sets it, and it then goes from here too.
         self._changed_since_wait: WeakValueDictionary[str, anyio.Event] = WeakValueDictionary()
         self._submissions = Submissions(lambda: self._driver.services)
@@ -206,9 +200,31 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
 
     # Looking
 
-    def status(self) -> FleetStatus:
-        """Every agent as a tree, with the reasons for waiting."""
-        return self._services.engine.view.status()
+    def status(
+        self,
+        *,
+        states: Iterable[State | str] | None = None,
+        attention: bool = False,
+        limit: int | None = None,
+    ) -> FleetStatus:
+        """Every agent as a tree, with the reasons for waiting. O(agents).
+
+        Or only some, at a cost that the others do not add to: those in these `states`; with
+        `attention`, those that need a person or have an approval open, themselves or in a helper;
+        at most `limit`, taking first those that need a person, then those that run, then the
+        queue from its front, then the latest to end. One far back may lack its `jobs_ahead`.
+        """
+        return self._services.engine.view.status(states=states, attention=attention, limit=limit)
+
+    async def whole_status(self) -> FleetStatus:
+        """As `status()`, but if there are many agents, other tasks run while it reads them."""
+        view, agents = self._services.engine.view, list[AgentStatus]()
+        if sum((summary := view.status(limit=0)).counts.values()) <= _FEW_AGENTS:
+            return view.status()
+        for part in view.status_in_parts():
+            agents += part
+            await anyio.lowlevel.checkpoint()
+        return attrs.evolve(summary, agents=tuple(agents))
 
     def agent(self, agent_id: str) -> AgentStatus:
         """One agent and its helpers, without `jobs_ahead`. O(1)."""
@@ -329,7 +345,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
                 stack.callback(self._end_stream)
                 try:
                     with self._masker.masking_errors():
-                        self._records = await self._ports.open(stack, self._masker)
+                        self._loaded.append(await self._ports.open(stack, self._masker))
                         await self._stream.transcripts.restore(self._ports.transcripts)
                 finally:
                     # From here a cancelled host closes in order, as one that leaves the block does.
@@ -346,16 +362,35 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
     async def _drive(self, opened: anyio.Event, closing: anyio.Event) -> None:
         with anyio.CancelScope(shield=True):
             async with anyio.create_task_group() as tasks:
-                records, self._records = self._records, {}
-                engine = self._make_engine(records=records)
-                self._opened = Driver(
-                    engine, self._ports, self._stream, self._masker, records, tasks, closing
+                make = partial(
+                    self._make_engine, kept_on_loop(self._rater), kept_on_loop(self._stream.publish)
                 )
-                del records  # they may be large, and this task lasts all night
+                self._opened = Driver(
+                    await open_engine(make, self._loaded),
+                    self._ports,
+                    self._stream,
+                    self._masker,
+                    tasks,
+                    closing,
+                )
                 opened.set()
                 await closing.wait()
                 await self._opened.close()
                 tasks.cancel_scope.cancel()
+
+    def _make_engine(
+        self, rater: Rater, listener: Callable[[Update], None], records: Mapping[str, Record]
+    ) -> Engine:
+        return Engine(
+            self._settings,
+            clock=self._ports.clock,
+            records=records,
+            rater=rater,
+            run_prefix=os.urandom(8).hex() + "-",
+            listener=listener,
+            paused=self._paused,
+            host_checks=self._ports.check is not None,
+        )
 
     def _end_stream(self) -> None:
         self._stream.end(self._opened.services.saver.lost if self._opened else None)

@@ -70,8 +70,8 @@ class Saver:
     def note(self, changes: Changes | None = None) -> None:
         """Start saving what the engine has changed, and these records of the runtime's own."""
         if self._store is not None:
-            self._unsaved.update(self._take_changes())
             self._unsaved.update(changes or ())
+            self._unsaved.update(self._take_changes())
             if self._unsaved:
                 self.ask_for_commit()
 

@@ -5,7 +5,9 @@ from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import anyio
+import anyio.lowlevel
 
+from .._data import bytes_in
 from .._transcript_entries import CONVERSATION
 from ..errors import AgentveraError, StoreLost
 from ..events import Exited, WorktreeReady
@@ -27,7 +29,10 @@ from .transcripts import Transcripts
 from .wakeup import Wakeup
 
 MAX_UNREAD = 50_000
+MAX_UNREAD_BYTES = 64_000_000
 ANY_AGENT = ""
+_UNWEIGHED = 16  # so that a reader that keeps up costs nothing
+_READ_AT_ONCE = 100
 _WAKES_WAITERS = (StateChanged, HandedIn, AttentionChanged, WorktreeReady, Exited)
 
 
@@ -36,25 +41,34 @@ class _Reader(AsyncIterator[Update]):
         self.agent_id = agent_id
         self.is_over = is_over
         self.wakeup = Wakeup()
-        self._unread = deque(so_far)
+        self._unread = deque((update, 0) for update in so_far)  # each with its bytes
+        self._bytes = self._count = 0
 
     def put(self, update: Update) -> None:
-        unread = self._unread
-        if len(unread) >= MAX_UNREAD:
-            earlier = unread[-1].what
+        unread, size = self._unread, 0
+        if len(unread) >= MAX_UNREAD or self._bytes >= MAX_UNREAD_BYTES:
+            earlier = unread[-1][0].what
             if isinstance(earlier, Missed):
                 unread.pop()
             count = earlier.count + 1 if isinstance(earlier, Missed) else 1
             update = Update(update.at, update.awake, Missed(count))
-        unread.append(update)
+        elif len(unread) >= _UNWEIGHED:
+            size = bytes_in(update.what)
+        unread.append((update, size))
+        self._bytes += size
         self.wakeup.set()
 
     async def __anext__(self) -> Update:
+        self._count += 1
+        if not self._count % _READ_AT_ONCE:  # catching up must not hold the loop
+            await anyio.lowlevel.checkpoint()
         while not self._unread:
             if self.is_over:
                 raise StopAsyncIteration
             await self.wakeup.wait()
-        return self._unread.popleft()
+        update, size = self._unread.popleft()
+        self._bytes -= size
+        return update
 
     def end(self) -> None:
         self.is_over = True

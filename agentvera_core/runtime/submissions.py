@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 
 import anyio
+import anyio.lowlevel
 import attrs
 
 from ..engine import Engine
@@ -59,6 +60,7 @@ class Submissions:
 
     async def checked(self, job: Job) -> tuple[Job, bool]:
         """The job as it is kept, and whether it runs on this computer."""
+        await anyio.lowlevel.checkpoint()  # or a host's loop of submits might never wait
         services = self._services()
         check_job(job)
         check_commands(job, services.process)

@@ -22,6 +22,9 @@ class TranscriptSaver:
         self._transcripts = services.stream.transcripts
         self._changed = Wakeup()
         self._transcripts.on_change = self._changed.set
+        self._transcripts.prompt_of = lambda agent_id: (
+            services.engine.view.agent(agent_id).job.prompt
+        )
         self._hurry = anyio.Event()
         self._next_is_over = anyio.Event()
         self._failed: dict[EntryKey, bytes | None] = {}

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import attrs
 
 from .._transcript_entries import count_chars, count_saved_chars, decode_entry, encode_entry
+from ..effects import Send, Start
 from ..events import ToolCall
 from ..ports import EntryKey, TranscriptStore
 from ..text import clip
@@ -42,6 +43,7 @@ class Transcripts:
         self._saved_bytes = 0
         self._changes: dict[EntryKey, bytes | None] = {}
         self.on_change: Callable[[], None] = lambda: None
+        self.prompt_of: Callable[[str], str] = lambda agent_id: ""  # its job's
 
     def add(self, agent_id: str, update: Update) -> None:
         chars = count_chars(update)
@@ -61,7 +63,8 @@ class Transcripts:
 
     def read(self, agent_id: str) -> list[Update]:
         entries = self._by_agent.get(agent_id, _Transcript()).entries
-        updates = (entry.update or decode_entry(agent_id, entry.saved) for entry in entries)
+        prompt = self.prompt_of(agent_id) if entries else ""
+        updates = (entry.update or decode_entry(agent_id, entry.saved, prompt) for entry in entries)
         return [update for update in updates if update]
 
     def agent_ids(self) -> list[str]:
@@ -78,12 +81,17 @@ class Transcripts:
             for entry in reversed(transcript.entries):
                 if entry.saved or entry.update is None:
                     break
-                entry.saved = self._changes[agent_id, entry.number] = encode_entry(entry.update)
+                entry.saved = self._changes[agent_id, entry.number] = encode_entry(
+                    entry.update, self._prompt_for(agent_id, entry.update)
+                )
                 self._saved_bytes += len(entry.saved)
         while self._saved_bytes > MAX_SAVED_BYTES:
             self._drop_oldest_entry(next(iter(self._by_agent)))
         changes, self._changes = self._changes, {}
         return changes
+
+    def _prompt_for(self, agent_id: str, update: Update) -> str:
+        return self.prompt_of(agent_id) if isinstance(update.what, Start | Send) else ""
 
     def _append(self, agent_id: str, entry: _Entry) -> None:
         if (transcript := self._by_agent.get(agent_id)) is None:

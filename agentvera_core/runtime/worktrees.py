@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 import anyio
+import anyio.to_thread
 import attrs
 
 from ..effects import Prune, Release, Start
@@ -23,6 +24,7 @@ RecordWorktree = Callable[[Worktree], Awaitable[None]]
 
 _RELEASE_SECONDS = 120
 _INSPECT_SECONDS = 30
+_MAX_FOLDERS_ON_LOOP = 100
 
 
 class Worktrees:
@@ -159,13 +161,13 @@ class Worktrees:
     async def _release(self, worktree: Worktree) -> Worktree:
         if not self._workspace:
             return attrs.evolve(worktree, kept="there is no workspace to look at it with")
-        if self._full and self._is_in_use(worktree):
+        if self._full and await self._is_in_use(worktree):
             return await self._full.release(worktree, in_use=True)
         return await self._workspace.release(worktree)
 
     async def prune(self, prune: Prune) -> None:
         """An exception here becomes `PortFailed`. What is missed here, `tidy` finds later."""
-        if self._full and not prune.worktree.removed and not self._is_in_use(prune.worktree):
+        if self._full and not prune.worktree.removed and not await self._is_in_use(prune.worktree):
             await self._full.prune(prune.worktree)
 
     async def tidy(self) -> None:
@@ -173,7 +175,7 @@ class Worktrees:
         if self._full:
             keep = self._engine.view.settings.scheduler.keep_days * 24 * 3600
             with calling_port(_RELEASE_SECONDS):
-                removed = await self._full.tidy(self._owns, self._is_in_use, keep)
+                removed = await self._full.tidy(self._owns, await self._test_of_use(), keep)
             for worktree in removed:
                 self._report_removed(worktree)
 
@@ -183,7 +185,7 @@ class Worktrees:
     async def discard(self, worktree: Worktree, *, with_branch: bool, abandoned: bool) -> None:
         if not self._full:
             raise WorkspaceError("This workspace cannot discard worktrees.")
-        if self._is_in_use(worktree):
+        if await self._is_in_use(worktree):
             raise WorkspaceError(f"{worktree.path} is in use by an agent. Stop that agent first.")
         gone = await self._full.discard(worktree, with_branch=with_branch, abandoned=abandoned)
         self._report_removed(gone)
@@ -203,13 +205,23 @@ class Worktrees:
                 return agent
         return None
 
-    def _is_in_use(self, worktree: Worktree) -> bool:
-        """By its own agent, by one that was sent there, or as the base of a job. O(agents)."""
-        bases = self._engine.view.bases_in_use()
-        if worktree.branch and any(worktree.branch in base for base in bases):  # also "BRANCH~1"
-            return True
-        folders = map(os.path.realpath, self._engine.view.folders_in_use())
-        return any(Path(folder).is_relative_to(worktree.path) for folder in folders)
+    async def _is_in_use(self, worktree: Worktree) -> bool:
+        return (await self._test_of_use())(worktree)
+
+    async def _test_of_use(self) -> Callable[[Worktree], bool]:
+        """By its own agent, by one that was sent there, or as the base of a job. If jobs wait for
+        many folders, those are resolved beforehand, on a worker thread."""
+        view, resolved, reached = self._engine.view, set[str](), set[str]()
+        if len(folders := view.folders_in_use()) > _MAX_FOLDERS_ON_LOOP:
+            resolved, reached = folders, await anyio.to_thread.run_sync(_with_parents, folders)
+
+        def is_in_use(worktree: Worktree) -> bool:
+            if worktree.branch and any(worktree.branch in base for base in view.bases_in_use()):
+                return True  # also as "BRANCH~1"
+            path = str(Path(worktree.path))
+            return path in reached or path in _with_parents(view.folders_in_use() - resolved)
+
+        return is_in_use
 
     async def inspect_idle(self, helpers: Sequence[AgentStatus]) -> dict[Worktree | None, Worktree]:
         """Each idle helper's worktree, and how it is now."""
@@ -220,6 +232,12 @@ class Worktrees:
                 with contextlib.suppress(Exception), calling_port(_INSPECT_SECONDS):
                     fresh[helper.worktree] = await self._workspace.inspect(helper.worktree)
         return fresh
+
+
+def _with_parents(folders: set[str]) -> set[str]:
+    """Where each really is, and every folder above that."""
+    paths = (Path(os.path.realpath(folder)) for folder in folders)
+    return {str(each) for path in paths for each in (path, *path.parents)}
 
 
 def _check_needs_no_more(job: Job, workspace: Workspace) -> None:

@@ -8,7 +8,7 @@ import attrs
 
 from agentvera_core._converter import converter
 from agentvera_core.engine.format import AGENT, JOB, POLICIES
-from agentvera_core.engine.saving import AlertsRecord, FleetRecord, field_at
+from agentvera_core.engine.saving import AccountRecord, AlertsRecord, FleetRecord, field_at
 
 REQUIRED = "(required)"
 
@@ -16,6 +16,7 @@ REQUIRED = "(required)"
 def saved_fields():
     """Each field's default by its path, and each word that a choice may be saved as."""
     records = {"fleet": FleetRecord, "alerts": AlertsRecord, "job": JOB, "agent": AGENT}
+    records["account"] = AccountRecord
     return dict(entry for key, kind in records.items() for entry in _walk(key, kind))
 
 

@@ -31,9 +31,12 @@ MOVED = {
     "agent.attached": "job.attached",
     "agent.hold.": "agent.holds.",
     "agent.climb.": "agent.",
-    "fleet.accounts.windows.hours": "fleet.accounts.windows.minutes",
+    "fleet.accounts.windows.hours": "account.usage.windows.minutes",
+    "fleet.accounts.": "account.usage.",
+    "fleet.outages.": "account.outages.",
 }
 RESTRUCTURED = {"agent.id", "agent.hold", "agent.parked", "agent.climb", "agent.since"}
+RESTRUCTURED |= {"fleet.accounts", "fleet.outages"}
 
 
 def moved(path):

@@ -5,8 +5,9 @@ import os
 import shutil
 import sqlite3
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
+from itertools import islice
 from pathlib import Path
 
 from ..._own_files import beside
@@ -16,6 +17,7 @@ APPLICATION_ID = b"AgVe"
 FORMAT_VERSION = 1
 _MAX_PATH_BYTES = 504  # with the suffix of a draft
 _COPY_ATTEMPTS = 50
+_DECODED_AT_ONCE = 500
 _LOG_HEADER_BYTES = 32
 
 RowKey = bytes | EntryKey  # of a record, or of a transcript's entry
@@ -53,9 +55,15 @@ def _bytes(text: str) -> bytes:
 
 
 def decode(rows: Rows) -> dict[str, Record]:
-    texts = {key: text for key, text in rows.items() if not isinstance(key, tuple)}
-    records = json.loads(b"[%b]" % b",".join(texts.values()))  # twice as quick as one by one
-    return dict(zip((key.decode(errors="surrogatepass") for key in texts), records, strict=True))
+    return {key.decode(errors="surrogatepass"): record for key, record in _decode_each(rows)}
+
+
+def _decode_each(rows: Rows) -> Iterator[tuple[bytes, Record]]:
+    """Many at a time, which is twice as quick, but not all: the parser holds every other thread."""
+    keys = (key for key in rows if not isinstance(key, tuple))
+    while some := list(islice(keys, _DECODED_AT_ONCE)):
+        records = json.loads(b"[%b]" % b",".join([rows[key] for key in some]))
+        yield from zip(some, records, strict=True)
 
 
 def entries_in(rows: Rows) -> dict[EntryKey, bytes]:
@@ -99,8 +107,10 @@ def read(path: Path) -> Rows:
                 if verdict != "ok":
                     raise ValueError(" ".join(verdict.split()))
                 rows = dict(database.execute("SELECT key, json FROM records ORDER BY rowid"))
-                decode(rows)
-                return rows | _read_entries(database)
+                for key, _ in _decode_each(rows):
+                    key.decode(errors="surrogatepass")
+                rows.update(_read_entries(database))
+                return rows
         except (sqlite3.DatabaseError, ValueError) as error:
             if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_CANTOPEN:
                 raise
