@@ -63,6 +63,9 @@ class Agent:
         self.remember({"role": "tool", "content": output})
 
     def turn(self, prompt):
+        if "hangs" in FLAWS:
+            print("Its turn broke.", file=sys.stderr, flush=True)
+            threading.Event().wait()
         self.cancelled = False
         self.remember({"role": "user", "content": prompt})
         while not self.cancelled:
@@ -80,7 +83,10 @@ class Agent:
 
     def answer(self, method, params):
         if method == "initialize":
-            return {"protocolVersion": 1, "agentCapabilities": {"loadSession": True}}
+            return {
+                "protocolVersion": 1,
+                "agentCapabilities": {"loadSession": "cannot load" not in FLAWS},
+            }
         if method == "session/prompt":
             return self.turn(params["prompt"])
         if method == "session/set_model":

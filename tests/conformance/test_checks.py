@@ -35,6 +35,7 @@ FLAWS = [
     ("interrupt", "dies when interrupted", "The turn did not end as interrupted"),
     ("switch", "keeps its model", "No request was for the hard model"),
     ("resume", "forgets", "The resume lost the history"),
+    ("resume", "cannot load", 'put "resume" in `Quirks.lacks`'),
     ("helpers", "drops variables", "`sh helper.sh` gave the model"),
     ("spend", "miscounts", "It reported 154 tokens of 165"),
     ("endings", "hides errors", "A provider's error ended as done"),
@@ -125,6 +126,18 @@ async def test_a_cli_that_is_not_installed_passes_nothing():
 async def test_a_wrong_tool_name_is_told_with_those_on_offer():
     setup = attrs.evolve(SETUP, shell={"tool": "bash", "arguments": {}})
     assert "It offered no bash, only run, save" in await reason("finish", small(), setup)
+
+
+@slow
+async def test_an_entry_that_wrongly_claims_mcp_is_told_what_to_declare():
+    cli = attrs.evolve(small(), quirks=Quirks())
+    assert 'put "mcp" in `Quirks.lacks`' in await reason("helpers", cli)
+
+
+@slow
+async def test_a_cli_that_hangs_is_quoted():
+    verdicts = await check_agent(small("hangs"), SETUP, only="finish", patience=20)
+    assert "Its standard error ends: Its turn broke." in verdicts["finish"].reason
 
 
 async def test_bad_input_is_refused():

@@ -102,6 +102,11 @@ class Connection:
         helpers = self._dialect.plan.helpers
         return [helpers.token] if helpers else []
 
+    @property
+    def stderr(self) -> str:
+        """The end of what it has written there, with no secret masked."""
+        return self._dialect.stderr
+
     async def events(self) -> AsyncIterator[Event]:
         events, helpers = self._dialect.events, self._dialect.plan.helpers
         while True:

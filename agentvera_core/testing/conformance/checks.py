@@ -126,6 +126,8 @@ async def switch(suite: Suite) -> None:
             expect(switched[0] is not trial.model.requests[0], "It began on the hard model.")
             expect(switched[0].mentions(TASK), "The switch lost the history.")
             return
+    _expect_kept(trial, "switch_model")
+    expect(Tier.HARD in trial.cli.models, 'Name a "hard" model in its entry or its set-up.')
     raise Unmet("No request was for the hard model.")
 
 
@@ -133,6 +135,7 @@ async def resume(suite: Suite) -> None:
     """Killed in mid-command, it goes on with its history and its helper tools."""
     await suite.needs("resume")
     trial = await suite.played(scenes.interruption)
+    _expect_kept(trial, "resume")
     _expect_done(trial, scenes.RESUMED)
     conversations = [started.conversation for started in trial.seen(Started)]
     expect(len(conversations) == 2, f"It was launched {len(conversations)} times, not twice.")
@@ -150,6 +153,10 @@ async def helpers(suite: Suite) -> None:
     work = await suite.played(scenes.work)
     if work.lacks("mcp") and work.lacks("commands"):
         raise DoesNotApply
+    expect(
+        work.lacks("mcp") or work.setup.helper or not work.model.requests,
+        'The set-up names no `helper` tool. If it takes no MCP tools, put "mcp" in `Quirks.lacks`.',
+    )
     step = scenes.HELPER_BY_COMMAND if work.lacks("mcp") else scenes.WAIT
     for asked in work.seen(PermissionAsked):
         raise Unmet(f"The host was asked about {asked.name} {asked.input}.")
@@ -221,6 +228,14 @@ def _expect_reached(trial: Trial, step: Step) -> None:
     count, status = len(trial.model.requests), trial.status
     where = f"{status.state}. {status.attention}" if status else "not submitted."
     expect(step in trial.model.played, f"After {count} requests the job was {where}")
+
+
+def _expect_kept(trial: Trial, ability: str) -> None:
+    """Its entry declares this one of `Abilities`, but the CLI has the last word."""
+    expect(
+        all(getattr(started.abilities, ability) for started in trial.seen(Started)),
+        f'Its handshake does not offer this. If that is right, put "{ability}" in `Quirks.lacks`.',
+    )
 
 
 def _expect_write_tried(trial: Trial, name: str) -> None:

@@ -12,7 +12,7 @@ import attrs
 from ..._groups import leaves
 from ...adapters.agents import AgentCli
 from ...errors import AgentError, JobError
-from ...text import clip
+from ...text import clip, tail
 from ..contracts.runner import DoesNotApply, Unmet
 from .cli_setup import CliSetup
 from .scripted_model import ScriptedModel, log
@@ -70,6 +70,8 @@ class Suite:
                     await scene(trial)
                 if wait.cancelled_caught:
                     trial.trouble = f"It was still going after {self._patience:g} s."
+                    if stderr := tail(trial.agents.last_stderr, _REASON_CHARS // 2):
+                        trial.trouble += f" Its standard error ends: {stderr}"
             except* (JobError, AgentError) as errors:
                 trial.trouble = str(leaves(errors)[0])
         self._looked_at = self._trials[scene]

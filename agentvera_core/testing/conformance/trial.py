@@ -12,9 +12,13 @@ import attrs
 import psutil
 
 from ...adapters.agents import AgentCli, LocalAgents
+from ...adapters.agents.connection import Connection
+from ...effects import Start
 from ...errors import JobError
 from ...events import Abilities, Exited, TurnEnded
+from ...helpers import HelperTools
 from ...jobs import Access, Job, Source
+from ...ports import AgentProcess
 from ...runtime import Orchestrator
 from ...settings import Settings
 from ...status import AgentStatus
@@ -28,6 +32,22 @@ from .scripted_model import ScriptedModel, log
 T = TypeVar("T")
 
 TASK = "Mend the harbour light."
+
+
+class _OverheardAgents(LocalAgents):
+    """A CLI that hangs may have said why on standard error, which no event carries."""
+
+    last_stderr = ""
+
+    @asynccontextmanager
+    async def launch(self, start: Start, tools: HelperTools | None) -> AsyncIterator[AgentProcess]:
+        async with super().launch(start, tools) as process:
+            try:
+                yield process
+            finally:
+                if isinstance(process, Connection) and process.stderr:
+                    log.debug("%s wrote on standard error: %s", start.agent_id, process.stderr)
+                    self.last_stderr = process.stderr
 
 
 class Trial:
@@ -62,7 +82,7 @@ class Trial:
             **fill(setup.variables, places),
         }
         prices = {name: {"input": 1.0, "output": 1.0} for name in self.cli.models.values()}
-        self.agents = LocalAgents(self.cli, SCRIPTED, environment=environment, prices=prices)
+        self.agents = _OverheardAgents(self.cli, SCRIPTED, environment=environment, prices=prices)
         (root / "tmp").mkdir()
         self.home.mkdir()
         self.folder.mkdir()
