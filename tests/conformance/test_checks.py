@@ -113,6 +113,14 @@ async def test_what_an_entry_does_not_declare_is_not_offered(check, ability):
 
 
 @slow
+async def test_an_ability_that_is_offered_in_part_says_which_part_is_not():
+    verdicts = await check_agent(
+        small(lacks=["command_interrupt", "resume"]), SETUP, only="interrupt"
+    )
+    assert verdicts == {"interrupt": Verdict("not offered", "in mid-command")}
+
+
+@slow
 async def test_a_switch_is_checked_where_no_loop_can_be_seen():
     verdicts = await check_agent(small(lacks=["tool_calls"]), SETUP, only="switch")
     assert verdicts == {"switch": Verdict("passed")}

@@ -109,7 +109,7 @@ async def interrupt(suite: Suite) -> None:
     await suite.needs("interrupt")
     trial = await suite.played(scenes.interruption)
     if trial.lacks("command_interrupt"):
-        raise DoesNotApply
+        raise DoesNotApply("in mid-command")  # `loop` sees it heed one between calls
     _expect_reached(trial, scenes.NAP)
     expect(trial.outlived_interrupt is not None, "The prompt after an interrupt was not acted on.")
     endings = [turn.outcome for turn in trial.seen(TurnEnded)]

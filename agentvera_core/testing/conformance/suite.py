@@ -25,7 +25,7 @@ _REASON_CHARS = 600
 
 @attrs.frozen
 class Verdict:
-    """How one check went. Only one that is failing has a `reason`."""
+    """How one check went. `reason` says why it is failing, or which part alone is not offered."""
 
     result: Literal["passed", "not offered", "failing"]
     reason: str = ""
@@ -41,8 +41,8 @@ class Suite:
         self._looked_at = None
         try:
             await check(self)
-        except DoesNotApply:
-            return Verdict("not offered")
+        except DoesNotApply as part:
+            return Verdict("not offered", str(part))
         except (Unmet, JobError) as seen:
             trial = self._looked_at
             causes: list[str] = [trial.trouble, trial.last_error()] if trial else []

@@ -15,7 +15,8 @@ def row(name, verdicts):
     failing = (
         f"{check}: {verdicts[check].reason}".replace("|", "/") for check in having("failing")
     )
-    cells = [pinned.version_of(name), passed, ", ".join(having("not offered")), " ".join(failing)]
+    absent = (f"{check} {verdicts[check].reason}".strip() for check in having("not offered"))
+    cells = [pinned.version_of(name), passed, ", ".join(absent), " ".join(failing)]
     return f"| `{name}` |" + "".join(f" {cell} |" if cell else " |" for cell in cells)
 
 
@@ -24,7 +25,7 @@ def rows(page):
 
 
 def not_offered(row):
-    return row.split("|")[4].strip().split(", ")
+    return [cell.partition(" ")[0] for cell in row.split("|")[4].strip().split(", ")]
 
 
 def write(name, verdicts):
