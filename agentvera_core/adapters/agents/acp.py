@@ -133,6 +133,14 @@ class Acp(AcpSpending):
 
     # What it tells meanwhile
 
+    def receive_stderr(self, line: str) -> None:
+        super().receive_stderr(line)
+        pattern = self.quirks.retry_logged
+        # A log is in no order with the turn, and covers side requests, so it decides no ending.
+        awaits_model = self.in_turn and not self.has_open_calls
+        if pattern and awaits_model and (retry := re.search(pattern, line)):
+            self.note_retry(retry[0].strip())
+
     def notified(self, method: str, params: Any) -> None:
         if method == "quota/status_update":
             readings = usage.acp_quota(params)

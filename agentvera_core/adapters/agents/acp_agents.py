@@ -24,7 +24,7 @@ _CLINE = AgentCli(
         variables=("CLINE_*", *PROVIDER_VARIABLES),
         state=(f"{_CLINE_HOME}/", "${CLINE_DATA_DIR}"),
         settings=(f"{_CLINE_HOME}/data/settings/global-settings.json", "~/Documents/Cline"),
-        obeyed=under(_CLINE_HOME, "hooks plugins"),
+        obeyed=under(_CLINE_HOME, "hooks plugins data/settings/cline_mcp_settings.json"),
         masked=(".cline", ".clinerules/hooks"),
     ),
     quirks=Quirks(
@@ -89,6 +89,8 @@ _FAST_AGENT = AgentCli(
         model="--model {model}",
         # Of a command it tells only that one is pending.
         lacks=("asking", "exit_codes", "switch_model", "tool_calls"),
+        error="I hit an internal error while calling the model",  # which it calls a refusal
+        retry_logged=r"(?<=^▲ )Provider Error: .*",
     ),
 )
 
@@ -101,7 +103,7 @@ _GROK = AgentCli(
     footprint=Footprint(
         variables=("GROK_*", "XAI_*"),
         state=f"{_GROK_HOME}/",
-        settings=under(_GROK_HOME, "config.toml AGENTS.md rules skills agents"),
+        settings=under(_GROK_HOME, "bin config.toml AGENTS.md rules skills agents"),
         obeyed=under(_GROK_HOME, "hooks plugins"),
         masked=(".grok", ".claude", ".cursor", ".mcp.json", ".envrc"),
         instructions="AGENTS.md",
@@ -229,6 +231,7 @@ _OPENHANDS = AgentCli(
         any_mcp_tool="MCPToolAction",
         confirmation="Confirm Agent Actions",
         noise=r"\A\[Tool '\w+' executed\.\]\n",
+        retry_logged=r"litellm\.\w+(?=:.* retry_mixin\.py)",
         tokens=("_meta.field_meta.*.input_tokens", "_meta.field_meta.*.output_tokens"),
         tokens_per="session",
         usd="_meta.field_meta.*.cost",
@@ -244,7 +247,7 @@ _PI = AgentCli(
     footprint=Footprint(
         variables=("PI_*", *PROVIDER_VARIABLES),
         state=(f"{_PI_HOME}/", "~/.pi/pi-acp/"),
-        settings=under(_PI_HOME, "AGENTS.md skills prompts"),
+        settings=under(_PI_HOME, "bin npm git AGENTS.md skills prompts"),
         obeyed=under(_PI_HOME, "settings.json models.json extensions"),
         masked=".pi",
     ),
@@ -272,9 +275,20 @@ _QWEN = AgentCli(
     ),
     quirks=Quirks(
         restricted="--approval-mode=default",
+        # Its own file tools can reach its login, so they must ask whatever the user has allowed.
+        restricted_settings={
+            "settings.json": {
+                "permissions": {"allow": None},
+                "tools": {"allowed": None},
+                "context": {"includeDirectories": None},
+            }
+        },
         offline="--exclude-tools=web_fetch,web_search",
-        unattended="--exclude-tools=ask_user_question,enter_plan_mode,exit_plan_mode",
-        supervised="--exclude-tools=agent,list_agents,send_message,cron_create",
+        # It retries for 40 minutes, and only the log of its provider's client tells of that.
+        unattended="--exclude-tools=ask_user_question,enter_plan_mode,exit_plan_mode"
+        " OPENAI_LOG=info",
+        retry_logged=r"(failed with status \d+|connection (failed|timed out))(?=.* - retrying)",
+        supervised="--exclude-tools=agent,list_agents,send_message,cron_create,loop_wakeup,workflow",
         lacks="asking",  # it runs what it takes for harmless, such as `ls`
         tool_name="_meta.toolName",
         output="rawOutput.output",

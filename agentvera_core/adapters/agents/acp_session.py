@@ -10,7 +10,7 @@ from typing import Any
 
 from ...server import SERVER_NAME
 from .cli import AgentCli
-from .fields import Json, as_toml, at, list_at, number_at, text_at
+from .fields import Json, as_toml, at, list_at, number_at, parse_settings, text_at
 from .footprint import expand
 from .plan import Plan
 from .rpc import RpcDialect
@@ -75,6 +75,9 @@ class AcpSession(RpcDialect):
         texts = {}
         for name, ours in self.quirks.restricted_settings.items() if self.plan.confinement else ():
             for path, text in self.plan.user_settings(name).items():
+                if path.suffix == ".json":
+                    texts[path] = json.dumps(_merged(parse_settings(text), ours))
+                    continue
                 with suppress(tomllib.TOMLDecodeError):  # the CLI will say what is wrong with it
                     settings = _merged(tomllib.loads(text), ours).items()
                     texts[path] = "".join(f"{json.dumps(k)} = {as_toml(v)}\n" for k, v in settings)
@@ -174,11 +177,13 @@ class AcpSession(RpcDialect):
 
 
 def _merged(theirs: Any, ours: Any) -> Any:
-    """
+    """Lists are joined, and None takes a key out.
+
     >>> _merged({"a": {"deny": [1], "mode": "any"}}, {"a": {"deny": [2], "mode": "ask"}})
     {'a': {'deny': [1, 2], 'mode': 'ask'}}
     """
     if isinstance(ours, Mapping):
         table = theirs if isinstance(theirs, dict) else {}
-        return table | {key: _merged(table.get(key), value) for key, value in ours.items()}
+        both = table | {key: _merged(table.get(key), value) for key, value in ours.items()}
+        return {key: value for key, value in both.items() if value is not None}
     return [*theirs, *ours] if isinstance(theirs, list) and isinstance(ours, list) else ours

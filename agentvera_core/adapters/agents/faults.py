@@ -28,7 +28,7 @@ _PROVIDER = re.compile(
     r"overloaded|rate.limit|too many requests|high demand|at capacity|unavailable|bad gateway"
     r"|internal server error|timed out|fetch failed|network error|stream disconnected"
     r"|connection (error|refused|reset|closed|failed)|(unable to|cannot) connect"
-    r"|\bE(CONN\w+|NOTFOUND|TIMEDOUT|AI_AGAIN)\b|(status|error|http):? (5\d\d|429)\b",
+    r"|\bE(CONN\w+|NOTFOUND|TIMEDOUT|AI_AGAIN)\b|(status|error|http)(=|:? )(5\d\d|429)\b",
     re.I,
 )
 # How Gemini CLI and OpenCode begin to say that one of their rules forbids a call.

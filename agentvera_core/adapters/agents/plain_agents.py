@@ -79,6 +79,7 @@ _CRUSH = AgentCli(
         variables=("CRUSH_*", *PROVIDER_VARIABLES),
         state=(f"{DATA_HOME}/crush/", f"{CACHE_HOME}/crush/"),
         settings=f"{CONFIG_HOME}/crush",
+        obeyed=f"{DATA_HOME}/crush/crush.json",
         masked=("crush.json", ".crush.json", ".env"),
     ),
     quirks=Quirks(
@@ -101,7 +102,7 @@ _HERMES = AgentCli(
     footprint=Footprint(
         variables=("HERMES_*", *PROVIDER_VARIABLES),
         state=f"{_HERMES_HOME}/",
-        obeyed=under(_HERMES_HOME, "config.yaml .env plugins"),
+        obeyed=under(_HERMES_HOME, "config.yaml .env hooks plugins"),
         masked=".hermes/plugins",
     ),
     quirks=Quirks(

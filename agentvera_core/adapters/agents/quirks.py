@@ -48,8 +48,8 @@ class Quirks:
     - `local` (on this machine), `restricted` (below full access), `offline`, `unattended`, and
       `supervised`, which switches off its own sub-agents.
     - `model`: holds ``{model}``, for an agent that takes its model only at launch.
-    - `restricted_settings`: by the name of a TOML file of the user's, what to add to the copy that
-      the sandbox shows in its place.
+    - `restricted_settings`: by the name of a TOML or JSON file of the user's, what to add to the
+      copy that the sandbox shows in its place. None takes a key out.
     - `subagent_tools`: those that no switch removes. They are refused when it asks.
     - `fork`: for the protocol "opencode", the name that it has in the place of that one.
 
@@ -83,6 +83,7 @@ class Quirks:
     - `noise`: is cut out of results.
     - `notice`, `retry`, `error`: match the start of a piece of text that is not the model's. An
       error counts if the turn ends on it.
+    - `retry_logged`: is found in a line of standard error that tells of a retry.
 
     What it tells of spending. The paths lead into a notification, or into the prompt's result.
 
@@ -125,6 +126,7 @@ class Quirks:
     noise: tuple[str, ...] = attrs.field(default=(), converter=_patterns)
     notice: str = attrs.field(default="", converter=_pattern)
     retry: str = attrs.field(default="", converter=_pattern)
+    retry_logged: str = attrs.field(default="", converter=_pattern)
     error: str = attrs.field(default="", converter=_pattern)
 
     retry_reason: tuple[str, ...] = attrs.field(default=(), converter=names)

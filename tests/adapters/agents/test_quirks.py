@@ -1,5 +1,6 @@
 """The catalogue's entries, on messages shaped as their CLIs were seen to send them."""
 
+import json
 import tomllib
 from pathlib import Path
 
@@ -257,6 +258,7 @@ def test_helpers_are_offered_in_a_way_that_the_agent_can_take(name, resume, offe
 # The end of a turn
 
 CALL = [begun(), ended()]
+GIVING_UP = "I hit an internal error while calling the model: "
 KIMIS_RETRY = "\n\nModel request failed; retrying (attempt 2)"
 
 
@@ -267,6 +269,9 @@ KIMIS_RETRY = "\n\nModel request failed; retrying (attempt 2)"
         ("pi", [chunk("I will look."), *CALL], "end_turn", Outcome.ERROR),
         ("qwen", [*CALL, chunk("")], "end_turn", Outcome.ERROR),
         ("fast-agent", [chunk("Now."), begun(status="pending")], "end_turn", Outcome.ERROR),
+        ("fast-agent", [chunk(GIVING_UP + "usage limit reached")], "refusal", Outcome.LIMIT),
+        ("fast-agent", [chunk(GIVING_UP + "(status=500)")], "refusal", Outcome.PROVIDER_FAULT),
+        ("fast-agent", [chunk("I will not.")], "refusal", Outcome.FATAL),
         ("kimi", CALL * 3, "end_turn", Outcome.LOOP),
         ("cline", [*CALL, chunk("Again.")], "cancelled", Outcome.LOOP),
         (
@@ -322,6 +327,30 @@ def test_a_retry_is_told_and_one_on_a_spent_account_is_stopped():
     wire.hear(retrying("The usage limit has been reached"))
     assert wire.last["method"] == "session/cancel"
     assert wire.hear({"id": prompt, "result": END})[-1].outcome is Outcome.LIMIT
+
+
+@pytest.mark.parametrize(
+    ("name", "line", "error"),
+    [
+        (
+            "qwen",
+            "[log_1] post http://a/v1 failed with status 429 in 9ms - retrying, 1 attempts",
+            "failed with status 429",
+        ),
+        ("openhands", "ERROR  litellm.Timeout:  retry_mixin.py:124", "litellm.Timeout"),
+        ("fast-agent", "▲ Provider Error: Error code: 429 ", "Provider Error: Error code: 429"),
+    ],
+)
+def test_a_retry_that_is_only_logged_is_told_and_spoils_no_answer(name, line, error):
+    wire = in_a_turn(name)
+    for each in "something failed", line:
+        wire.dialect.receive_stderr(each)
+    assert wire.hear() == [Retrying(error)]
+    wire.hear(begun())
+    wire.dialect.receive_stderr(line)  # of a side request, while a command runs
+    assert not only(Retrying, wire.hear(ended(), chunk("Done.")))
+    wire.dialect.receive_stderr(line)
+    assert wire.reply(END)[-1] == TurnEnded(text="Done.")
 
 
 def test_what_a_cli_printed_in_place_of_a_handshake_explains_its_exit():
@@ -398,6 +427,19 @@ def test_a_copy_of_the_users_settings_makes_it_ask_and_keeps_their_rules():
         "permission": {"deny": ["Bash(rm *)"], "ask": ["Bash", "Edit"]},
         "model": {"a.b": {"name": "é"}},
     }
+
+
+def test_a_copy_of_the_users_settings_loses_what_would_widen_the_level():
+    file, rules = Path("/home/.qwen/settings.json"), PathRules()
+    theirs = '{"permissions": {"allow": ["Read"], "deny": ["Bash(rm *)"]}} // mine'
+    dialect = Wire(
+        Acp,
+        cli=CATALOGUE["qwen"],
+        environment=Environment(settings={file: theirs}),
+        confinement=Confinement(rules=rules, inner_rules=rules),
+    ).dialect
+    copy = json.loads(dialect.files()[dialect.stand_ins()[file]])
+    assert copy["permissions"] == {"deny": ["Bash(rm *)"]}
 
 
 def test_instructions_that_it_would_skip_come_with_the_first_prompt():
