@@ -66,7 +66,8 @@ class History:
     def looked(self, *, changed: bool, vouched_for: bool) -> None:
         """A look comes late. It must not pass for a second edit if it confirms one, nor for an
         edit between two runs of a command if the calls before those explain it."""
-        is_explained = self._edit_unconfirmed or 1 < self._run_length < self.unseen_calls
+        is_repeating, had_others = self._run_length > 1, self.unseen_calls > self._run_length
+        is_explained = self._edit_unconfirmed or (is_repeating and had_others)
         if vouched_for or (changed and not is_explained):
             self._edits += 1
         self._edit_unconfirmed, self.unseen_calls = False, 0

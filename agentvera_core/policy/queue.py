@@ -158,9 +158,7 @@ class _SetAside(Generic[Item, Lane]):
     """The items of one rank that came to the front and could not start, by their obstacle."""
 
     def __init__(self) -> None:
-        self.items: OrderedDict[Item, Lane | None] = (
-            OrderedDict()
-        )  # in the order in which they came
+        self.items: _Line[Item, Lane] = OrderedDict()  # in the order in which they came
         self.closed_lanes: dict[Lane, None] = {}
         self._obstacles: dict[Item, _Obstacle] = {}
         self._behind: dict[_Obstacle, Heap[Item, int]] = {}  # by ticket
