@@ -66,9 +66,9 @@ class Saving:
         fleet.touched.update((agent.id, agent) for agent in fleet.spending.catch_up())
         for agent_id, agent in fleet.touched.items():
             if agent is None:
-                if self.agents.pop(agent_id, None):
-                    del self.jobs[agent_id]
+                if self.jobs.pop(agent_id, None) is not None:
                     changes |= self._texts.save(f"job/{agent_id}", None)
+                if self.agents.pop(agent_id, None) is not None:
                     changes |= self._texts.save(f"agent/{agent_id}", None)
                 continue
             if agent.job is not self.jobs.get(agent_id):
@@ -117,23 +117,24 @@ class Saving:
         read = self._texts.load if any(key.startswith("text/") for key in records) else _record
         key = ""
         with _reading(lambda: key):
+            if version == 1:
+                upgraded: dict[str, Record] = {}
+                for key, record in records.items():
+                    upgraded |= upgrade_from_1(key, record)
+                records = upgraded
             for key, record in records.items():
-                current = records if version == FORMAT else upgrade_from_1(key, record)
                 if key.startswith("agent/"):
-                    job, state = read(current, f"job/{key[6:]}"), read(current, key)
+                    job, state = read(records, f"job/{key[6:]}"), read(records, key)
                     agents[number_of(key[6:])] = _read(key[6:], job, state)
                 elif key.startswith("account/"):
                     accounts[key[8:]] = _fleet_converter().structure(record, AccountRecord)
-                    self.accounts[key[8:]] = record
+                    if version == FORMAT:
+                        self.accounts[key[8:]] = record
                 elif key == "fleet":
-                    saved = _fleet_converter().structure(current[key], FleetRecord)
+                    saved = _fleet_converter().structure(record, FleetRecord)
                     fleet.roster.retire(saved.last_number)
                     fleet.pause(saved.paused)
                     day = saved.day
-                    for name in () if version == FORMAT else [n for n in current if n != key]:
-                        accounts[name[8:]] = _fleet_converter().structure(
-                            current[name], AccountRecord
-                        )
                 elif key == "spend":
                     self._day = _fleet_converter().structure(record, SpendingDay)
                     fleet.scheduler.budget.restore(self._day)
@@ -147,8 +148,8 @@ class Saving:
         for agent in map(agents.__getitem__, sorted(agents)):
             if version == FORMAT:
                 self.agents[agent.id], self.jobs[agent.id] = agent_values(agent), agent.job
-            else:
-                fleet.touched[agent.id] = agent
+            else:  # it has a record, to replace or to delete
+                self.agents[agent.id], fleet.touched[agent.id] = (), agent
             fleet.restore(agent)
             if not agent.state.ended:
                 fleet.roster.file(agent)

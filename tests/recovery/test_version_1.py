@@ -107,6 +107,20 @@ async def test_records_stay_in_format_1_until_the_first_save_rewrites_them_all(s
     assert second.status() == first.status()
 
 
+async def test_job_forgotten_before_the_first_save_leaves_no_record_of_format_1(store):
+    async with store:
+        saved = await store.load()
+    clock = ManualClock(CUT_OFF + 30 * 86400)
+    first = Engine(Settings(), clock=clock, records=saved)
+    first.stop("a7")  # whenever a job ends, those past their retention go
+    first.validate()
+    changes = first.take_changes()
+    assert {key for key in changes if changes[key] is None} == {"agent/a1", "agent/a2"}
+
+    left = {key: record for key, record in (saved | changes).items() if record is not None}
+    assert Engine(Settings(), clock=clock, records=left).status() == first.status()
+
+
 async def test_the_fleet_is_as_it_was_left(store):
     async with open_fleet(store, processes := FakeProcesses()) as fleet:
         await until(lambda: fleet.find("escalated").state is State.QUEUED)
