@@ -60,7 +60,8 @@ class HostPorts:
                 await stack.enter_async_context(port)
             masker.read_secrets(id(port), port)
         self._protect_own_files()
-        return {} if self.store is None else await self.store.load()
+        # A copy, since a worker thread may read it, and a store may give a view of its own.
+        return {} if self.store is None else dict(await self.store.load())
 
     def _protect_own_files(self) -> None:
         writers = (self.store, self.transcripts, self.listener, *open_recorders)

@@ -8,7 +8,9 @@ import anyio.from_thread
 import anyio.to_thread
 
 from ..engine import Engine
-from ..ports import Changes, Record
+from ..ports import Changes, Clock, Record
+from ..tiers import Rater
+from ..updates import Update
 
 _A = TypeVar("_A")
 _T = TypeVar("_T")
@@ -25,13 +27,18 @@ class Opening(NamedTuple):
 
 
 async def open_engine(
-    make: Callable[[Mapping[str, Record]], Engine], loaded: list[Mapping[str, Record]]
+    make: Callable[..., Engine],
+    loaded: list[Mapping[str, Record]],
+    clock: Clock,
+    rater: Rater,
+    listener: Callable[[Update], None],
 ) -> Opening:
-    """It takes the records out of `loaded`, so that they are also freed where it works."""
+    """It takes the records out of `loaded`, so that they are also freed where it works. The
+    host's own code is only ever called in the loop's thread."""
 
-    def work() -> Opening:
+    def work(clock: Clock, rater: Rater, listener: Callable[[Update], None]) -> Opening:
         records = loaded.pop()
-        engine = make(records)
+        engine = make(records=records, clock=clock, rater=rater, listener=listener)
         channels = {key: records[key] for key in records if key.startswith(_CHANNELS)}
         # Freeing is one step that no other thread can interrupt, so it is done in pieces.
         pieces = list(records.values())
@@ -41,12 +48,27 @@ async def open_engine(
         return Opening(engine, engine.take_changes(), channels)
 
     if len(loaded[0]) <= MAX_RECORDS_ON_LOOP:
-        return work()
-    return await anyio.to_thread.run_sync(work)
+        return work(clock, rater, listener)
+    return await anyio.to_thread.run_sync(
+        work, _ClockOnLoop(clock), _kept_on_loop(rater), _kept_on_loop(listener)
+    )
 
 
-def kept_on_loop(callback: Callable[[_A], _T]) -> Callable[[_A], _T]:
-    """A host's code runs in the thread that calls this, even while the engine is being made."""
+class _ClockOnLoop:
+    """For any other thread it stands still: asking the loop for each job would take minutes."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock, self._loop_thread = clock, threading.get_ident()
+        self._now, self._awake = clock.now(), clock.awake()
+
+    def now(self) -> float:
+        return self._clock.now() if threading.get_ident() == self._loop_thread else self._now
+
+    def awake(self) -> float:
+        return self._clock.awake() if threading.get_ident() == self._loop_thread else self._awake
+
+
+def _kept_on_loop(callback: Callable[[_A], _T]) -> Callable[[_A], _T]:
     loop_thread = threading.get_ident()
 
     def call(argument: _A) -> _T:

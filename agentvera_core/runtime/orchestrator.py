@@ -44,7 +44,7 @@ from .ctrl_c import defer_ctrl_c, deferring_second_ctrl_c
 from .driver import Driver
 from .host_ports import HostPorts
 from .masking import Masker
-from .opening import kept_on_loop, open_engine
+from .opening import open_engine
 from .services import Approver, HostCheck, Services
 from .stream import UpdateStream
 from .submissions import Submissions, with_absolute_paths
@@ -109,7 +109,14 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         )
         self._masker = Masker()
         self._stream = UpdateStream(self._ports.clock, self._masker, listener)
-        self._settings, self._rater, self._paused = settings, rater, paused
+        self._rater = rater
+        self._make_engine = partial(
+            Engine,
+            settings,
+            run_prefix=os.urandom(8).hex() + "-",
+            paused=paused,
+            host_checks=check is not None,
+        )
         self._opened: Driver | None = None
         self._closing: anyio.Event | None = None
         self._loaded: list[Mapping[str, Record]] = []  # until the engine is made from them
@@ -362,35 +369,16 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
     async def _drive(self, opened: anyio.Event, closing: anyio.Event) -> None:
         with anyio.CancelScope(shield=True):
             async with anyio.create_task_group() as tasks:
-                make = partial(
-                    self._make_engine, kept_on_loop(self._rater), kept_on_loop(self._stream.publish)
+                ports, stream = self._ports, self._stream
+                opening = await open_engine(
+                    self._make_engine, self._loaded, ports.clock, self._rater, stream.publish
                 )
-                self._opened = Driver(
-                    await open_engine(make, self._loaded),
-                    self._ports,
-                    self._stream,
-                    self._masker,
-                    tasks,
-                    closing,
-                )
+                self._opened = Driver(opening, ports, stream, self._masker, tasks, closing)
+                del opening  # its changes may be large, and this task lasts all night
                 opened.set()
                 await closing.wait()
                 await self._opened.close()
                 tasks.cancel_scope.cancel()
-
-    def _make_engine(
-        self, rater: Rater, listener: Callable[[Update], None], records: Mapping[str, Record]
-    ) -> Engine:
-        return Engine(
-            self._settings,
-            clock=self._ports.clock,
-            records=records,
-            rater=rater,
-            run_prefix=os.urandom(8).hex() + "-",
-            listener=listener,
-            paused=self._paused,
-            host_checks=self._ports.check is not None,
-        )
 
     def _end_stream(self) -> None:
         self._stream.end(self._opened.services.saver.lost if self._opened else None)
