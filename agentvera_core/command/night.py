@@ -132,8 +132,9 @@ class _Night:
         patience, deadline = 0 if minutes == "never" else minutes * 60 + 60, math.inf
         while True:
             status = overview(fleet.status)
-            if self._options.no_wait and not (status.running or is_whole(status)):
-                status = await fleet.whole_status()  # any job of the queue may yet go on
+            goes_on = any(_goes_on_by_itself(a) for a in status.agents if not _is_over(a))
+            if self._options.no_wait and not (goes_on or is_whole(status)):
+                status = await fleet.whole_status()  # one that it leaves out may yet go on
             await self._note_verdicts(status)
             if not (left := [agent for agent in status.agents if not _is_over(agent)]):
                 return

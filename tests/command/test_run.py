@@ -9,6 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from agentvera_core.command import night, overview
 from agentvera_core.testing import script
 from tests.command.support import BLOCKED, assert_in_order, logs, until
 from tests.support.manual import ROOT
@@ -57,6 +58,23 @@ def test_no_wait_ends_when_stuck_jobs_keep_every_slot(desk):
     )
     output = desk.run("--no-wait", code=3)
     assert_in_order(output, "Not done: a1 .*ran `false`", "Not done: a2 .*slot")
+
+
+def test_no_wait_stays_for_a_job_that_is_beyond_the_overview(desk, monkeypatch):
+    monkeypatch.setattr(overview, "MAX_JOBS", 1)
+    desk.write(
+        {"prompt": script({"loop": [{"shell": "false"}]})},
+        {"prompt": script({"shell": "until [ -e go ]; do sleep 0.05; done"}, {"say": "Done."})},
+        top='supervisor.attention_minutes = "never"',
+    )
+
+    def goes_on_by_itself(agent, real=night._goes_on_by_itself):
+        if agent.id == "a1" and agent.attention:
+            (desk.folder / "go").touch()
+        return real(agent)
+
+    monkeypatch.setattr(night, "_goes_on_by_itself", goes_on_by_itself)
+    assert re.findall(r"Not done: (\w+)", desk.run("--no-wait", code=3)) == ["a1"]
 
 
 def test_it_runs_under_an_ascii_locale(desk):
