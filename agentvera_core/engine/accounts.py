@@ -21,7 +21,6 @@ class Accounts:
     def __init__(self, scheduler: Scheduler, clock: Clock, outbox: Outbox) -> None:
         self._scheduler, self._usage, self._outages = scheduler, scheduler.usage, scheduler.outages
         self._clock, self._outbox = clock, outbox
-        self.version = 0  # goes up with each change, so that no reader has to compare them all
         self.next_reading_at: float | None = None  # awake time; None while nothing is blocked
 
     def read(self, account: str, reading: UsageRead) -> None:
@@ -31,20 +30,20 @@ class Accounts:
             resets_at=reading.resets_at,
             window_minutes=reading.window_minutes,
         )
-        self._changed(account)
+        self.plan_reading(account)
 
     def limit(self, account: str, resets_at: float | None, error: str = "") -> None:
         if self._usage.report_limit(account, resets_at=resets_at):
             body = "No reset time is known. Its jobs wait, and are tried less and less often."
             title = f"Account {excerpt(account)} has hit a usage limit"
             self._outbox.alert(Alert(title, f"{excerpt(error)}\n{body}".lstrip()))
-        self._changed(account)
+        self.plan_reading(account)
 
     def clear(self, account: str) -> None:
         self._usage.clear(account)
         for lane in self._outages.lanes_of(account):
             self._outages.clear(lane)
-        self._changed(account)
+        self.plan_reading(account)
 
     # What an agent's run shows of its account
 
@@ -68,11 +67,11 @@ class Accounts:
         self._outages.clear(agent.lane)
         self._usage.report_work(agent.job.account)
         self._usage.report_work(_with_model(agent, agent.model.name))
-        self._changed(agent.job.account)
+        self.plan_reading(agent.job.account)
 
     def launch_failed(self, agent: Agent) -> bool:
         """True if its CLI and account are to blame, and not the job. Then they back off."""
-        self._changed(agent.job.account)
+        self.plan_reading(agent.job.account)
         if is_outage := self._outages.launch_failed(agent.lane, agent.id):
             self.begin_outage(agent, "keeps failing to launch")
         return is_outage
@@ -85,7 +84,7 @@ class Accounts:
                 f"{excerpt(agent.result.error)}\nIts jobs stay queued, and are tried again later."
             )
             self._outbox.alert(Alert(why, body.lstrip()), agent)
-        self._changed(agent.job.account)
+        self.plan_reading(agent.job.account)
 
     def outage_seconds_left(self, agent: Agent) -> float:
         outage = self._outages.check(agent.lane)
@@ -103,10 +102,6 @@ class Accounts:
     def plan_reading(self, *accounts: str) -> None:
         if self.next_reading_at is None and any(map(self._usage.check, accounts)):
             self.next_reading_at = self._clock.awake() + _READ_EVERY_SECONDS
-
-    def _changed(self, account: str) -> None:
-        self.version += 1
-        self.plan_reading(account)
 
 
 def _with_model(agent: Agent, model: str | None) -> str:

@@ -401,8 +401,9 @@ class Engine:
         return agent_status(self._fleet, agent) if agent else None
 
     def queued_ids(self) -> list[str]:
-        """Of the jobs that are queued, in the order in which they became so."""
-        return list(dict.keys(self._fleet.roster.by_state[State.QUEUED]))
+        """Of the jobs that are queued, in the order of submission."""
+        roster = self._fleet.roster
+        return list(filter(roster.by_state[State.QUEUED].__contains__, roster.agents))
 
     def folders_in_use(self) -> set[str]:
         """Where agents work or will work, but for those that are ending. O(folders)."""

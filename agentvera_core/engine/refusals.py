@@ -56,12 +56,12 @@ def check_message(fleet: Fleet, agent: Agent, text: str) -> None:
         raise JobError(f"Agent {agent.id} runs on {agent.job.agent}, which takes no messages.")
     if (waiting := len(agent.mailbox.waiting)) >= MAX_WAITING_MESSAGES:
         raise JobError(f"Agent {agent.id} has {waiting} messages waiting, the limit.")
-    is_resume = agent.state.ended or agent.ending is not None
     if sum(map(len, (text, *agent.mailbox.waiting))) > MAX_WAITING_CHARS:
         raise JobError(
             f"The messages waiting for agent {agent.id} would pass {MAX_WAITING_CHARS:,} "
             "characters, the limit."
         )
+    is_resume = agent.state.ended or agent.ending is not None
     if is_resume and (parent := fleet.roster.parent_of(agent)):
         _check_room_for_helper(fleet, parent, agent.job)
 

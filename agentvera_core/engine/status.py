@@ -93,13 +93,16 @@ def _steps(agent: Agent) -> tuple[Step, ...]:
 def fleet_status(
     fleet: Fleet, states: Iterable[State | str] | str | None, attention: bool, limit: int | None
 ) -> FleetStatus:
+    limit = _read_limit(limit)
     if states is None and not attention and limit is None:
         jobs = [agent for agent in fleet.roster.agents.values() if agent.parent_id is None]
     else:
-        chosen = islice(_most_pressing(fleet, _read_states(states), attention), _read_limit(limit))
+        chosen = islice(_most_pressing(fleet, _read_states(states), attention), limit)
         jobs = sorted(chosen, key=lambda agent: number_of(agent.id))
     queue, known = fleet.scheduler.queue, SharedWaits()
-    reach = len(jobs) if attention else limit if any(job.id in queue for job in jobs) else 0
+    reach = len(jobs) if attention else limit  # how far back in the queue places are counted
+    if not any(job.id in queue for job in jobs):
+        reach = 0
     places = {agent_id: place for place, agent_id in enumerate(islice(queue, reach))}
     return _with_agents(fleet, [agent_status(fleet, a, places.get(a.id), known) for a in jobs])
 

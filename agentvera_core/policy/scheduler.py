@@ -44,7 +44,7 @@ class Scheduler:
         self.outages = Outages(clock=clock, on_change=self._account_changed)
         self.turns = FolderTurns()
         self.paused = False
-        self.version = 0  # goes up with each start and refund, which change the quota and the gate
+        self.version = 0  # goes up with each start and refund, which change the quota
         self.opens_at: float | None = None  # when `start_next`, having said no, may say yes
         self.last_place: Place | None = None  # where the job that `start_next` last gave is to run
         self._clock = clock

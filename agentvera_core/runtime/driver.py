@@ -119,7 +119,7 @@ class Driver:
     async def close(self) -> None:
         """Stop every run, save, and give the last alerts a moment."""
         if not self._has_store:
-            await self._thin_out_queue()
+            await self._cancel_long_queue()
         self._stop_runs()
         while self._under_way:
             await self._work_ended.wait()
@@ -138,17 +138,20 @@ class Driver:
         """No answer reaches an agent that is attached with no controls."""
         return agent_id not in self.relays or self.relays[agent_id].can_answer
 
-    async def _thin_out_queue(self) -> None:
+    async def _cancel_long_queue(self) -> None:
         """Closing would cancel a long queue in one step. The latest go first, since stopping a job
         brings an alert for any that comes after it."""
         view = self._engine.view
-        if view.status(limit=0).counts.get(State.QUEUED, 0) <= _STOPPED_AT_ONCE:
+        if (before := view.status(limit=0)).counts.get(State.QUEUED, 0) <= _STOPPED_AT_ONCE:
             return
         self._engine.call(Engine.pause)
         ids = view.queued_ids()
         while len(ids) > _STOPPED_AT_ONCE:
             self._engine.call(_stop_each, [ids.pop() for _ in range(_STOPPED_AT_ONCE)])
             await anyio.lowlevel.checkpoint()
+        self._stop_runs()
+        if not before.paused:  # nothing starts any more, and the pause was not the host's
+            self._engine.call(Engine.resume)
 
     def _stop_runs(self) -> None:
         if not self._has_stopped_runs:

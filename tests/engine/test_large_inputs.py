@@ -97,7 +97,7 @@ def test_limit_takes_those_in_need_then_the_running_then_the_queue_then_the_late
 
     whole = status()
     assert whole.counts == {State.DONE: 2, State.WORKING: 2, State.QUEUED: 2}
-    for limit in range(8):
+    for limit in (*range(8), 10**30):
         some = status(limit=limit)
         assert some.agents == tuple(each for each in whole.agents if each.id in order[:limit])
         assert some.counts == whole.counts

@@ -2,6 +2,7 @@
 
 import json
 import threading
+from collections import UserDict
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -16,7 +17,7 @@ from agentvera_core.command.looking import look, named
 from agentvera_core.command.view import dashboard
 from agentvera_core.control import Host, offer_control
 from agentvera_core.engine import status
-from agentvera_core.events import Said, Worktree
+from agentvera_core.events import Exited, Said, Worktree
 from agentvera_core.policy import rate_difficulty
 from agentvera_core.runtime import driver, orchestrator, stream, worktrees
 from agentvera_core.testing import (
@@ -87,6 +88,67 @@ async def test_opening_and_the_whole_status_let_the_loop_turn(tmp_path, monkeypa
     async with never_held(), fleet:
         whole = await fleet.whole_status()
     assert (len(whole.agents), whole) == (QUEUED, fleet.status())
+
+
+async def test_large_store_and_its_clock_are_asked_in_the_loops_thread_alone():
+    engine, threads = Engine(Settings(), clock=ManualClock(), paused=True), set()
+    for _ in range(QUEUED):
+        engine.submit(job())
+
+    def noted(answer):
+        threads.add(threading.get_ident())
+        return answer
+
+    class Clock(ManualClock):
+        def now(self):
+            return noted(super().now())
+
+        def awake(self):
+            return noted(super().awake())
+
+    class View(UserDict):
+        def __getitem__(self, key):
+            return noted(self.data[key])
+
+    class Store(MemoryStore):
+        async def load(self):
+            return View(engine.take_changes())
+
+    clock = Clock()
+    async with Orchestrator(
+        Settings(), process=FakeProcesses(), store=Store(), clock=clock, paused=True
+    ) as fleet:
+        clock.advance(60)
+        seen = fleet.status(limit=0)
+    assert (seen.at, seen.counts) == (clock.now(), {State.QUEUED: QUEUED})
+    assert threads == {threading.get_ident()}
+
+
+async def test_cancelled_opening_of_a_large_store_loses_and_spends_nothing(tmp_path):
+    store, process = await saved_queue(tmp_path), FakeProcesses()
+    with anyio.CancelScope() as scope:
+        ports = {"process": process, "store": store, "clock": ManualClock()}
+        async with Orchestrator(Settings(), **ports, listener=lambda _: scope.cancel()):
+            await anyio.sleep_forever()
+    async with Orchestrator(Settings(), **ports, paused=True) as fleet:
+        seen = fleet.status(limit=0)
+    assert (seen.counts, seen.started_today, process.agents) == ({State.QUEUED: QUEUED}, 0, {})
+
+
+async def test_closing_a_long_queue_with_no_store_alerts_nobody_and_leaves_no_pause(monkeypatch):
+    monkeypatch.setattr(driver, "_STOPPED_AT_ONCE", 2)
+    notifier, process = FakeNotifier(), FakeProcesses()
+    fleet = Orchestrator(Settings(), process=process, notifier=notifier, clock=ManualClock())
+    async with fleet:
+        first = await fleet.submit(job())
+        for _ in range(4):
+            await fleet.submit(job(after=first))
+        await anyio.wait_all_tasks_blocked()
+        process.agents[first].emit(Exited(code=1))
+        await anyio.wait_all_tasks_blocked()
+        assert fleet.agent(first).state is State.QUEUED  # again, and so later than the others
+    seen = fleet.status()
+    assert (seen.counts, notifier.alerts, seen.paused) == ({State.STOPPED: 5}, [], False)
 
 
 async def test_burst_of_submits_and_closing_with_no_store_let_the_loop_turn(monkeypatch):
