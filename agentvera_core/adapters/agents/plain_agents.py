@@ -7,7 +7,7 @@ from .cli import AgentCli
 from .footprint import CACHE_HOME, CONFIG_HOME, DATA_HOME, PROVIDER_VARIABLES, Footprint, under
 from .quirks import Quirks
 
-_FOR_A_LOGIN_SHELL = {"BASH_ENV": str(COMMAND.with_name("on-path.bash"))}
+_FOR_A_LOGIN_SHELL = {"BASH_ENV": str(COMMAND.parent.with_name("on-path.bash"))}
 
 _AIDER_SETTINGS = ".aider.conf.yml .aider.model.settings.yml .aider.model.metadata.json .env"
 _AIDER = AgentCli(
