@@ -14,6 +14,7 @@ from .. import Access, AgentStatus, FleetStatus, Orchestrator, Reason, Source, S
 from ..adapters import LocalAgents, SqliteStore
 from ..control import Host, NoHost, offer_control
 from ..errors import AgentveraError, StoreError
+from ..events import Said, Spent, ToolCall, ToolStarted
 from ..text import excerpt
 from ..updates import Update
 from . import ledger, terminal
@@ -26,7 +27,8 @@ from .recorder import recording
 from .view import View
 from .wording import hindrance
 
-_LOOK_SECONDS = 0.2
+_LOOK_SECONDS, _QUIET_SECONDS = 0.2, 5  # the least and the most between two looks at the status
+_STEPS_OF_A_TURN = (ToolStarted, ToolCall, Said, Spent)
 _CLOSING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
@@ -130,7 +132,7 @@ class _Night:
         # A stuck job gives its slot up after this long, if it ever does.
         minutes = fleet.settings.supervisor.attention_minutes
         patience, deadline = 0 if minutes == "never" else minutes * 60 + 60, math.inf
-        while True:
+        async for _ in _whenever_it_may_have_changed(fleet):
             status = overview(fleet.status)
             goes_on = any(_goes_on_by_itself(a) for a in status.agents if not _is_over(a))
             if self._options.no_wait and not (goes_on or is_whole(status)):
@@ -150,7 +152,6 @@ class _Night:
                     return
                 else:
                     deadline = min(deadline, anyio.current_time() + patience)
-            await anyio.sleep(_LOOK_SECONDS)
 
     async def _note_verdicts(self, status: FleetStatus) -> None:
         found = ((self._keys[a.id], is_done(a)) for a in status.agents if a.id in self._keys)
@@ -211,6 +212,17 @@ class _Night:
         write = terminal.complain if self._options.json else terminal.say
         write("\n".join(["", *map(terminal.visible, lines)]))
         return code
+
+
+async def _whenever_it_may_have_changed(fleet: Orchestrator) -> AsyncIterator[None]:
+    while True:
+        with fleet.updates() as updates:
+            yield
+            with anyio.move_on_after(_QUIET_SECONDS):
+                async for update in updates:
+                    if not isinstance(update.what, _STEPS_OF_A_TURN):
+                        break
+        await anyio.sleep(_LOOK_SECONDS)
 
 
 async def _without_sandbox(left: list[AgentStatus], agents: LocalAgents) -> list[str]:
