@@ -116,7 +116,10 @@ CATALOGUE: Mapping[str, AgentCli] = MappingProxyType({cli.name: cli for cli in _
 
 def completed(cli: AgentCli) -> AgentCli:
     """One that takes an entry's place, say for a full path, keeps what is known of that agent."""
-    if (entry := CATALOGUE.get(cli.name)) and entry.protocol == cli.protocol:
+    entry = CATALOGUE.get(cli.name)
+    if entry and cli.protocol == "acp" and cli.command[0].endswith(f"/{entry.command[0]}"):
+        cli = attrs.evolve(cli, protocol=entry.protocol)  # it is that program, and named none
+    if entry and entry.protocol == cli.protocol:
         quirks = entry.quirks if cli.quirks == Quirks() else cli.quirks
         reporting = {word for word in entry.command if "{scratch}" in word}
         if quirks.afterwards == entry.quirks.afterwards and not reporting <= {*cli.command}:

@@ -478,6 +478,12 @@ def test_a_cli_that_takes_an_entrys_place_keeps_its_quirks():
     assert (mine.quirks, mine.footprint) == (entry.quirks, entry.footprint)
 
 
+def test_an_entrys_program_by_its_full_path_keeps_its_protocol_and_another_program_does_not():
+    clis = LocalAgents(AgentCli("kilo", "/opt/kilo acp"), AgentCli("gemini", "/opt/mine")).clis
+    assert (clis["kilo"].protocol, clis["gemini"].protocol) == ("opencode", "acp")
+    assert clis["kilo"].footprint == CATALOGUE["kilo"].footprint
+
+
 @pytest.mark.parametrize("name", [name for name, cli in CATALOGUE.items() if not cli.not_run])
 def test_an_entry_that_is_run_says_how_to_install_it(name):
     assert CATALOGUE[name].install
