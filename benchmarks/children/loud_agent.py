@@ -12,7 +12,9 @@ def call_tool(size: int) -> None:
     log = "".join(f"{n:09} error: 0x{n * 7919:08x} at /tmp/b.c\n" for n in range(size // 40))
     call = {"kind": "execute", "title": "make", "rawInput": {"command": "make"}}
     result = {"status": "failed", "rawOutput": {"output": log, "metadata": {"exit": 2}}}
-    for kind, fields in (("tool_call", call), ("tool_call_update", result)):
+    answer = {"content": {"type": "text", "text": "It does not build."}}
+    updates = {"tool_call": call, "tool_call_update": result, "agent_message_chunk": answer}
+    for kind, fields in updates.items():
         update = {"sessionUpdate": kind, "toolCallId": "1", **fields}
         send(method="session/update", params={"sessionId": "s", "update": update})
 
