@@ -117,7 +117,7 @@ bench-check: .venv-bench/.ready
 .venv-bench-openhands/.ready: pyproject.toml
 	$(BENCH_PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install -q 'pip>=25.1'
-	$(@D)/bin/pip install -q -e .
+	$(@D)/bin/pip install -q -e . h11 psutil  # the agents extra, less its MCP SDK
 	-$(@D)/bin/pip install -q --group bench-openhands && touch $@
 
 lint: $(VENV)/.ready
