@@ -11,7 +11,7 @@ from ....effects import Start
 from ....jobs import Source
 from ....status import State
 from ....tiers import AUTOMATIC, Tier
-from ....updates import Messaged, Moved, Submitted
+from ....updates import Messaged, Moved, StateChanged, Submitted
 from .fleet import Agent, Fleet
 from .folders import awaited_jobs, has_begun, other_writers
 from .history import Tag
@@ -56,6 +56,11 @@ def _holds(fleet: Fleet, job: Agent, reason: Reason, *, surely: bool) -> object:
             return job.find(Tag.ERROR, Tag.BLAMELESS, *_FAILURES, since=(Start,)) or is_recent
         case Reason.ATTENTION if surely:
             told = job.find(State.QUEUED, since=(Messaged, Tag.RUN))
+            if job.earlier and not has_begun(job, surely=True):
+                # An earlier job that is revived, and is done again, may have mended their conflict.
+                done = (each for each in job.earlier if each.status.state is State.DONE)
+                mended = max((each.last(StateChanged).call for each in done), default=0)
+                told = [entry for entry in told if entry.call > mended]
             return any(wait.reason is reason for entry in told for wait in entry.what.waits)
         case Reason.ATTENTION:
             return job.status.attention
