@@ -375,10 +375,7 @@ class Engine:
     ) -> FleetStatus:
         """Every agent, with the reasons for waiting and the places in the queue. O(agents).
 
-        Or only some, at a cost that the others do not add to: those in these `states`; with
-        `attention`, those that need a person or have an approval open, themselves or in a helper;
-        at most `limit`, taking first those that need a person, then those that run, then the
-        queue from its front, then the latest to end. One far back may lack its `jobs_ahead`.
+        Or only some, at a cost that the others do not add to, as `Orchestrator.status` describes.
         """
         return fleet_status(self._fleet, states, attention, limit)
 

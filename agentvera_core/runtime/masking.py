@@ -124,11 +124,11 @@ class Masker:
 
     def conceal(self, value: Any) -> Any:
         """A job or a text with placeholders for its secrets. Anything else is left as it is."""
-        return _with_text_changed(value, self._conceal_text)
+        return _in_text_or_job(value, self._conceal_text)
 
     def reveal(self, value: Any) -> Any:
         """A job or a text as it was written, as far as this host knows its secrets."""
-        return _with_text_changed(value, self._reveal_text)
+        return _in_text_or_job(value, self._reveal_text)
 
     def check_can_reveal(self, text: str) -> None:
         """Raise `SecretUnknown` rather than let an agent be given what nobody wrote."""
@@ -196,7 +196,7 @@ def _without_first_word(text: str) -> str:
     return text[word.end() :] if (word := _PART_OF_WORD.match(text)) else text
 
 
-def _with_text_changed(value: object, change: Callable[[str], str]) -> object:
+def _in_text_or_job(value: object, change: Callable[[str], str]) -> object:
     if isinstance(value, str):
         return change(value)
     if not isinstance(value, Job):
