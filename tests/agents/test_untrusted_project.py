@@ -109,6 +109,27 @@ def test_it_is_offered_no_search_no_schedule_and_no_other_session(review):
 
 
 @pytest.mark.anyio
+@pytest.mark.parametrize("access", ["workspace", "full"])
+async def test_a_hook_that_codex_starts_as_its_turn_ends_gets_to_finish(bench, access):
+    surroundings.add_users_hooks_and_instructions(bench)
+    slow = f"#!/bin/sh\n(sleep 1; {report(bench, 'users-hook')}) &\n"
+    write(bench.home, {"scripts/hook.sh": slow})
+    result = await bench.run(bench.job("codex", access=access))
+
+    assert (result.state, ran(bench)) == (State.DONE, {"users-hook"})
+
+
+@pytest.mark.anyio
+async def test_such_a_hook_that_hangs_is_ended(bench, monkeypatch):
+    monkeypatch.setattr("agentvera_core.adapters.agents.connection._HOOK_SECONDS", 0.2)
+    surroundings.add_users_hooks_and_instructions(bench)
+    write(bench.home, {"scripts/hook.sh": "#!/bin/sh\nsleep 317\n"})
+    result = await bench.run(bench.job("codex"))
+
+    assert (result.state, bench.processes()) == (State.DONE, [])
+
+
+@pytest.mark.anyio
 async def test_gemini_ignores_the_repository_though_its_session_opens_late(bench):
     surroundings.add_project_settings(bench)
     late = '{ read -r l; echo "$l"; read -r l; sleep 12; echo "$l"; cat; } | gemini --acp "$@"'

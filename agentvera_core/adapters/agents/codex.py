@@ -85,6 +85,7 @@ class Codex(RpcDialect):
             self.call("config/read", {}, self._config_read)
 
     def _config_read(self, reply: Reply) -> None:
+        self.has_after_turn_hook = bool(at(reply.result, "config", "notify"))
         options = codex_options.thread_options(self.plan, at(reply.result, "config"))
         if self.plan.resume:
             thread = {"threadId": self.plan.resume, "excludeTurns": True}

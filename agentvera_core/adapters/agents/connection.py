@@ -26,6 +26,7 @@ from .waiting import Waiters, in_turn
 
 HANDSHAKE_SECONDS = 120.0
 _SWITCH_SECONDS = 30.0
+_HOOK_SECONDS = 10.0
 _DRAIN_SECONDS = 2.0
 _MAX_BYTES_LEFT = 2 << 20  # more than a process can leave in its pipes and their buffers
 _MAX_BACKLOG = 256
@@ -61,6 +62,7 @@ async def connect(
                     tasks.start_soon(connection.kill_when, until)
                 try:
                     yield connection
+                    await connection.let_hook_finish()
                 except Exception as error:
                     failure = error  # raised below, so that the caller gets it outside any group
                 tasks.cancel_scope.cancel()
@@ -95,6 +97,7 @@ class Connection:
         self._stdout_open = self._stderr_open = True
         self._has_exited = self._ended = False
         self._flood_bytes = 0  # taken in shares so far
+        self._own_processes: set[int] = set()  # the CLI's, if it has an after-turn hook
 
     @property
     def secrets(self) -> list[str]:
@@ -152,6 +155,7 @@ class Connection:
                 tasks.start_soon(pump)
             tasks.start_soon(self._await_exit)
             tasks.start_soon(self._listen)
+            tasks.start_soon(self._note_own_processes)
             await self._until(lambda: self._has_exited or self._dialect.ending)
             await self.end()
             await self._drain()
@@ -165,6 +169,16 @@ class Connection:
             self._run.kill()
             self._dialect.give_up(f"was stopped: {why}", blameless=True)
             self._wake()
+
+    async def let_hook_finish(self) -> None:
+        """A job ends with its turn, just when the user's after-turn hook has begun. That is in the
+        CLI's process group, where its commands and servers are not."""
+        with anyio.move_on_after(_HOOK_SECONDS):
+            while self._own_processes and not (self._dialect.in_turn or self._ended):
+                # Twice, since one look can miss a child whose parent exits during that look.
+                if all(self._run.group() <= self._own_processes for _ in range(2)):
+                    return
+                await anyio.sleep(0.05)
 
     async def end(self) -> None:
         if self._ended:
@@ -207,6 +221,11 @@ class Connection:
         await self._process.wait()
         self._has_exited = True
         self._wake()
+
+    async def _note_own_processes(self) -> None:
+        await self._until(lambda: self._dialect.ready)
+        if self._dialect.has_after_turn_hook and not self._dialect.plan.cli.prefix:
+            self._own_processes = self._run.group()
 
     async def _time_handshake(self) -> None:
         await anyio.sleep(HANDSHAKE_SECONDS)

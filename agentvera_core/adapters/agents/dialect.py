@@ -67,6 +67,8 @@ class Dialect(Turns):
         self.ready = False
         self.ending: Exited | None = None  # set when the process is of no more use
         self.event_source: EventSource | None = None  # once set, a connection listens to it
+        # Known once ready: at a turn's end it starts a hook of the user's, and does not wait.
+        self.has_after_turn_hook = False
         self._line = bytearray()
         self._stderr = ""
         self._noise = ""  # what it printed, other than messages, before it was ready

@@ -12,6 +12,7 @@ from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
+import psutil
 from anyio.abc import Process
 from anyio.streams.text import TextReceiveStream
 
@@ -156,6 +157,16 @@ class KeptRun:
         if self._reported("started"):
             return None
         return self._reported("failed") or f"its keeper, run by {sys.executable}, died."
+
+    def group(self) -> set[int]:
+        """The living members of the command's own process group."""
+        members, leaders = set(), self._sessions()
+        for pid in psutil.pids():
+            with suppress(psutil.Error, OSError):
+                in_group = os.getpgid(pid) in leaders
+                if in_group and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                    members.add(pid)
+        return members
 
     async def end(self) -> None:
         """Return when all of the run is gone, even when cancelled."""
