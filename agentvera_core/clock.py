@@ -36,7 +36,8 @@ class SystemClock:
         return reading - self._suspended
 
     async def sleep_until(self, when: float) -> None:
-        awake_at = self.awake() + when - self.now()
+        # In this order, so that a pause between the two readings cannot shorten the sleep.
+        awake_at = when - self.now() + self.awake()
         self._sleepers += 1
         try:
             await anyio.lowlevel.checkpoint()

@@ -35,6 +35,19 @@ async def test_system_clock_sleeps_until_the_time_has_come():
     assert clock.now() >= when - 0.001
 
 
+async def test_a_pause_between_two_readings_does_not_shorten_a_sleep():
+    machine, pauses = ManualClock(), [0.05]
+
+    def monotonic():
+        reading = machine.awake()
+        machine.advance(pauses.pop() if pauses else 0.01)
+        return reading
+
+    when = machine.now() + 0.1
+    await SystemClock(machine.now, monotonic).sleep_until(when)
+    assert machine.now() >= when
+
+
 async def test_manual_sleeper_wakes_on_time_though_the_clock_was_set_back():
     clock, woken = ManualClock(start=1000), []
 
