@@ -30,7 +30,17 @@ async def test_a_cancelled_command_leaves_no_process(agents, folder):
     assert not alive(pid)
 
 
-async def test_a_run_and_its_commands_share_a_free_port_that_no_other_run_has(agents, folder):
+async def test_a_run_and_its_commands_share_a_free_port_that_no_other_run_has(
+    agents, folder, monkeypatch
+):
+    # Binding it afterwards would show nothing: by then any other program may have it.
+    def create_server(*args, real=socket.create_server):
+        server = real(*args)
+        found_free[server.getsockname()[1]] = server
+        return server
+
+    found_free = {}
+    monkeypatch.setattr(socket, "create_server", create_server)
     start = start_of(folder)
     own, other = [
         (await agents.run_command(each, "echo $PORT", network=True)).output
@@ -40,7 +50,7 @@ async def test_a_run_and_its_commands_share_a_free_port_that_no_other_run_has(ag
         await talk.turn(script({"shell": "echo $PORT"}))
 
     assert talk.all(ToolCall)[0].output == own != other
-    socket.create_server(("127.0.0.1", int(own))).close()
+    assert found_free[int(own)].fileno() == -1  # the host does not hold it
 
 
 def test_the_port_names_the_secrets_that_it_was_given():

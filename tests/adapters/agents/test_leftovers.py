@@ -3,7 +3,6 @@
 import shutil
 import subprocess
 import sys
-import tempfile
 from contextlib import contextmanager
 
 import pytest
@@ -15,7 +14,7 @@ from agentvera_core.events import Worktree
 from tests.adapters.agents.support import local_agents
 from tests.recovery.namespaces import OWN_MOUNTS, skip_without
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("temporary")]
 
 HOST = """
 import anyio, os, sys
@@ -35,12 +34,10 @@ anyio.run(main, *sys.argv[1:])
 """
 
 
-@pytest.fixture(autouse=True)
-def temporary(tmp_path, monkeypatch):
-    (path := tmp_path / "tmp").mkdir()
-    monkeypatch.setenv("TMPDIR", str(path))
-    monkeypatch.setattr(tempfile, "tempdir", None)
-    return path
+@pytest.fixture
+def run_id(tmp_path):
+    """Reaping ends every process of that run on the machine, so no other test may have its id."""
+    return str(tmp_path)
 
 
 @contextmanager
@@ -67,21 +64,25 @@ def files(folder):
     return {str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()}
 
 
-async def test_reap_removes_placeholders_and_none_of_the_users_files(agents, folder, temporary):
+async def test_reap_removes_placeholders_and_none_of_the_users_files(
+    agents, folder, temporary, run_id
+):
     place(folder, ".profile")
     mode = folder.stat().st_mode
-    with crashing_host("run", folder):
+    with crashing_host(run_id, folder):
         place(folder, ".git/config.lock", ".bashrc", ".claude/agents", ".keep")
         (folder / ".zshrc").touch()
         (folder / ".gitmodules").write_text("mine")
         (folder / ".gitmodules").chmod(0o444)
-    await agents.reap("run")
+    await agents.reap(run_id)
     assert files(folder) == {".profile", ".keep", ".zshrc", ".gitmodules"}
     assert (list(temporary.iterdir()), folder.stat().st_mode) == ([], mode)
 
 
-async def test_opening_clears_up_after_a_dead_host_and_not_a_live_one(tmp_path, folder, temporary):
-    with crashing_host("run", folder):
+async def test_opening_clears_up_after_a_dead_host_and_not_a_live_one(
+    tmp_path, folder, temporary, run_id
+):
+    with crashing_host(run_id, folder):
         place(folder, ".bashrc")
         in_use = set(temporary.iterdir())
         async with local_agents(tmp_path):
@@ -90,8 +91,7 @@ async def test_opening_clears_up_after_a_dead_host_and_not_a_live_one(tmp_path, 
         assert (files(folder), set(temporary.iterdir())) == (set(), set())
 
 
-async def test_they_stay_while_a_dead_hosts_agent_lives(tmp_path, folder):
-    run_id = str(folder)
+async def test_they_stay_while_a_dead_hosts_agent_lives(tmp_path, folder, run_id):
     with crashing_host(run_id, folder):
         place(folder, ".bashrc")
     with killed_on_leaving(["sh", "-c", "echo; read _"], env=marked(new_mark(run_id))):
@@ -101,12 +101,12 @@ async def test_they_stay_while_a_dead_hosts_agent_lives(tmp_path, folder):
     assert files(folder) == set()
 
 
-async def test_the_last_run_in_a_folder_clears_it(agents, folder, tmp_path):
-    with crashing_host("first", folder):
+async def test_the_last_run_in_a_folder_clears_it(agents, folder, tmp_path, run_id):
+    with crashing_host(run_id, folder):
         place(folder, ".bashrc")
     (link := tmp_path / "link").symlink_to(folder)
     with clearing_placeholders("second", str(link), None):
-        await agents.reap("first")
+        await agents.reap(run_id)
         assert files(folder) == {".bashrc"}
     assert files(folder) == set()
 
@@ -123,21 +123,23 @@ def test_worktrees_share_only_the_lock(folder):
     assert files(folder) == set()
 
 
-async def test_one_that_the_users_own_sandbox_has_mounted_stays_until_it_is_free(agents, tmp_path):
+async def test_one_that_the_users_own_sandbox_has_mounted_stays_until_it_is_free(
+    agents, tmp_path, run_id
+):
     skip_without(*OWN_MOUNTS)
     (folder := tmp_path / "my project").mkdir()
-    with crashing_host("run", folder):
+    with crashing_host(run_id, folder):
         place(folder, ".bashrc", ".zshrc")
     session = [*OWN_MOUNTS, "sh", "-c", "mount --bind /dev/null .bashrc && echo && read _"]
     with killed_on_leaving(session, cwd=folder):
-        await agents.reap("run")
+        await agents.reap(run_id)
         assert files(folder) == {".bashrc"}
-    await agents.reap("another")
+    await agents.reap(f"{run_id}-another")
     assert files(folder) == set()
 
 
-def test_the_next_run_clears_those_whose_note_went_with_a_reboot(folder, temporary):
-    with crashing_host("run", folder):
+def test_the_next_run_clears_those_whose_note_went_with_a_reboot(folder, temporary, run_id):
+    with crashing_host(run_id, folder):
         place(folder, ".git/config.lock", *PLACEHOLDER_NAMES)
     for noted in temporary.glob("agentvera-placeholders-*"):
         shutil.rmtree(noted)

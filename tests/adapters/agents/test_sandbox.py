@@ -362,6 +362,7 @@ async def test_new_settings_go_on_a_jobs_branch_or_the_status_says_where(
         assert denial.endswith("ran. It is now opencode.json.held.")
 
 
+@pytest.mark.usefixtures("temporary")
 async def test_what_a_job_planted_is_disarmed_after_its_host_is_killed(agents, home, folder):
     planted = [folder / name for name in ("opencode.json", ".git/commondir", ".git/MERGE_MSG")]
     command = "echo x | tee opencode.json .git/commondir; ln -s ~/notes/todo .git/MERGE_MSG"
