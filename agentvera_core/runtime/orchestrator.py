@@ -51,6 +51,7 @@ from .submissions import Submissions, with_absolute_paths
 
 _P = ParamSpec("_P")
 _REPEAT_SECONDS = 1
+_TRANSCRIPT_SECONDS = 1  # for so long a result waits for its conversation to be saved
 _FEW_AGENTS = 500
 
 
@@ -161,7 +162,7 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         if not status.state.ended:
             self._changed_since_wait[agent_id] = self._stream.watch(agent_id)
         await self._services.saver.save_if_possible()
-        await self._last_driver.transcript_saver.save_if_possible(patience_seconds=1)
+        await self._last_driver.transcript_saver.save_if_possible(_TRANSCRIPT_SECONDS)
         self._check_store_is_held()
         return status
 

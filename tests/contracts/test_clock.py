@@ -20,13 +20,15 @@ async def miss_the_past(when):
 
 
 async def block(when):
-    time.sleep(when - time.time())  # noqa: ASYNC251
+    time.sleep(max(0, when - time.time()))  # noqa: ASYNC251
 
 
+# With a time that stands still, or a pause of this process could pass for the sleep.
+SLEEPLESS = {"sleep_until": never_sleep, "now": lambda: 1_800_000_000}
 BROKEN = {
     "now_is_in_unix_seconds": ({"now": lambda: time.time() * 1000}, "now() gave"),
     "awake_keeps_pace_with_now": ({"awake": time.monotonic_ns}, "awake() moved by"),
-    "sleep_lasts_until_its_time": ({"sleep_until": never_sleep}, "s early"),
+    "sleep_lasts_until_its_time": (SLEEPLESS, "s early"),
     "sleep_until_the_past_returns": ({"sleep_until": miss_the_past}, STILL_WAITING),
     "sleep_can_be_cancelled": ({"sleep_until": block}, "slept through"),
 }
@@ -51,7 +53,7 @@ async def test_each_check_catches_a_broken_clock(name):
 
 async def test_one_error_names_every_failure_with_its_cause_and_its_remedy():
     with pytest.raises(ContractViolation) as caught:
-        await check_clock(clock_with(sleep_until=never_sleep, awake=lambda: 1 / 0))
+        await check_clock(clock_with(**SLEEPLESS, awake=lambda: 1 / 0))
     assert len(caught.value.failures) == 3
     assert (
         "\n- awake_keeps_pace_with_now: It raised ZeroDivisionError('division by zero'). "

@@ -1,5 +1,6 @@
 import os
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import anyio
 import attrs
@@ -11,6 +12,7 @@ from agentvera_core.errors import AgentError
 from agentvera_core.events import Abilities, Exited, Said, Spent, Started, ToolCall, TurnEnded
 from agentvera_core.testing import SCRIPTED, FakeProcesses, check_process, script
 from agentvera_core.testing.contracts.process import CONTRACT
+from tests.adapters.notify.support import until
 from tests.contracts.support import STILL_WAITING, assert_caught
 
 pytestmark = pytest.mark.anyio
@@ -90,7 +92,7 @@ class FaultyAgent:
                 event = TurnEnded()
             if isinstance(event, Started) and self.fault == "runs Start.prompt":
                 await self.real.send(self.start.prompt)
-                await anyio.sleep(1)
+                await until(self.witness_runs)
             if isinstance(event, ToolCall) and self.fault == "never ends a call":
                 continue
             yield event
@@ -100,6 +102,11 @@ class FaultyAgent:
                 yield event
             if isinstance(event, TurnEnded) and self.fault == "listens for one turn":
                 return
+
+    def witness_runs(self):
+        (pipe,) = Path(self.start.folder).glob("*/pipe")
+        with os.fdopen(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as reader:
+            return reader.read(1) is None  # with no writer, it would be at its end
 
     async def send(self, text):
         self.prompts += 1

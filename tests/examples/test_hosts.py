@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.git import git, make_repo
+from tests.support.zones import zone_of_noon
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -107,4 +108,4 @@ def test_synchronous_host(run):
 
 def test_blocking_host(run):
     lines = [*(f"Job {number} is done." for number in range(5)), "5 jobs started today."]
-    assert run("blocking_host.py").splitlines() == lines
+    assert run("blocking_host.py", TZ=zone_of_noon()).splitlines() == lines

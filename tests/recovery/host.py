@@ -50,6 +50,7 @@ class Host:
             os.kill(os.getpid(), signal.SIGKILL)
 
     async def live(self):
+        (self.site / "begun").touch()
         clock = ManualClock(time.time()) if self.orders.get("hurry") else None
         async with Orchestrator(
             Settings.from_mapping(self.orders["settings"]),

@@ -9,7 +9,6 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime
 from pathlib import Path
 
 import anyio
@@ -21,6 +20,7 @@ from agentvera_core.errors import StoreError
 from agentvera_core.testing import FakeProcesses, script
 from tests.support.git import git, make_repo
 from tests.support.keepers import kill_with_keepers
+from tests.support.zones import zone_of_noon
 
 ROOT = Path(__file__).parents[2]
 PATIENCE_SECONDS = 120
@@ -55,7 +55,7 @@ class Site:
         self.deletions = 0
         self.life = 0
         self._hosts = []
-        self._zone = f"Etc/GMT{datetime.now(UTC).hour - 12:+}"  # where midnight is far off
+        self._zone = zone_of_noon()
         for name in ("locks", "tmp", "home"):
             (self.folder / name).mkdir()
         for name in ("marks", "set-ups", "checks", "accepted", "errors"):
@@ -110,7 +110,7 @@ class Site:
         settings["hand_in"] = {"check_attempts": 20}  # each kill may cost an agent one attempt
         orders |= {"batches": batches, "settings": settings, "store": str(self.store)}
         (self.folder / "orders.json").write_text(json.dumps(orders))
-        for name in ("leave", "open", "report.json"):
+        for name in ("begun", "leave", "open", "report.json"):
             (self.folder / name).unlink(missing_ok=True)
         environment = {
             "PATH": os.environ["PATH"],
@@ -143,6 +143,8 @@ class Site:
                 kill_with_keepers(host.pid)
             host.kill()
         elif how == "ctrl-c":
+            # While it starts up, Python itself may turn Ctrl-C into another error.
+            until(lambda: (self.folder / "begun").exists() or host.poll() is not None)
             host.send_signal(signal.SIGINT)
         else:
             (self.folder / "leave").touch()

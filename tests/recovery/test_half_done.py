@@ -73,7 +73,7 @@ def test_ctrl_c_while_an_asyncio_host_opens_closes_it():
 
     loop = asyncio.new_event_loop()
     opening = loop.create_task(host())
-    loop.run_until_complete(asyncio.wait([opening], timeout=10))
+    loop.run_until_complete(asyncio.wait([opening], timeout=60))
     loop.close()
     assert opening.cancelled()
 

@@ -8,6 +8,7 @@ import sys
 import psutil
 import pytest
 
+from agentvera_core.adapters.agents.search import MARK_VARIABLE
 from tests.recovery.namespaces import OWN_PROCESS_IDS, skip_without
 from tests.recovery.site import is_alive, until
 from tests.support.keepers import kill_with_keepers
@@ -136,7 +137,10 @@ def test_a_job_whose_conversation_is_gone_is_never_rerun(site):
 
 def test_a_second_host_is_refused_until_the_first_is_killed(site):
     first = at_work(site, job := site.job("job", 600, 0))
-    running = site.processes()
+    # Not the host's runs of git, which end by themselves.
+    running = [p for p in site.processes() if MARK_VARIABLE in p.info["environ"]]
+    assert running
+    running.append(psutil.Process(first.pid))
     assert site.wait(site.start([job])) == 1
     assert f"{site.store} could not be opened: another orchestrator has it open" in site.errors
     assert all(map(is_alive, running))

@@ -84,6 +84,7 @@ def play(story, folder, backend):
 @pytest.mark.parametrize(
     ("story", "backend"), [("overfill", "asyncio"), ("close_and_reopen_full", "trio")]
 )
+@pytest.mark.usefixtures("far_from_midnight")
 def test_a_full_disk_fails_the_submit_and_loses_nothing_accepted(tmp_path, story, backend):
     (disk := tmp_path / "disk").mkdir()
     mount = 'mount -t tmpfs -o size=2m tmpfs "$0" && exec "$@"'

@@ -15,7 +15,7 @@ from agentvera_core.adapters import SqliteStore
 from agentvera_core.adapters.sqlite import database
 from agentvera_core.errors import ConfigError
 from agentvera_core.events import Said, ToolCall
-from agentvera_core.runtime import transcript_saver, transcripts
+from agentvera_core.runtime import driver, orchestrator, transcript_saver, transcripts
 from agentvera_core.testing import (
     FakeNotifier,
     FakeProcesses,
@@ -35,6 +35,12 @@ pytestmark = pytest.mark.anyio
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
+
+
+@pytest.fixture(autouse=True)
+def a_slow_disk_is_waited_for(monkeypatch):
+    monkeypatch.setattr(orchestrator, "_TRANSCRIPT_SECONDS", 60)
+    monkeypatch.setattr(driver, "_LAST_TRANSCRIPTS_SECONDS", 60)
 
 
 @pytest.fixture

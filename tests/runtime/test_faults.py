@@ -220,7 +220,7 @@ async def test_opening_that_hangs_can_be_cancelled_and_its_ports_are_left_in_ord
 
         async def load(self):
             scope.cancel()
-            await anyio.sleep(2)
+            await anyio.sleep(60)
             steps.append("loaded")
             return {}
 

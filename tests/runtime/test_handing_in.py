@@ -12,6 +12,7 @@ from agentvera_core.events import Exited, TurnEnded
 from agentvera_core.ports import ProcessPort
 from agentvera_core.testing import SCRIPTED, FakeAgent, FakeNotifier, FakeProcesses, script
 from tests.support.git import git, make_repo
+from tests.support.keepers import start_the_clock_once_made
 
 pytestmark = pytest.mark.anyio
 
@@ -77,9 +78,13 @@ async def test_a_misspelt_check_needs_a_person_and_a_wait_can_outlast_that(open_
     assert len(notifier.alerts) == 1
 
 
-async def test_a_check_that_takes_too_long_has_failed_with_its_output(open_fleet, repo):
+async def test_a_check_that_takes_too_long_has_failed_with_its_output(
+    open_fleet, repo, tmp_path, monkeypatch
+):
+    start_the_clock_once_made(monkeypatch, began := tmp_path / "began")
+    check = f"echo halfway; touch {began}; sleep 600"
     async with open_fleet({"check_minutes": 0.02, "check_attempts": 1}) as fleet:
-        result = await run(fleet, scripted(repo, *MEND, check="echo halfway; sleep 600"))
+        result = await run(fleet, scripted(repo, *MEND, check=check))
     assert "halfway The check took over 0.02 minutes" in result.attention
 
 

@@ -283,6 +283,7 @@ async def test_raising_listener_is_dropped_and_reported():
     assert "ZeroDivisionError" in failure.error
 
 
+@pytest.mark.usefixtures("far_from_midnight")
 async def test_full_store_fails_the_submit_starts_nothing_and_loses_nothing():
     store, process = MemoryStore(), FakeProcesses()
     async with Orchestrator(Settings(), process=process, store=store) as fleet:
@@ -369,9 +370,12 @@ def test_native_asyncio_cancellation_closes_in_order():
     async def host():
         fleet = Orchestrator(ONE_SLOT, process=process, listener=starts.append)
         with pytest.raises(TimeoutError):
-            async with asyncio.timeout(0.05), fleet:
+            async with asyncio.timeout(None) as timeout, fleet:
                 await fleet.submit(job())
-                await fleet.wait(await fleet.submit(job()))
+                queued = await fleet.submit(job())
+                await settled()
+                timeout.reschedule(0)
+                await fleet.wait(queued)
         return fleet.status().running
 
     assert asyncio.run(host()) == 0

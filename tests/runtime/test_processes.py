@@ -15,7 +15,9 @@ from agentvera_core.adapters import GitWorkspace, LocalAgents, SqliteStore
 from agentvera_core.events import ToolCall
 from agentvera_core.runtime import setup_command
 from agentvera_core.testing import SCRIPTED, FakeNotifier, ManualClock, script
+from tests.recovery.site import is_alive, until
 from tests.support.git import make_repo
+from tests.support.keepers import start_the_clock_once_made
 
 pytestmark = pytest.mark.anyio
 
@@ -119,8 +121,9 @@ async def test_set_up_prepares_the_worktree_before_the_agent_starts(open_fleet, 
 async def test_set_up_that_fails_or_overruns_leaves_its_output_and_no_process(
     open_fleet, repo, monkeypatch, last, cause
 ):
-    monkeypatch.setattr(setup_command, "SETUP_SECONDS", 3 if cause == "took over" else 60)
-    setup = f"sleep 600 & echo $! > pid; echo no such package >&2; {last}"
+    monkeypatch.setattr(setup_command, "SETUP_SECONDS", 0.1 if cause == "took over" else 60)
+    start_the_clock_once_made(monkeypatch, began := repo.parent / "began")
+    setup = f"sleep 600 & echo $! > pid; echo no such package >&2; touch {began}; {last}"
     async with open_fleet() as fleet:
         job = scripted(repo, {"shell": "touch ran"}, setup=setup)
         result = await fleet.wait(await fleet.submit(job))
@@ -167,8 +170,7 @@ def test_ctrl_c_leaves_no_process_behind(repo, backend, presses):
             os.killpg(host.pid, signal.SIGINT)
             time.sleep(0.003)
         assert b"KeyboardInterrupt" in host.communicate()[1]
-    _, alive = psutil.wait_procs(family, timeout=2)
-    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+    until(lambda: not any(map(is_alive, family)))
 
 
 async def test_leaving_the_block_ends_a_running_command(open_fleet, repo):

@@ -108,7 +108,8 @@ async def test_the_systems_program_keeps_the_computer_awake_until_the_host_close
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the score")
 async def test_an_agent_is_the_kernels_first_choice_and_its_keeper_is_not(tmp_path):
-    line = "cat /proc/self/oom_score_adj; sleep 0.2; cat /proc/$PPID/oom_score_adj"
+    launch_is_over = "until [ /proc/$PPID/cwd -ef / ]; do sleep 0.01; done"  # it leaves the folder
+    line = f"{launch_is_over}; cat /proc/self/oom_score_adj /proc/$PPID/oom_score_adj"
     async with Orchestrator(Settings(), process=LocalAgents(SHELL)) as fleet:
         result = await fleet.wait(await fleet.submit(shell(line, tmp_path)))
     own = await anyio.Path("/proc/self/oom_score_adj").read_text()

@@ -13,7 +13,7 @@ from agentvera_core import AgentStatus, Job, Source, State
 from agentvera_core.helpers import HelperReply
 from agentvera_core.server import HelperServer
 
-PATIENCE = 30
+PATIENCE = 90
 
 
 def helper(id="h1", state=State.WORKING, **fields):

@@ -87,7 +87,7 @@ async def test_a_job_that_goes_on_at_a_price_is_parked(tmp_path, folder):
     cli = claude("""
         info = {"status": "rejected", "isUsingOverage": True, "resetsAt": time.time() + 3600}
         out("rate_limit_event", rate_limit_info=info)
-        time.sleep(30)
+        time.sleep(300)
         out("result", result="Paid for.")
     """)
     async with Orchestrator(Settings(), process=local_agents(tmp_path, cli)) as fleet:

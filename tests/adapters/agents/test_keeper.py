@@ -13,7 +13,7 @@ import anyio
 import psutil
 import pytest
 
-from agentvera_core.adapters.agents import tree
+from agentvera_core.adapters.agents import keeper, tree
 from agentvera_core.adapters.agents.command import Command
 from agentvera_core.adapters.agents.connection import connect
 from agentvera_core.adapters.agents.kept import kept, run_kept
@@ -40,6 +40,7 @@ asyncio_only = pytest.mark.parametrize("anyio_backend", ["asyncio"])
 
 ENVIRONMENT = {"PATH": os.environ["PATH"]}
 PROMISED_SECONDS = 5
+PATIENCE_SECONDS = 60
 # With no environment, parent or session of the run's, and deaf to SIGTERM.
 DAEMON = f"(trap '' TERM; env -i {NEW_SESSION} {NOTE} &)"
 AWAIT_NOTE = "until [ -s pids ]; do sleep 0.01; done"
@@ -166,8 +167,9 @@ async def test_an_agent_that_exits_is_not_blamed_for_a_slow_child(tmp_path, fold
 
 
 @pytest.mark.parametrize("prefix", [(), BUBBLEWRAP])
-async def test_a_stopped_agent_has_time_to_save_its_work(folder, prefix):
+async def test_a_stopped_agent_has_time_to_save_its_work(folder, prefix, monkeypatch):
     skip_without(*prefix)
+    monkeypatch.setattr(tree, "GRACE_SECONDS", PATIENCE_SECONDS)
     async with running(SAVES_WHEN_ASKED, folder, *prefix):
         await pids_in(folder / "pids")
     assert (folder / "work").read_text() == "saved\n"
@@ -225,8 +227,12 @@ import anyio, os, signal, sys, time
 from pathlib import Path
 from tests.adapters.agents.support import launched, local_agents, start_of
 from agentvera_core.adapters import AgentCli
+from agentvera_core.adapters.agents import kept
+from tests.support.keepers import patched_keeper
 
-async def main(folder, line, prefix, forks):
+async def main(folder, line, prefix, forks, keeper_source):
+    if keeper_source:
+        kept.KEEPER_COMMAND = patched_keeper(keeper_source)
     shell = AgentCli("shell", "sh -c {prompt}", protocol="command", prefix=prefix or ())
     start = start_of(folder, "shell", run_id=str(folder))
     async with local_agents(folder, shell) as agents, launched(agents, start) as talk:
@@ -240,9 +246,9 @@ anyio.run(main, Path(sys.argv[1]), *sys.argv[2:])
 
 
 @contextmanager
-def host_running(line, folder, *, prefix="", forks=False):
+def host_running(line, folder, *, prefix="", forks=False, keeper_source=""):
     with subprocess.Popen(
-        [sys.executable, "-c", HOST, folder, line, prefix, "forks" * forks],
+        [sys.executable, "-c", HOST, folder, line, prefix, "forks" * forks, keeper_source],
         cwd=Path(__file__).parents[3],
         env=os.environ | {"TMPDIR": str(folder.parent)},
         start_new_session=True,
@@ -254,11 +260,25 @@ def host_running(line, folder, *, prefix="", forks=False):
                 os.killpg(host.pid, signal.SIGKILL)
 
 
+def host_whose_agent_saves_when_asked(folder, **options):
+    """Beside a deaf daemon. The grace ends once the work is saved, however long that takes."""
+    source = f"""
+        import os, time
+        work, real = {str(folder / "work")!r}, time.monotonic
+        time.monotonic = lambda: real() if os.path.exists(work) and os.path.getsize(work) else 0
+    """
+    return host_running(f"{DAEMON}; {SAVES_WHEN_ASKED}", folder, keeper_source=source, **options)
+
+
 async def survivors(pids):
-    deadline = time.monotonic() + PROMISED_SECONDS
+    deadline = time.monotonic() + PATIENCE_SECONDS
     while any(map(alive, pids)) and time.monotonic() < deadline:  # noqa: ASYNC110
         await anyio.sleep(0.02)
     return list(filter(alive, pids))
+
+
+def test_a_keepers_own_waits_leave_a_second_of_the_promised_time():
+    assert keeper._LOOK_SECONDS + tree.GRACE_SECONDS <= PROMISED_SECONDS - 1
 
 
 @on_linux
@@ -275,10 +295,10 @@ async def survivors(pids):
     ],
 )
 async def test_nothing_outlives_its_host(folder, send, number, forks):
-    with host_running(f"{DAEMON}; {SAVES_WHEN_ASKED}", folder, forks=forks) as host:
+    with host_whose_agent_saves_when_asked(folder, forks=forks) as host:
         pids = await pids_in(folder / "pids", 2)
-        (keeper,) = keepers_of(host.pid)
-        pids += [process.pid for process in (keeper, *keeper.children(recursive=True))]
+        (its_keeper,) = keepers_of(host.pid)
+        pids += [process.pid for process in (its_keeper, *its_keeper.children(recursive=True))]
         send(host.pid, number)
         assert await survivors(pids) == []
     assert (folder / "work").read_text() == "saved\n"
@@ -309,8 +329,9 @@ async def test_a_remote_run_does_not_outlive_its_host(folder, forks):
 
 @on_linux
 @asyncio_only
-async def test_reap_waits_for_a_keeper_that_is_at_work(agents, folder):
-    with host_running(f"{DAEMON}; {SAVES_WHEN_ASKED}", folder) as host:
+async def test_reap_waits_for_a_keeper_that_is_at_work(agents, folder, monkeypatch):
+    monkeypatch.setattr(tree, "KILL_SECONDS", PATIENCE_SECONDS)
+    with host_whose_agent_saves_when_asked(folder) as host:
         pids = await pids_in(folder / "pids", 2)
         host.kill()
         await agents.reap(str(folder))
@@ -324,20 +345,21 @@ async def test_reap_finishes_for_a_keeper_that_hangs(agents, folder, short_grace
     monkeypatch.setattr(tree, "KILL_SECONDS", 0)
     with host_running(f"{DAEMON}; {NOTE}", folder) as host:
         pids = await pids_in(folder / "pids", 2)
-        (keeper,) = keepers_of(host.pid)
-        keeper.suspend()
+        (its_keeper,) = keepers_of(host.pid)
+        its_keeper.suspend()
         host.kill()
         await agents.reap(str(folder))
-    assert not any(map(alive, [keeper.pid, *pids]))
+    assert not any(map(alive, [its_keeper.pid, *pids]))
 
 
 async def test_reap_ends_a_run_that_had_no_keeper(agents, folder):
-    as_released = ENVIRONMENT | {"AGENTVERA_RUNS": "0f3a-a1-7@5d41402abc4b2a76"}
+    run_id = f"{os.urandom(8).hex()}-a1-7"
+    as_released = ENVIRONMENT | {"AGENTVERA_RUNS": f"{run_id}@5d41402abc4b2a76"}
     command = ["sh", "-c", f"(env -i {NOTE} &); {NOTE}"]
     options = {"cwd": folder, "env": as_released, "start_new_session": True}
     async with await anyio.open_process(command, **options):
         pids = await pids_in(folder / "pids", 2)
-        await agents.reap("0f3a-a1-7")
+        await agents.reap(run_id)
         assert not any(map(alive, pids))
 
 

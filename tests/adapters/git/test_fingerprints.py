@@ -195,10 +195,11 @@ async def test_a_settled_file_is_read_once_until_it_changes(look, tmp_path, monk
     reads, read = [], contents._read
     monkeypatch.setattr(contents, "_read", lambda *args: reads.append(args) or read(*args))
     write(tmp_path, {"a": "one"})
+    now = (tmp_path / "a").stat().st_ctime_ns
+    monkeypatch.setattr(time, "time_ns", lambda: now)
     before = await look(tmp_path)
     assert (await look(tmp_path), len(reads)) == (before, 2)  # too young to trust its times
-    later = time.time_ns() + 3 * 10**9
-    monkeypatch.setattr(time, "time_ns", lambda: later)
+    now += 3 * 10**9
     assert (await look(tmp_path), await look(tmp_path), len(reads)) == (before, before, 3)
     write(tmp_path, {"a": "three"})
     assert await look(tmp_path) != before

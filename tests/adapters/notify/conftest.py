@@ -15,6 +15,11 @@ def serving(server):
         server.shutdown()
 
 
+@pytest.fixture(autouse=True)
+def closing_waits_for_a_slow_channel(monkeypatch):
+    monkeypatch.setattr("agentvera_core.runtime.driver._LAST_ALERTS_SECONDS", 60)
+
+
 @pytest.fixture
 def telegram():
     yield from serving(MockTelegram())

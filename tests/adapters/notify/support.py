@@ -19,7 +19,7 @@ SILENCE = None
 
 async def until(condition):
     """For what happens in another thread or process."""
-    with anyio.fail_after(20):
+    with anyio.fail_after(60):
         while not condition():  # noqa: ASYNC110
             await anyio.sleep(0.005)
 

@@ -16,6 +16,7 @@ from agentvera_core.testing import SCRIPTED, script
 from agentvera_core.text import MAX_PROMPT_CHARS
 from tests.server.end_to_end.host import BUSY, says
 from tests.server.support import over_bridge, post, tool_call
+from tests.support.keepers import command_line
 
 pytestmark = pytest.mark.anyio
 
@@ -56,6 +57,7 @@ async def test_fifty_simultaneous_spawns_by_one_parent_give_three(host):
         assert "3 helpers alive, the limit per agent" in await parent.refusal()
 
 
+@pytest.mark.usefixtures("far_from_midnight")
 async def test_a_helper_uses_no_slot_quota_or_threshold_but_an_exhausted_account_refuses(host):
     async with host.open(settings={"scheduler": {"max_running": 1, "daily_limit": 1}}) as fleet:
         parent = await host.parent()
@@ -173,7 +175,7 @@ async def test_a_token_is_in_no_argv_log_status_or_update(host, caplog):
         await parent.delegate({"say": "Done."})
         async with over_bridge(parent.grant) as client:
             await client.call_tool("stop_agent", {"id": "nobody"})
-            argvs = [child.cmdline() for child in psutil.Process().children(recursive=True)]
+            argvs = list(filter(None, map(command_line, psutil.Process().children(recursive=True))))
         assert len(argvs) >= 2
         shown = [argvs, fleet.status(), host.updates, caplog.text]
     assert parent.grant.token not in repr(shown)

@@ -32,6 +32,7 @@ async def test_an_unknown_name_is_refused(host, fields):
         assert fleet.status().agents == ()
 
 
+@pytest.mark.usefixtures("far_from_midnight")
 async def test_a_job_waits_at_no_cost_and_starts_from_the_earlier_ones_work(host, repo, root):
     async with host.open() as fleet:
         await host.submit(host.at_gate, "echo six > a.py", worktree=True, key="first")
