@@ -6,11 +6,11 @@ import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
+from io import FileIO
 from pathlib import Path
 
 import anyio
 import attrs
-from anyio.abc import ByteReceiveStream
 
 from ..._texts import with_texts_changed
 from ...errors import AgentError
@@ -21,6 +21,7 @@ from .dialect import STDERR_CHARS, Dialect
 from .event_stream import read_events
 from .fields import parse_message
 from .kept import KeptRun, kept
+from .pipes import Bell, read_while
 from .tree import GRACE_SECONDS
 from .waiting import Waiters, in_turn
 
@@ -92,8 +93,8 @@ class Connection:
         self._process = run.process
         self._in_bubblewrap = in_bubblewrap
         self._turns = turns
-        waiters = Waiters()
-        self._until, self._wake = waiters.until, waiters.reconsider
+        self._waiters, self._events_came = Waiters(), Bell()
+        self._until = self._waiters.until
         self._stdout_open = self._stderr_open = True
         self._has_exited = self._ended = False
         self._flood_bytes = 0  # taken in shares so far
@@ -119,7 +120,7 @@ class Connection:
                 if type(event) is Exited:
                     return
             self._wake()
-            await self._until(lambda: events)
+            await self._events_came.wait()
 
     async def send(self, text: str) -> None:
         self._dialect.send(text)
@@ -194,6 +195,11 @@ class Connection:
             self._ended = True
             self._wake()
 
+    def _wake(self) -> None:
+        self._waiters.reconsider()
+        if self._dialect.events:
+            self._events_came.ring()
+
     async def _drain(self) -> None:
         """Its last words are still in the pipes, which a process that is not the run's may keep
         open. So there is a time limit, but not while we are behind with a flood."""
@@ -238,7 +244,7 @@ class Connection:
 
     async def _read(self) -> None:
         dialect = self._dialect
-        await self._pump(self._process.stdout, dialect.feed)
+        await self._pump(self._run.stdout, dialect.feed)
         self._stdout_open = False
         self._wake()
         await anyio.sleep(_DRAIN_SECONDS)
@@ -256,7 +262,7 @@ class Connection:
             for line in lines:
                 self._dialect.receive_stderr(clip(line, STDERR_CHARS))
 
-        await self._pump(self._process.stderr, take)
+        await self._pump(self._run.stderr, take)
         self._dialect.receive_stderr(unfinished)
         self._stderr_open = False
         self._wake()
@@ -264,8 +270,7 @@ class Connection:
     async def _listen(self) -> None:
         async def take(data: bytes) -> None:
             if event := parse_message(data):
-                await in_turn(self._turns, partial(dialect.receive_event, event))
-                await self._hand_over()
+                await self._in_turn(partial(dialect.receive_event, event))
 
         dialect = self._dialect
         await self._until(lambda: dialect.event_source)
@@ -273,25 +278,35 @@ class Connection:
         dialect.events_closed(await read_events(dialect.event_source, take))
         self._wake()
 
-    async def _pump(self, pipe: ByteReceiveStream | None, take: Callable[[bytes], None]) -> None:
-        assert pipe
-        with suppress(*_PIPE_ERRORS):
-            async for data in pipe:
-                if len(data) > _SMALL_READ_BYTES or data.count(b"\n") > _SHARE_LINES:
-                    await self._take_in_shares(data, take)
-                else:
-                    take(data)
-                    await self._hand_over()
+    async def _pump(self, pipe: FileIO, take: Callable[[bytes], None]) -> None:
+        def take_unless_flood(data: bytes) -> bool:
+            is_small = len(data) <= _SMALL_READ_BYTES and data.count(b"\n") <= _SHARE_LINES
+            if not (is_small and self._has_room()):
+                return False
+            take(data)
+            self._wake()
+            return True
+
+        while flood := await read_while(pipe, take_unless_flood):
+            await self._take_in_shares(flood, take)
 
     async def _take_in_shares(self, data: bytes, take: Callable[[bytes], None]) -> None:
         """One read can hold 30,000 lines, and the host's other tasks wait while we parse."""
         while data:
             *lines, rest = data.split(b"\n", _SHARE_LINES)
             end = len(data) - len(rest) if len(lines) == _SHARE_LINES else len(data)
-            await in_turn(self._turns, partial(take, data[:end]))
+            await self._in_turn(partial(take, data[:end]))
             self._flood_bytes += end
             data = data[end:]
-            await self._hand_over()
+
+    async def _in_turn(self, take: Callable[[], None]) -> None:
+        await self._until(self._has_room)
+        await in_turn(self._turns, take)
+        self._wake()
+
+    def _has_room(self) -> bool:
+        """While the reader of events is far behind, a flood must fill only its pipe."""
+        return len(self._dialect.events) + len(self._dialect.output) < _MAX_BACKLOG or self._ended
 
     async def _write(self) -> None:
         assert self._process.stdin
@@ -306,10 +321,3 @@ class Connection:
             except _PIPE_ERRORS:
                 is_open = False  # its exit will say why
             self._wake()
-
-    async def _hand_over(self) -> None:
-        """Wake the reader of events. While it is far behind, a flood must fill only its pipe."""
-        events, output = self._dialect.events, self._dialect.output
-        self._wake()
-        if len(events) + len(output) >= _MAX_BACKLOG:
-            await self._until(lambda: len(events) + len(output) < _MAX_BACKLOG or self._ended)

@@ -1,5 +1,6 @@
 """The host's side of a keeper: starting a command under one, and ending it."""
 
+import codecs
 import marshal
 import math
 import os
@@ -8,25 +9,29 @@ import socket
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager, suppress
+from io import FileIO
 from pathlib import Path
+from typing import TypeVar
 
 import anyio
 import psutil
 from anyio.abc import Process
-from anyio.streams.text import TextReceiveStream
 
 from ...errors import AgentError
 from ...ports import CommandResult
 from ...text import MAX_OUTPUT_CHARS
 from ..programs import start_process
 from . import keeper, tree
+from .pipes import new_pipe, read_while
 
 # Isolated and without site-packages: nothing in the job's folder or environment can change it.
 # The real interpreter, since the link to it may lie in that folder.
 KEEPER_COMMAND = (os.path.realpath(sys.executable), "-I", "-S", keeper.__file__)
 _PYTHON_NEEDS = ("LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH")
 _DRAIN_SECONDS = 2.0
+
+_End = TypeVar("_End", socket.socket, FileIO)
 
 
 async def run_kept(
@@ -39,13 +44,12 @@ async def run_kept(
 ) -> CommandResult:
     """Run a command with no input, for `seconds` at most. On return or cancellation, all that it
     started is gone. `AgentError` if it cannot be started. It is killed if `until` returns."""
-    output = ""
+    output, decoder = "", codecs.getincrementaldecoder("utf-8")(errors="replace")
 
-    async def read(process: Process) -> None:
+    def take(data: bytes) -> bool:
         nonlocal output
-        assert process.stdout
-        async for text in TextReceiveStream(process.stdout, errors="replace"):
-            output = (output + text)[-MAX_OUTPUT_CHARS:]
+        output = (output + decoder.decode(data))[-MAX_OUTPUT_CHARS:]
+        return True
 
     async def kill_when_due(run: KeptRun) -> None:
         await until()
@@ -55,7 +59,7 @@ async def run_kept(
         kept("The command", command, folder, env, mark, talks=False) as run,
         anyio.create_task_group() as tasks,
     ):
-        tasks.start_soon(read, run.process)
+        tasks.start_soon(read_while, run.stdout, take)
         with anyio.move_on_after(seconds) as limit:
             async with anyio.create_task_group() as watching:
                 watching.start_soon(kill_when_due, run)
@@ -95,7 +99,7 @@ async def kept(
     variables = {str(key): str(value) for key, value in {**env, **tree.marked(mark)}.items()}
     orders = marshal.dumps(([str(word) for word in command], variables, options))
     try:
-        run = KeptRun(*await _start_keeper(folder, mark, talks=talks), mark)
+        run = await _start_keeper(folder, mark, talks=talks)
     except (OSError, ValueError) as error:
         raise AgentError(f"{name} could not be started: {error}") from error
     try:
@@ -106,31 +110,38 @@ async def kept(
         await run.close()
 
 
-async def _start_keeper(
-    folder: str | None, mark: str, *, talks: bool
-) -> tuple[Process, socket.socket]:
+async def _start_keeper(folder: str | None, mark: str, *, talks: bool) -> "KeptRun":
     needs = {name: os.environ[name] for name in _PYTHON_NEEDS if name in os.environ}
-    ours, theirs = socket.socketpair()
-    with ours, theirs:
+    with ExitStack() as ours, ExitStack() as theirs:
+
+        def share(ends: tuple[_End, _End]) -> tuple[_End, _End]:
+            return ours.enter_context(ends[0]), theirs.enter_context(ends[1])
+
+        channel, its_channel = share(socket.socketpair())
+        stdout, its_stdout = share(new_pipe())
+        stderr, its_stderr = share(new_pipe())
         process = await start_process(
-            [*KEEPER_COMMAND, str(theirs.fileno())],
+            [*KEEPER_COMMAND, str(its_channel.fileno())],
             cwd=folder,
             env=needs | tree.keeper_variables(mark),
             stdin=subprocess.PIPE if talks else subprocess.DEVNULL,
-            stderr=subprocess.PIPE if talks else subprocess.STDOUT,
-            pass_fds=[theirs.fileno()],
+            stdout=its_stdout,
+            stderr=its_stderr if talks else its_stdout,
+            pass_fds=[its_channel.fileno()],
             # So the terminal's Ctrl-C, or a kill of the host's group, reaches the host alone.
             start_new_session=True,
         )
-        channel = socket.socket(fileno=ours.detach())
-    return process, channel
+        ours.pop_all()  # the run closes them
+    return KeptRun(process, channel, stdout, stderr, mark)
 
 
 class KeptRun:
     """`process` is the keeper. Its pipes are the command's, and it exits when the run is over."""
 
-    def __init__(self, process: Process, channel: socket.socket, mark: str) -> None:
-        self.process = process
+    def __init__(
+        self, process: Process, channel: socket.socket, stdout: FileIO, stderr: FileIO, mark: str
+    ) -> None:
+        self.process, self.stdout, self.stderr = process, stdout, stderr
         self._channel = channel
         self._mark = mark
         self._received = b""
@@ -190,7 +201,8 @@ class KeptRun:
         finally:
             self._receive()
             self._is_silent = True
-            self._channel.close()
+            for end in (self._channel, self.stdout, self.stderr):
+                end.close()
             with anyio.move_on_after(_DRAIN_SECONDS, shield=True):
                 await self.process.aclose()
 
