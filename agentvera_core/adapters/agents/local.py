@@ -191,7 +191,7 @@ class LocalAgents:
                 own_subagents=not start.supervised and tools is None,
                 unattended=start.unattended,
                 prices=self._prices,
-                port=self._port(f"{start.run_id} events") if needs_port else None,
+                port=_reserve_port() if needs_port else None,
             )
             litter = PLACEHOLDER_NAMES if _DIALECTS[cli.protocol].leaves_placeholders else ()
             sandbox = None
@@ -341,6 +341,18 @@ class LocalAgents:
     def _program(self, cli: AgentCli, account: str) -> str | None:
         path = self._environments.path(cli, account)
         return shutil.which((cli.prefix or cli.command)[0], path=path)
+
+
+def _reserve_port() -> int:
+    """A free port for a CLI, which takes seconds to come to it.
+
+    A connection that the server's side closes first leaves the port in TIME_WAIT for a while. The
+    system then hands it to nobody, but a server that names it and sets SO_REUSEADDR can have it.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        with socket.create_connection(server.getsockname()):
+            server.accept()[0].close()
+        return int(server.getsockname()[1])
 
 
 def _is_folder(path: str) -> bool:

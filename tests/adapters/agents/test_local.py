@@ -205,3 +205,20 @@ async def test_a_prompt_too_long_for_an_argument_is_refused(tmp_path):
     await agents.check(attrs.evolve(job("mine", access="full"), prompt="x" * 120_000))
     with pytest.raises(JobError, match="at most 120,000 bytes"):
         await agents.check(attrs.evolve(job("mine", access="full"), prompt="x" * 120_001))
+
+
+async def test_the_port_for_a_clis_events_is_kept_until_it_comes_to_serve_them(tmp_path):
+    source = """
+        import socket, sys
+        (port,) = (int(word[7:]) for word in sys.argv if word.startswith("--port="))
+        try:
+            socket.socket().bind(("127.0.0.1", port))
+        except OSError:
+            socket.create_server(("127.0.0.1", port))
+            sys.exit("Kept from others, and served.")
+    """
+    async with (
+        local_agents(tmp_path, python_cli(source, protocol="opencode")) as agents,
+        launched(agents, start_of(tmp_path, "mine")) as talk,
+    ):
+        assert talk.first.error.endswith("Kept from others, and served.")
