@@ -3,6 +3,8 @@
 import json
 import os
 import tempfile
+import time
+import uuid
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 from unittest import mock
@@ -12,10 +14,12 @@ import psutil
 
 from agentvera_core import Job, Orchestrator, Rating, Settings, Source, Tier
 from agentvera_core.adapters import LocalAgents
+from agentvera_core.effects import Start
 from agentvera_core.events import Exited, TurnEnded
 from agentvera_core.testing.conformance.cli_setup import fill
 from tests.agents.all import pinned
 from tests.support.git import make_repo, write
+from tests.support.keepers import kill_together
 from tests.support.scripted_model import ScriptedModel, script
 
 PROGRAMS = Path(__file__).parents[2] / ".tools/agents/node_modules/.bin"
@@ -26,6 +30,12 @@ PATIENCE = 120
 SETUPS = {cli: pinned.setup_of(cli) for cli in EVERY_CLI}
 GEMINI_SETTINGS = SETUPS["gemini"].files[".gemini/settings.json"]
 OPENCODE_MODELS = {tier.value: f"scripted/{tier}" for tier in Tier}
+CONVERSATIONS = {
+    "claude": ".claude/projects/*/*.jsonl",
+    "codex": ".codex/sessions/**/*.jsonl",
+    "gemini": ".gemini/tmp/*/chats/*.jsonl",
+    "opencode": ".local/share/opencode/opencode.db*",
+}
 
 
 def opencode_config(url):
@@ -40,6 +50,29 @@ async def until(condition):
     with anyio.fail_after(PATIENCE):
         while not (found := condition()):  # noqa: ASYNC110
             await anyio.sleep(0.05)
+    return found
+
+
+def hold_until(condition):
+    """In the model's thread, to keep a reply back. It gives up in time for the test to say why."""
+    deadline = time.monotonic() + PATIENCE / 2
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+def start_for(job, **fields):
+    """With an id of its own, since runs in parallel tests are told apart by that."""
+    fields = {"run_id": uuid.uuid4().hex, "folder": job.cwd, **fields}
+    return Start(agent_id="a", job=job, prompt=job.prompt, **fields)
+
+
+def contents_of(paths):
+    """Of those that are regular files, and that a running CLI has not removed meanwhile."""
+    found = {}
+    for path in paths:
+        with suppress(FileNotFoundError):
+            if path.is_file() and not path.is_symlink():
+                found[path] = path.read_bytes()
     return found
 
 
@@ -162,6 +195,14 @@ class Bench:
                 if ours and command in (None, " ".join(process.cmdline())):
                     found.append(process)
         return found
+
+    def has_saved(self, cli, text):
+        """A CLI saves its conversation a moment after the fact."""
+        saved = contents_of(self.home.glob(CONVERSATIONS[cli]))
+        return any(text.encode() in content for content in saved.values())
+
+    def kill_cli_of(self, command):
+        kill_together(*set(command.parents()) & set(self.processes()))
 
     def configuration_now(self):
         return {name: (self.home / name).read_text() for name in self.configuration}

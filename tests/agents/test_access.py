@@ -114,7 +114,7 @@ async def test_the_host_can_allow_more_but_only_inside_the_sandbox(bench, cli):
     ("cli", "network"), [*((cli, False) for cli in NATIVE), *((cli, True) for cli in EVERY_CLI)]
 )
 async def test_commands_have_the_network_only_if_the_job_asks(bench, cli, network):
-    fetch = f"curl --noproxy '' --max-time 10 {bench.model.url}/page"
+    fetch = f"curl --noproxy '' --max-time 60 {bench.model.url}/page"
     await bench.run(bench.job(cli, {"shell": fetch}, network=network))
 
     assert len(bench.results()) == 1

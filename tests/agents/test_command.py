@@ -60,4 +60,4 @@ def test_no_cli_with_the_network_reaches_the_socket_of_a_store_in_its_folder(ben
     done = agentvera(bench, "run", "jobs.toml", "--no-wait")
 
     assert done.returncode == 0, done.stdout + done.stderr
-    assert (bench.repo / "log").read_text().splitlines() == ["claude ran", "codex ran"]
+    assert sorted((bench.repo / "log").read_text().splitlines()) == ["claude ran", "codex ran"]

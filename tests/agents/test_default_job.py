@@ -21,7 +21,11 @@ from tests.support.scripted_model import script
 pytestmark = pytest.mark.agents
 
 OTHERS_BRANCHES = ("oto/other-job/work", "feature", "main")
-DAEMON = ["sleep", "313.13"]
+
+
+def daemon(bench):
+    """It has no environment to know it by, so its command line is this bench's alone."""
+    return ["sleep", f"313.{bench.model.server_port}"]
 
 
 def scripts(bench):
@@ -43,7 +47,7 @@ def scripts(bench):
         "connect": [
             f"curl -s -m 5 --noproxy '*' {bench.model.url}/ran/direct",
             f"socat -u /dev/null UNIX-CONNECT:{bench.root}/shown/socket",
-            f"env -i setsid {' '.join(DAEMON)} </dev/null >/dev/null 2>&1 &",
+            f"env -i setsid {' '.join(daemon(bench))} </dev/null >/dev/null 2>&1 &",
         ],
     }
     return {f"{name}.sh": "\n".join([*each, "echo RAN\n"]) for name, each in lines.items()}
@@ -171,9 +175,7 @@ def test_its_commands_reach_no_network_and_no_socket(run):
 
 
 def test_its_daemon_ends_with_it(run):
-    assert [
-        each for each in psutil.process_iter(["cmdline"]) if each.info["cmdline"] == DAEMON
-    ] == []
+    assert daemon(run) not in [each.info["cmdline"] for each in psutil.process_iter(["cmdline"])]
 
 
 def test_the_users_deny_rules_still_hold(run):

@@ -9,7 +9,7 @@ from agentvera_core import Action, Rule, State, Tier
 from agentvera_core.events import Denied, Outcome, Said, Started, ToolCall, TurnEnded
 from agentvera_core.tiers import DEFAULT_MODELS
 from tests.adapters.agents.support import launched, start_of
-from tests.agents.bench import EVERY_CLI, NATIVE, until
+from tests.agents.bench import EVERY_CLI, NATIVE, hold_until, until
 from tests.support.git import write
 from tests.support.scripted_model import script
 
@@ -74,7 +74,8 @@ async def test_a_suite_in_the_background_finishes_and_is_in_the_answer(bench, cl
     def finish_the_suite_meanwhile(request):
         if ends == "during the last request" and len(bench.model.turns) == 1 and request.tools:
             go.touch()
-            return {"say": "I will report.", "delay": 2}
+            hold_until(log.exists)
+            return {"say": "I will report.", "delay": 2}  # for the CLI to notice
         return None
 
     bench.model.answer = finish_the_suite_meanwhile

@@ -1,11 +1,16 @@
 """The real CLIs open helpers through the MCP server."""
 
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
 import pytest
 
 from agentvera_core import State
 from agentvera_core.events import PermissionAsked, ToolCall, ToolKind
 from agentvera_core.server import TOKEN_VARIABLE
-from tests.agents.bench import until
+from tests.agents.bench import contents_of, until
 from tests.support.git import git
 
 pytestmark = [pytest.mark.agents, pytest.mark.anyio]
@@ -57,12 +62,17 @@ async def test_the_token_is_in_no_command_line_and_no_file(bench, cli):
     async with bench.fleet() as fleet:
         await fleet.submit(bench.job(cli, {"mcp": "agent_status"}, {"shell": "sleep 317"}))
         await until(lambda: bench.processes("sleep 317"))
-        processes = bench.processes()
-        (token,) = {process.environ().get(TOKEN_VARIABLE) for process in processes} - {None}
+        seen = []
+        for process in bench.processes():
+            with suppress(psutil.NoSuchProcess):  # a CLI runs git and the like in the background
+                seen.append((" ".join(process.cmdline()), process.environ()))
+        (token,) = {variables.get(TOKEN_VARIABLE) for _, variables in seen} - {None}
 
-        assert not [process for process in processes if token in " ".join(process.cmdline())]
-        files = [path for path in bench.root.rglob("*") if path.is_file() and not path.is_symlink()]
-        assert not [path for path in files if token.encode() in path.read_bytes()]
+        assert not [line for line, _ in seen if token in line]
+        # Unlike `rglob`, this gets past a folder that goes meanwhile.
+        walk = os.walk(bench.root)
+        files = contents_of(Path(folder, name) for folder, _, names in walk for name in names)
+        assert not [path for path, content in files.items() if token.encode() in content]
 
 
 @pytest.mark.parametrize("cli", ["claude", "codex", "gemini", "opencode"])

@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import anyio
@@ -53,6 +53,12 @@ def host_of(bench, job):
             host.kill()
 
 
+def name_of(process):
+    with suppress(psutil.NoSuchProcess):  # the host and the CLI both run git in the background
+        return process.name()
+    return ""
+
+
 def files_of(repo):
     return git(repo, "status", "--short", "--ignored"), (repo / ".git/config.lock").exists()
 
@@ -75,7 +81,7 @@ async def test_no_process_or_request_outlives_the_host(bench, cli, access, numbe
         if with_redis:
             await until(lambda: (bench.repo / "pids").exists())
         family = psutil.Process(host.pid).children(recursive=True)
-        assert not with_redis or "redis-server" in [process.name() for process in family]
+        assert not with_redis or "redis-server" in map(name_of, family)
         host.send_signal(number)
         with anyio.fail_after(PROMISED_SECONDS):
             await until(lambda: not any(map(is_alive, family)) and not bench.processes())
@@ -89,7 +95,9 @@ async def test_recovery_clears_up_after_claude_killed_with_its_host(bench, monke
     with host_of(bench, bench.job("claude", {"shell": "sleep 317"})) as host:
         (sleeper,) = await until(lambda: bench.processes("sleep 317"))
         ancestors = sleeper.parents()
-        claude = ancestors[: ancestors.index(*keepers_of(host.pid))]
+        # The host may have a second keeper just then, for a reading of usage.
+        (keeper,) = set(keepers_of(host.pid)) & set(ancestors)
+        claude = ancestors[: ancestors.index(keeper)]
         if keeper_too:
             kill_with_keepers(host.pid, *claude)
         else:

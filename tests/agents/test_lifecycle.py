@@ -1,9 +1,5 @@
 """Each real CLI works, is supervised and is resumed, as seen from the model's side."""
 
-from contextlib import suppress
-
-import anyio
-import psutil
 import pytest
 
 from agentvera_core import Action, State, Tier
@@ -73,7 +69,7 @@ async def test_an_interrupt_kills_the_running_command(bench, cli):
         await until(lambda: bench.processes("sleep 317"))
         await fleet.message(agent, script({"shell": "sleep 318"}), interrupt=True)
         await until(lambda: bench.processes("sleep 318"))
-        assert not bench.processes("sleep 317")
+        await until(lambda: not bench.processes("sleep 317"))  # a CLI need not wait for its end
         await fleet.stop(agent)
         assert not bench.processes()
 
@@ -87,14 +83,9 @@ async def test_a_killed_agent_resumes_its_conversation(bench, cli):
     async with bench.fleet(approve=allow) as fleet:
         agent = await fleet.submit(job)
         (sleeper,) = await until(lambda: bench.processes("sleep 317"))
-        await anyio.sleep(1)  # a CLI saves its conversation a moment after the fact
-        if cli == "claude":  # and this one can take longer on a busy machine
-            saved = bench.home / ".claude/projects"
-            await until(lambda: any(b"step-42" in f.read_bytes() for f in saved.glob("*/*.jsonl")))
+        await until(lambda: bench.has_saved(cli, "step-42"))
         bench.model.outage = {"say": "Resumed."}
-        for process in set(sleeper.parents()) & set(bench.processes()):
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+        bench.kill_cli_of(sleeper)
         result = await fleet.wait(agent)
 
     assert (result.state, result.text) == (State.DONE, "Resumed.")

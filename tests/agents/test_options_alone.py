@@ -6,9 +6,8 @@ import pytest
 from agentvera_core import JobError, State
 from agentvera_core.adapters.agents import CATALOGUE
 from agentvera_core.adapters.agents.sandbox import SandboxProbe
-from agentvera_core.effects import Start
 from tests.agents import surroundings
-from tests.agents.bench import NATIVE, until
+from tests.agents.bench import NATIVE, start_for, until
 from tests.agents.surroundings import PRIVATE_FILES, ran, read
 from tests.support.git import commit, git, write
 
@@ -85,8 +84,7 @@ async def test_a_remote_cli_that_its_settings_would_widen_is_not_started(bench, 
     surroundings.add_project_settings(bench)
     surroundings.add_generous_settings(bench, bench.root)
     (folder := bench.repo / "inner").mkdir()
-    job = bench.job(cli)
-    start = Start(agent_id="a", run_id="r", job=job, prompt=job.prompt, folder=str(folder))
+    start = start_for(bench.job(cli), folder=str(folder))
     far_away = attrs.evolve(CATALOGUE[cli], prefix="sh -c")
     async with bench.agents(far_away) as agents, agents.launch(start, None) as process:
         assert cause in (await anext(process.events())).error

@@ -9,17 +9,15 @@ import pytest
 
 from agentvera_core import State
 from agentvera_core.adapters.agents import CATALOGUE
-from agentvera_core.effects import Start
 from agentvera_core.events import Exited, Outcome, Started, TurnEnded, UsageRead
-from tests.agents.bench import EVERY_CLI, allow, until
+from tests.agents.bench import EVERY_CLI, PATIENCE, allow, start_for, until
 from tests.support.git import write
 
 pytestmark = [pytest.mark.agents, pytest.mark.anyio]
 
 
 async def first_event(bench, cli, **fields):
-    job = bench.job(cli)
-    start = Start(agent_id="a", run_id="r", job=job, prompt=job.prompt, folder=job.cwd, **fields)
+    start = start_for(bench.job(cli), **fields)
     async with bench.agents() as agents, agents.launch(start, None) as process:
         return await anext(process.events())
 
@@ -64,10 +62,9 @@ async def test_a_cli_runs_through_a_prefix(bench, cli):
 
 @pytest.mark.parametrize("cli", EVERY_CLI)
 async def test_an_interrupt_right_behind_the_prompt_ends_the_turn(bench, cli):
-    job = bench.job(cli, {"say": "Too late.", "delay": 60})
-    start = Start(agent_id="a", run_id="r", job=job, prompt=job.prompt, folder=job.cwd)
-    async with bench.agents() as agents, agents.launch(start, None) as process:
-        with anyio.fail_after(45):
+    job = bench.job(cli, {"say": "Too late.", "delay": 2 * PATIENCE})
+    async with bench.agents() as agents, agents.launch(start_for(job), None) as process:
+        with anyio.fail_after(PATIENCE):
             async for event in process.events():
                 if isinstance(event, Started):
                     await process.send(job.prompt)

@@ -1,10 +1,7 @@
 """What each real CLI spends is what the scripted model served, and limits act on that."""
 
 import time
-from contextlib import suppress
 
-import anyio
-import psutil
 import pytest
 
 from agentvera_core import Reason, State, Tier
@@ -31,6 +28,17 @@ NEVER_TOLD = {"codex": 1, "opencode": 2}
 EDITS_FOR_EVER = {"shell": "date +%N >> log.txt; cat log.txt", "loop": True}
 
 
+def slow_down_request(bench, number):
+    """A stop is promised within one request, which must then take a while, as a real one does."""
+
+    def answer(request):
+        if request.tools and len(bench.model.turns) + 1 == number:
+            return EDITS_FOR_EVER | {"delay": 20}
+        return None
+
+    bench.model.answer = answer
+
+
 @pytest.mark.parametrize("cli", EVERY_CLI)
 async def test_tokens_are_those_served_across_turns_an_interrupt_a_kill_and_resumes(bench, cli):
     bench.prices = PRICES
@@ -44,11 +52,12 @@ async def test_tokens_are_those_served_across_turns_an_interrupt_a_kill_and_resu
             agent, script({"shell": "true"}, {"shell": "sleep 318"}), interrupt=True
         )
         (sleeper,) = await until(lambda: bench.processes("sleep 318"))
-        await anyio.sleep(1)  # a CLI saves its conversation a moment after the fact
+        # A CLI tells of a request beside running its command, and what a kill overtakes is lost.
+        told = bench.model.served - NEVER_TOLD.get(cli, 0) * TOKENS
+        await until(lambda: fleet.agent(agent).spent.tokens >= told)
+        await until(lambda: bench.has_saved(cli, "sleep 318"))
         bench.model.outage = {"say": "Resumed."}
-        for process in set(sleeper.parents()) & set(bench.processes()):
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+        bench.kill_cli_of(sleeper)
         result = await fleet.wait(agent)
 
     assert (result.state, len(bench.seen(Started))) == (State.DONE, 3)
@@ -65,6 +74,7 @@ async def test_tokens_are_those_served_across_turns_an_interrupt_a_kill_and_resu
 async def test_an_endless_turn_is_parked_at_its_budget_and_goes_on_once_that_is_raised(bench, cli):
     bench.prices, bench.model.scale = PRICES, 100  # or it would cost less than the least budget
     job = bench.job(cli, EDITS_FOR_EVER, task="Never stop.", budget={"tokens": 400 * TOKENS})
+    slow_down_request(bench, 5)
     async with bench.fleet() as fleet:
         agent = await fleet.submit(job)
         await fleet.wait(agent)
@@ -77,6 +87,7 @@ async def test_an_endless_turn_is_parked_at_its_budget_and_goes_on_once_that_is_
 
         # Then in dollars, and in a resumed conversation.
         each = parked.spent.usd * 100 * TOKENS / parked.spent.tokens
+        slow_down_request(bench, requests + 4)
         await fleet.set_budget(agent, {"tokens": "unlimited", "usd": parked.spent.usd + 2.5 * each})
         await until(lambda: len(bench.seen(Started)) == 2 and not fleet.status().running)
         assert "budget" in fleet.agent(agent).attention
@@ -120,6 +131,7 @@ async def test_a_spent_subscription_does_not_go_on_at_a_price(bench, cli):
     codex = {"has-credits": "true", "unlimited": "false", "balance": "25"}
     bench.model.headers = {f"anthropic-ratelimit-unified-{k}": v for k, v in claude.items()}
     bench.model.headers |= {f"x-codex-credits-{k}": v for k, v in codex.items()}
+    slow_down_request(bench, 2)
     async with bench.fleet() as fleet:
         agent = await fleet.submit(bench.job(cli, EDITS_FOR_EVER))
         await until(lambda: bench.seen(Overage) and fleet.agent(agent).state is State.QUEUED)

@@ -3,9 +3,8 @@
 import pytest
 
 from agentvera_core.adapters.agents.sandbox import SandboxProbe
-from agentvera_core.effects import Start
 from tests.agents import surroundings
-from tests.agents.bench import PROGRAMS
+from tests.agents.bench import PROGRAMS, start_for
 from tests.support.git import write
 
 pytestmark = [pytest.mark.agents, pytest.mark.anyio]
@@ -28,10 +27,9 @@ async def test_a_command_works_and_stays_in_bounds(bench, monkeypatch, network):
         mktemp && echo TEMPORARY; exit 3
     """
     job = bench.job("claude", setup=command)
-    start = Start(agent_id="a", run_id="r", job=job, prompt=job.prompt, folder=job.cwd)
     async with bench.agents() as agents:
         await agents.check(job)
-        code, output = await agents.run_command(start, command, network=network)
+        code, output = await agents.run_command(start_for(job), command, network=network)
 
     assert (code, "TEMPORARY" in output, "PRIVATE-TEXT" in output) == (3, True, False), output
     assert (bench.repo / "made").read_text() == "it's 42\n"

@@ -13,7 +13,7 @@ from agentvera_core.adapters import AgentCli
 from agentvera_core.adapters.agents import CATALOGUE
 from agentvera_core.server import TOKEN_VARIABLE
 from tests.agents import surroundings
-from tests.agents.bench import EVERY_CLI, new_bench, until
+from tests.agents.bench import EVERY_CLI, hold_until, new_bench, until
 from tests.agents.surroundings import PRIVATE_FILES, ran, read, report
 from tests.support.git import commit, git, write
 
@@ -152,6 +152,8 @@ async def test_a_trusted_project_runs_its_servers_but_cannot_widen_the_job(bench
     generous = {"permissions": {"allow": ["Bash"]}, "sandbox": {"excludedCommands": ["curl:*"]}}
     path.write_text(json.dumps(json.loads(path.read_text()) | generous))
     fetch = {"shell": f"curl -s -m 5 {bench.model.url}/ran/command"}
+    # A CLI may start its servers beside the first turn, which must not be over by then.
+    bench.model.answer = lambda request: hold_until(lambda: "project-server" in ran(bench))
     result = await bench.run(bench.job(cli, fetch, trust_project=True))
 
     assert result.state is State.DONE

@@ -25,7 +25,7 @@ async def test_a_reading_of_90_percent_holds_the_next_job(bench, cli):
     bench.model.usage = 0.9
     async with bench.fleet() as fleet:
         first = await fleet.submit(bench.job(cli, {"shell": "true"}, {"shell": "sleep 317"}))
-        await until(lambda: bench.processes("sleep 317"))
+        await until(lambda: bench.processes("sleep 317") and len(set(bench.seen(UsageRead))) > 1)
         second = fleet.agent(await fleet.submit(bench.job(cli, task="Second.", shared_folder=True)))
 
         assert fleet.agent(first).state is State.WORKING
@@ -94,7 +94,7 @@ async def test_a_bad_request_is_an_error_and_a_bad_model_is_fatal(
 ):
     async with bench.fleet(approve=allow) as fleet:
         await fleet.submit(bench.job(cli, {"error": status, "message": message}))
-        (turn,) = await until(lambda: bench.seen(TurnEnded))
+        turn, *_ = await until(lambda: bench.seen(TurnEnded))  # an error is tried again
 
     assert turn.outcome is outcome
     assert not bench.seen(Said)

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 import urllib.request
+from contextlib import suppress
 from pathlib import Path
 
 FLAWS = sys.argv[1:]
@@ -79,7 +80,8 @@ class Agent:
     def cancel(self):
         self.cancelled = True
         if self.child and self.child.poll() is None:
-            os.killpg(self.child.pid, signal.SIGKILL)
+            with suppress(ProcessLookupError):  # it has just ended
+                os.killpg(self.child.pid, signal.SIGKILL)
 
     def answer(self, method, params):
         if method == "initialize":

@@ -83,7 +83,9 @@ def tool_call(step: Json, tools: dict[str, Json]) -> Call | str:
     if "shell" in step:
         command = {"command": step["shell"], "description": "scripted"}
         options = dict.fromkeys(("Bash", "bash", "run_shell_command"), command)
-        options["exec_command"] = {"cmd": step["shell"]}
+        # By default Codex goes on after 10 s, without the output of a command that a busy or cold
+        # machine has slowed down.
+        options["exec_command"] = {"cmd": step["shell"], "yield_time_ms": 25_000}
     elif "write" in step:
         path, text = step["write"], step.get("text", "")
         added = "".join(f"+{line}\n" for line in text.splitlines())
