@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from subprocess import PIPE, Popen, check_output
+from tempfile import mkdtemp
 
 from agentvera_core.server import TOOL_NAMES
 
@@ -118,6 +119,21 @@ def command(bench: Bench) -> Figures:
     }
     with ExitStack() as stack:
         return bench.compare(cases, rounds=9)
+
+
+@benchmark("ms", Row("The loop's longest wait in a host's first job", under=50))
+def first_job(bench: Bench) -> Figures:
+    """The most wall time by which a task that sleeps 5 ms is late, in a fresh interpreter with the
+    garbage collector on. The job makes the host import the MCP SDK, and calls one of the tools."""
+
+    def longest_wait() -> float:
+        peer("mcp")
+        command = [sys.executable, CHILDREN / "first_job.py", mkdtemp(dir=bench.folder)]
+        seconds, _, answer = check_output(command, text=True).partition(" ")
+        require("no helpers" in answer, f"the tool's answer, not {answer!r}")
+        return float(seconds)
+
+    return bench.compare({first_job.rows[0].ours: longest_wait}, rounds=3)
 
 
 @benchmark(

@@ -5,7 +5,6 @@ import secrets
 import sys
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
-from importlib import import_module
 from typing import Self
 
 import anyio
@@ -14,6 +13,7 @@ from anyio.abc import TaskGroup
 from ..errors import AgentError
 from ..helpers import HelperTools
 from .grants import COMMAND, PYTHON_VARIABLE, Caller, Grant
+from .importing import import_without_collecting
 from .wire import LOOPBACK, TOKEN_VARIABLE, URL_VARIABLE
 
 
@@ -71,7 +71,7 @@ class HelperServer:
             if self._url is None:
                 try:
                     endpoint = await anyio.to_thread.run_sync(
-                        import_module, ".endpoint", __package__
+                        import_without_collecting, f"{__package__}.endpoint"
                     )
                 except ModuleNotFoundError as error:
                     raise AgentError(
