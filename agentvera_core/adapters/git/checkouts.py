@@ -94,7 +94,7 @@ async def starting_point(top: Path, base: str | None) -> tuple[str, str]:
     """The commit that `base` or else HEAD stands for, and its branch's full name if it is one."""
     git = Git(top)
     if base in (None, "HEAD"):
-        return await git.commit_of("HEAD"), await git.branch()
+        return await git.head()
     assert base is not None
     # Git would prefer a tag of the same name, though it is the branch that was checked out.
     for name in (f"refs/heads/{base}", f"refs/remotes/{base}", base):

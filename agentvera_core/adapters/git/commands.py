@@ -114,6 +114,15 @@ class Git:
         """The full name of the branch that is checked out, or nothing."""
         return await self.text("symbolic-ref", "--quiet", "HEAD", may_say_no=True)
 
+    async def head(self) -> tuple[str, str]:
+        """The commit of HEAD and its branch, in one run of git where it has a commit."""
+        git = self.using({"core.warnAmbiguousRefs": "false"})  # a tag may be named HEAD
+        query = "rev-parse", "--revs-only", "HEAD^{commit}", "--symbolic-full-name", "HEAD"
+        commit, _, ref = (await git.text(*query)).partition("\n")
+        if not commit:
+            return "", await self.branch()  # which tells a damaged branch from a new one
+        return commit, ref if ref.startswith("refs/heads/") else ""
+
     async def is_ancestor(self, commit: str, of: str) -> bool:
         return not await self("rev-list", "-1", commit, "--not", of, "--")
 

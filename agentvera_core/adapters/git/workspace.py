@@ -264,9 +264,12 @@ class GitWorkspace:
             is_stale = abs(time.time() - note.kept_at) > _LOOK_AGAIN_SECONDS
             return tip != tree.base and (is_news or is_stale)
 
-        async for trash in anyio.Path(root).glob("*" + TRASH):  # a crash cut its deletion short
-            await anyio.to_thread.run_sync(removing.empty_trash, str(trash).removesuffix(TRASH))
-        for note in await anyio.to_thread.run_sync(notes_in, root):
+        def sweep() -> list[Note]:
+            for trash in root.glob("*" + TRASH):  # a crash cut its deletion short
+                removing.empty_trash(str(trash).removesuffix(TRASH))
+            return notes_in(root)
+
+        for note in await anyio.to_thread.run_sync(sweep):
             if note.has_job or self._is_anothers(note):
                 continue
             tree = note.worktree

@@ -45,6 +45,18 @@ async def test_the_head_is_the_commit_when_detached_and_none_without_one(workspa
         assert await workspace.checkout(str(folder)) == Checkout(str(folder), None)
 
 
+async def test_a_tag_or_a_file_named_head_does_not_pass_for_it(workspace, repo):
+    git(repo, "update-ref", "refs/tags/HEAD", "HEAD")
+    write(repo, {"HEAD": ""})
+    assert await workspace.checkout(str(repo)) == Checkout(str(repo), "main")
+
+
+async def test_a_damaged_branch_does_not_pass_for_one_with_no_commit(workspace, repo):
+    write(repo, {".git/refs/heads/main": "damaged\n"})
+    with pytest.raises(WorkspaceError, match="git failed"):
+        await workspace.create_worktree(str(repo), "job")
+
+
 async def test_without_git_the_working_tree_is_still_named(workspace, repo, monkeypatch):
     monkeypatch.setenv("PATH", "")
     assert await workspace.checkout(str(repo / "src")) == Checkout(str(repo), None)
