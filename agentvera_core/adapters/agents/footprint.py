@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Self
 
@@ -75,6 +76,7 @@ class Footprint:
     drops_last_output: bool = False
 
     @classmethod
+    @cache  # every launch asks for that of every CLI
     def usual_for(cls, name: str, *variables: str) -> Self:
         """Where a program of this name keeps its things, by convention.
 

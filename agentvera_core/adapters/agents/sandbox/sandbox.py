@@ -28,6 +28,7 @@ from .upkeep import PackedRefs, Upkeep
 # file is also the project's own, which a job may well have to write.
 _MASKED = {name for cli in CATALOGUE.values() for name in footprint_of(cli).masked}
 PROJECT_SETTINGS = tuple(sorted({".claude", ".mcp.json", ".codex", *_MASKED} - {".env"}))
+_SETTINGS_ENDINGS = tuple(f"/{name}" for name in PROJECT_SETTINGS)
 # Signing needs keys that are hidden, and housekeeping would rewrite what is read-only.
 _GIT_OPTIONS = {"commit.gpgSign": "false", "gc.auto": "0", "maintenance.auto": "false"}
 _PACKAGE = COMMAND.parents[2]
@@ -165,7 +166,7 @@ class Sandbox:
     def _is_for_review(self, path: Path) -> bool:
         """All that is in a job's worktree is for its branch, which a person will merge."""
         repository = self.repository
-        if not (repository and any(path.match(name) for name in PROJECT_SETTINGS)):
+        if not (repository and str(path).endswith(_SETTINGS_ENDINGS)):
             return False
         return self._start.worktree is not None or repository.is_a_jobs_worktree()
 

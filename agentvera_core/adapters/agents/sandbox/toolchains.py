@@ -62,5 +62,6 @@ def _installed_with(programs: Path) -> Iterator[Path]:
     elif programs.name == "shims":
         yield programs.parent / "versions"
     elif programs.name == "bin" and programs.parent.name != ".local":
-        beside = (programs.parent / name for name in _BESIDE_PROGRAMS)
-        yield from (path for path in beside if path != Path.home() / "share")  # that is personal
+        prefix = programs.parent
+        personal = "share" if prefix == Path.home() else None
+        yield from (prefix / name for name in _BESIDE_PROGRAMS if name != personal)
