@@ -167,7 +167,8 @@ class ClaudeOptions:
         if not plan.confines_commands:
             return {"autoAllowBashIfSandboxed": False}
         keys = [{"name": name, "mode": "deny"} for name in sorted(plan.environment.hidden)]
-        paths = file_settings(confinement.inner_rules) if confinement else None
+        is_nested = bool(confinement and confinement.in_bubblewrap)
+        paths = confinement and file_settings(confinement.inner_rules, in_bubblewrap=is_nested)
         return {
             "enabled": True,
             "autoAllowBashIfSandboxed": True,
@@ -176,9 +177,7 @@ class ClaudeOptions:
             "credentials": {"envVars": keys},
             "filesystem": paths or {"allowWrite": list(plan.writable)},
             # Inside ours, root cannot mount another /proc.
-            "enableWeakerNestedSandbox": bool(
-                confinement and confinement.in_bubblewrap and is_root()
-            ),
+            "enableWeakerNestedSandbox": is_nested and is_root(),
         }
 
     def _servers(self) -> Json:

@@ -14,8 +14,12 @@ _REGISTRIES = """
 """
 
 
-def file_settings(rules: PathRules) -> dict[str, list[str]]:
-    """There, a denied write beats an allowed one at any depth, so only the innermost are denied."""
+def file_settings(rules: PathRules, *, in_bubblewrap: bool = False) -> dict[str, list[str]]:
+    """There, a denied write beats an allowed one at any depth, so only the innermost are denied.
+
+    Each allowed path is mounted for each command, with a copy of every mount below it. For one in
+    another, all that this adds is that it cannot be renamed, which our own mount there sees to.
+    """
     writable = rules.having(Mode.WRITE)
     granted = [path for path in rules.having(Mode.READ, Mode.WRITE) if path != Path("/")]
     guarded = [
@@ -27,10 +31,19 @@ def file_settings(rules: PathRules) -> dict[str, list[str]]:
     lists = {
         "denyRead": rules.having(Mode.HIDDEN),
         "allowRead": [path for path in granted if rules.mode(path.parent) is Mode.HIDDEN],
-        "allowWrite": writable,
+        "allowWrite": _outermost_writable(rules) if in_bubblewrap else writable,
         "denyWrite": guarded,
     }
     return {name: list(map(str, paths)) for name, paths in lists.items()}
+
+
+def _outermost_writable(rules: PathRules) -> list[Path]:
+    """Below a hidden folder, the count begins again."""
+    named = PathRules()
+    for path in rules.having(Mode.WRITE, Mode.HIDDEN):  # parents first
+        if named.mode(path) is not rules.modes[path]:
+            named.modes[path] = rules.modes[path]
+    return named.having(Mode.WRITE)
 
 
 def around_command(program: str, rules: PathRules, scratch: Path, *, network: bool) -> list[str]:
