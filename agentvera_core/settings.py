@@ -375,6 +375,11 @@ Did you mean 'max_running'?
         help_lines = {section._name: section._help for section in _SECTIONS}
         return _settings_schema.json_schema(ALLOWED, help_lines)
 
+    @property
+    def paying_accounts(self) -> list[str]:
+        """Those that go on at a price once their subscription is spent."""
+        return [name for name, table in self.accounts.items() if table.get("paid_overage")]
+
     def model_for(self, agent: str, tier: Tier) -> str | None:
         """The model of a tier on this CLI, or None to leave the choice to its adapter."""
         return self.models.get(agent, {}).get(tier) or DEFAULT_MODELS.get(agent, {}).get(tier)

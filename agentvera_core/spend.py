@@ -74,6 +74,16 @@ def cost(spend: Spend, *, is_partial: bool = False) -> str:
     return f"{price}, {'about ' * (spend.is_estimate and spend.usd is None)}{spend.tokens:,} tokens"
 
 
+def excess(total: Spend, part: Spend) -> Spend:
+    """What `total` has beyond `part`, and never less than nothing."""
+    return Spend(
+        total.tokens and max(total.tokens - (part.tokens or 0), 0),
+        total.usd and max(round(total.usd - (part.usd or 0), 12), 0),
+        max(total.minutes - part.minutes, 0),
+        total.is_estimate,
+    )
+
+
 def limits_reached(spent: Spend, limits: Mapping[str, float]) -> tuple[str, ...]:
     return tuple(name for name in limits if round(getattr(spent, name) or 0, 9) >= limits[name])
 

@@ -37,6 +37,12 @@ class State(StrEnum):
 _ENDED = frozenset({State.DONE, State.FAILED, State.STOPPED, State.INTERRUPTED})
 
 
+def verdict_of(state: State, checked: bool | None) -> str:
+    if state is State.DONE:
+        return "done, checked" if checked else "done, unchecked"
+    return f"{state}, check failing" if checked is False else str(state)
+
+
 @attrs.frozen(kw_only=True)
 class AgentStatus(AsData):
     """One agent now. Once it has ended, this is its result."""
@@ -50,6 +56,7 @@ class AgentStatus(AsData):
     text: str = ""  # its final answer
     last_output: str = ""  # a short excerpt of what it last said or saw
     error: str = ""
+    begun: bool = False  # a CLI has, or may have, worked on it
     handed_in: bool = False  # the judge has accepted its last turn
     checked: bool | None = None  # whether its checks pass; None if none has run on its work
     tier: Tier | None = None  # these three are known from its first start
@@ -76,9 +83,7 @@ class AgentStatus(AsData):
     @property
     def verdict(self) -> str:
         """Its state for people, which tells "done, checked" from "done, unchecked"."""
-        if self.state is State.DONE:
-            return "done, checked" if self.checked else "done, unchecked"
-        return f"{self.state}, check failing" if self.checked is False else str(self.state)
+        return verdict_of(self.state, self.checked)
 
     @property
     def badge(self) -> str | None:
@@ -98,6 +103,7 @@ class FleetStatus(AsData):
     daily_limit: int
     spent_today: Spend = Spend()  # by background jobs and their helpers
     usage: Mapping[str, tuple[UsageRead, ...]]
+    limited_until: Mapping[str, float] = attrs.Factory(dict)  # the accounts at a hard limit
     agents: tuple[AgentStatus, ...]  # in the order of submission, each with its helpers
     # How many there are in each state, without helpers, even if `agents` has only some.
     counts: Mapping[State, int] = attrs.Factory(dict)

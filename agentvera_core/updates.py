@@ -11,6 +11,7 @@ from .effects import Alert, Effect
 from .events import Abilities, Checkout, Event, UsageRead
 from .jobs import Job
 from .settings import Settings
+from .spend import Spend
 from .status import State
 from .tiers import Rating
 
@@ -39,6 +40,7 @@ __all__ = [
     "PortFailed",
     "Rated",
     "Request",
+    "SpendReported",
     "StateChanged",
     "StopAsked",
     "Submitted",
@@ -150,6 +152,14 @@ class LimitReported:
 
 
 @attrs.frozen
+class SpendReported:
+    """What was spent elsewhere in the day that ends at `until`."""
+
+    spent: Spend
+    until: float
+
+
+@attrs.frozen
 class UsageCleared:
     account: str
 
@@ -246,6 +256,7 @@ Request = (
     | Configured
     | UsageReported
     | LimitReported
+    | SpendReported
     | UsageCleared
     | AlertsSent
     | Closed

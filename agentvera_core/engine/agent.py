@@ -159,11 +159,9 @@ class Agent:
     def has_begun(self) -> bool:
         """From then on it keeps its turn in a checkout, and no longer waits for earlier jobs.
         One test serves both, so no two jobs can ever wait for each other."""
-        worktree, conversation = self.folder.worktree, self.conversation
+        worktree = self.folder.worktree
         has_worktree = worktree is not None and not (worktree.planned or worktree.removed)
-        return has_worktree or bool(
-            conversation.id or conversation.has_work or conversation.hand_over
-        )
+        return has_worktree or self.conversation.has_begun
 
     @property
     def is_new_in_line(self) -> bool:

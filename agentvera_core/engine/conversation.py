@@ -26,6 +26,10 @@ class Conversation:
     hand_over: str = ""  # what it is told of the conversation before it
     is_over: bool = False  # a new one begins once this run is gone
 
+    @property
+    def has_begun(self) -> bool:
+        return bool(self.id or self.has_work or self.hand_over)
+
     def count_run(self) -> int:
         self.runs += 1
         return self.runs

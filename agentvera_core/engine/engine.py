@@ -14,6 +14,7 @@ from ..jobs import Job, Source, check_job
 from ..policy import rate_difficulty
 from ..ports import Changes, Clock, Record
 from ..settings import Settings
+from ..spend import Spend
 from ..status import AgentStatus, FleetStatus, State
 from ..tiers import Rater
 from ..updates import Request, Update
@@ -141,6 +142,10 @@ class Engine:
                 fleet.scheduler.usage.check_reset(resets_at)
                 tell(what)
                 fleet.accounts.limit(account, resets_at)
+            case updates.SpendReported(spent, until):
+                refusals.check_spend(spent, until)
+                tell(what)
+                fleet.spending.count_elsewhere(spent, until)
             case updates.UsageCleared(account):
                 tell(what)
                 fleet.accounts.clear(account)
@@ -332,6 +337,10 @@ class Engine:
     def report_limit(self, account: str, *, resets_at: float | None = None) -> None:
         """Block an account that has hit a hard limit."""
         self.handle(updates.LimitReported(account, resets_at))
+
+    def report_spend(self, spent: Spend, *, until: float) -> None:
+        """Count what was spent elsewhere toward the day's budget, in place of the last report."""
+        self.handle(updates.SpendReported(spent, until))
 
     def clear_usage(self, account: str) -> None:
         """Lift an account's blocks and back-offs by hand."""

@@ -45,12 +45,9 @@ class Fleet:
         self.places.configure(settings)
         self.scheduler.configure(settings.scheduler)
         self.scheduler.budget.configure(settings.budget, settings.scheduler.timezone)
-        self.scheduler.usage.allow_overage(filter(self.pays_for_overage, settings.accounts))
+        self.scheduler.usage.allow_overage(settings.paying_accounts)
         self.spawn_limits.configure(settings.helpers.per_agent, settings.helpers.total)
         self.accounts.plan_reading(*self.scheduler.usage.accounts)
-
-    def pays_for_overage(self, account: str) -> bool:
-        return bool(self.settings.accounts.get(account, {}).get("paid_overage"))
 
     def pause(self, is_paused: bool, *, lasts: bool = True) -> None:
         self.scheduler.paused = is_paused

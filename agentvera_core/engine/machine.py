@@ -726,7 +726,7 @@ class Machine:
 
     def _overage(self, agent: Agent, event: events.Overage) -> None:
         """As at a usage limit, unless its account may go on at a price."""
-        if not self._fleet.pays_for_overage(agent.job.account):
+        if agent.job.account not in self._fleet.settings.paying_accounts:
             # Each try is paid for, so with no reset time there is none for a whole window.
             is_dated = (event.resets_at or 0) > (now := self._clock.now())
             resets_at = event.resets_at if is_dated else now + events.FIVE_HOURS * 60

@@ -3,6 +3,7 @@
 A refusal about helpers is written for the model that asked: the limit, and what to do instead.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from ..decisions import Reason
 from ..errors import ConfigError, JobError, NoRoomYet, Refused
 from ..jobs import Job, Source, check_prompt, with_budget
 from ..settings import Settings
+from ..spend import Spend
 from .agent import Agent
 from .fleet import Fleet
 
@@ -22,6 +24,12 @@ MAX_WAITING_CHARS = 10_000_000  # of those messages
 def check_settings(settings: Settings) -> None:
     if not isinstance(settings, Settings):
         raise ConfigError(f"Expected Settings, as from Settings.from_mapping; got {settings!r}.")
+
+
+def check_spend(spent: Spend, until: float) -> None:
+    numbers = (spent.tokens or 0, spent.usd or 0, until) if isinstance(spent, Spend) else (None,)
+    if not all(isinstance(each, int | float) and 0 <= each < math.inf for each in numbers):
+        raise ConfigError(f"Expected a Spend, and a Unix time; got {spent!r} and {until!r}.")
 
 
 def check_new_job(fleet: Fleet, job: Job) -> None:

@@ -31,10 +31,15 @@ class Spending:
         if family[-1].is_background_job:
             was_spent = self._day_is_spent()
             self._budget.commit(spend)
-            if not was_spent and (day := self._day_is_spent()):
-                body = "Background jobs are parked until midnight, or until it is raised."
-                self._outbox.alert(Alert(day.detail.capitalize(), body))
+            if not was_spent:
+                self._alert_if_day_is_spent()
             self.judge(family[-1])
+
+    def count_elsewhere(self, spent: Spend, until: float) -> None:
+        was_spent = self._day_is_spent()
+        self._budget.report_elsewhere(spent, until)
+        if not was_spent:
+            self._alert_if_day_is_spent()
 
     def note_move(self, agent: Agent) -> None:
         """A job is active while it or any of its helpers is."""
@@ -114,6 +119,11 @@ class Spending:
             del self._active[agent.id]
         if minutes and agent.is_background_job:
             self._budget.commit(Spend(minutes=minutes))
+
+    def _alert_if_day_is_spent(self) -> None:
+        if day := self._day_is_spent():
+            body = "Background jobs are parked until midnight, or until it is raised."
+            self._outbox.alert(Alert(day.detail.capitalize(), body))
 
     def _day_is_spent(self) -> Wait | None:
         if not self._budget.can_close:

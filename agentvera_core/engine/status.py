@@ -59,6 +59,7 @@ def agent_status(
         text=result.text,
         last_output=excerpt(run.latest_output) if run and run.latest_output else result.last_output,
         error=result.error,
+        begun=agent.conversation.has_begun,
         handed_in=result.is_accepted,
         checked=agent.claim.checked,
         tier=agent.model.tier,
@@ -166,6 +167,7 @@ def _with_agents(fleet: Fleet, agents: list[AgentStatus]) -> FleetStatus:
         daily_limit=limits.daily_limit,
         spent_today=fleet.spending.today(),
         usage=scheduler.usage.readings(),
+        limited_until=scheduler.usage.limits(),
         agents=tuple(agents),
         counts={state: len(jobs) for state, jobs in fleet.roster.by_state.items() if jobs},
     )

@@ -40,6 +40,7 @@ class Budget:
     ) -> None:
         self._clock, self._calendar = clock, Calendar(clock)
         self.day = SpendingDay()
+        self._elsewhere = SpendingDay()
         self.configure(settings, timezone)
 
     def configure(self, settings: BudgetSettings, timezone: str = "local") -> None:
@@ -66,15 +67,22 @@ class Budget:
             self.day = SpendingDay(Spend(), self._calendar.begin_day(now))
         self.day = SpendingDay(self.day.spent + spend, self.day.ends_at)
 
+    def report_elsewhere(self, spent: Spend, until: float) -> None:
+        """It counts toward the day's limits in place of the last, but is no part of `today`."""
+        self._elsewhere = SpendingDay(spent, until)
+
     def check(self) -> Wait | None:
         """What holds every job, if anything; of two, the one that ends last."""
         return max(self.waits(), key=lambda wait: wait.until or 0, default=None)
 
     def waits(self) -> list[Wait]:
-        now, waits = self._clock.now(), []
-        if amount := _reached(self.today, self._daily):
+        now, waits, spent = self._clock.now(), [], self.today
+        if now < self._elsewhere.ends_at:
+            spent += self._elsewhere.spent
+        if amount := _reached(spent, self._daily):
+            ends = self._end_of_day(now), self._elsewhere.ends_at
             detail = f"the day's budget of {amount} is spent"
-            waits.append(Wait(Reason.DAILY_BUDGET, detail, self._end_of_day(now)))
+            waits.append(Wait(Reason.DAILY_BUDGET, detail, min(e for e in ends if e > now)))
         if self._hours and now < (opens := self._next_span(now)[0]):
             detail = f"it is outside the working hours, {self._settings.hours}"
             waits.append(Wait(Reason.HOURS, detail, opens))

@@ -46,13 +46,13 @@ class DailyQuota:
         """Change the limit (1 to 500) at once, and the zone from the next day on."""
         limit = _LIMIT.checked("limit", limit)
         self._calendar.configure(timezone)
-        self._limit = limit
+        self.limit = limit
 
     def check(self) -> Wait | None:
-        if self.day.used < self._limit or not self.used:
+        if self.day.used < self.limit or not self.used:
             return None
         until = self._calendar.end_of_day(self.day.ends_at, self._clock.now())
-        return Wait(Reason.DAILY_QUOTA, f"the daily limit is reached ({self._limit})", until)
+        return Wait(Reason.DAILY_QUOTA, f"the daily limit is reached ({self.limit})", until)
 
     def commit(self) -> float:
         """Count one start, and return the receipt for `refund`."""

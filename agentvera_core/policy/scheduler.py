@@ -1,6 +1,7 @@
 """The queue and all its gates, joined into one answer: who starts next?"""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from typing import Any
 
 from ..decisions import Reason, Wait
 from ..jobs import Source
@@ -34,7 +35,7 @@ class Scheduler:
     """
 
     def __init__(self, settings: SchedulerSettings, *, clock: Clock) -> None:
-        self.queue: PriorityQueue[str] = PriorityQueue()
+        self.queue: PriorityQueue[str, Hashable] = PriorityQueue()
         self._groups = Groups(self.queue.reopen)
         self.changed_accounts: dict[str, None] = {}  # for whoever saves them to clear
         self.slots = SlotPolicy()
@@ -79,11 +80,20 @@ class Scheduler:
             self._waiting[job_id] = self._groups.join(route, resumed, None)
 
     def submit_routed(
-        self, job_id: str, source: Source, route: Route, resumed: bool, checkout: str | None
+        self,
+        job_id: str,
+        source: Source,
+        route: Route,
+        resumed: bool,
+        checkout: str | None,
+        need: Hashable = None,
     ) -> None:
         """The same, for a job with a choice of places and models. With a `checkout`, it has the
-        turn there from its start until `end_turn`. One that waits already keeps its place."""
-        self.queue.push(job_id, source, None, resumed)
+        turn there from its start until `end_turn`. One that waits already keeps its place.
+
+        `need` is what the caller of `start_next` must be able to meet, such as a kind of machine.
+        """
+        self.queue.push(job_id, source, need, resumed)
         has_turn = checkout and self.turns.holders.get(checkout) == job_id
         before = self._waiting.get(job_id)
         self._waiting[job_id] = self._groups.join(route, resumed, None if has_turn else checkout)
@@ -117,14 +127,15 @@ class Scheduler:
             self._groups.leave(group)
         self._not_ready.discard(job_id)
 
-    def start_next(self) -> str | None:
-        """The job that starts now, already charged, or None."""
+    def start_next(self, can_meet: Callable[[Any, bool], bool] | None = None) -> str | None:
+        """The job that starts now, already charged, or None. One with a need is passed over
+        unless ``can_meet(need, resumed)``."""
         self.opens_at = None
         if self.paused or self.slots.check():
             return None
         if self._groups.asleep:
             self._wake_groups()
-        if (job_id := self.queue.pop(None, self._closed_gate)) is None:
+        if (job_id := self.queue.pop(can_meet, self._closed_gate)) is None:
             self.opens_at = self._groups.next_waking()
             return None
         self._groups.leave(group := self._waiting.pop(job_id))

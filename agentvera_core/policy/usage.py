@@ -170,6 +170,15 @@ class UsageGate:
             if _MODEL_MARK not in name
         }
 
+    def limits(self) -> dict[str, float]:
+        """When each hard limit that still holds ends, by account."""
+        now = self._clock.now()
+        return {
+            name: state.limited_until
+            for name, state in self.accounts.items()
+            if now < state.limited_until and _MODEL_MARK not in name
+        }
+
     def _refreshed(self, account: str) -> Account:
         state, now = self.accounts.setdefault(account, Account()), self._clock.now()
         state.windows = [window for window in state.windows if now < window.until]

@@ -36,6 +36,7 @@ from ..ports import (
     Workspace,
 )
 from ..settings import Settings
+from ..spend import Spend
 from ..status import AgentStatus, FleetStatus, State
 from ..tiers import Rater
 from ..updates import Update
@@ -322,6 +323,11 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
     async def report_limit(self, account: str, *, resets_at: float | None = None) -> None:
         """Block an account that has hit a hard limit."""
         await self._change(Engine.report_limit, account, resets_at=resets_at)
+
+    async def report_spend(self, spent: Spend, *, until: float) -> None:
+        """Count what was spent elsewhere toward the day's budget, until that Unix time. It takes
+        the place of the last report, is not saved, and is no part of `spent_today`."""
+        await self._change(Engine.report_spend, spent, until=until)
 
     async def clear_usage(self, account: str) -> None:
         """Lift an account's blocks and back-offs by hand."""

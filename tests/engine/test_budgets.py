@@ -3,7 +3,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from agentvera_core import JobError, Reason, Source, Spend, State
+from agentvera_core import ConfigError, JobError, Reason, Source, Spend, State
 from agentvera_core.effects import Check, Notify, Send, Start, Stop
 from agentvera_core.errors import Refused
 from agentvera_core.events import (
@@ -159,6 +159,36 @@ def test_the_days_budget_parks_every_job_until_midnight_and_not_the_users_own():
     assert (reasons(night[one]), night[one].attention) == ([Reason.DAILY_BUDGET], "")
     assert started(night.advance(hours=11, minutes=59)) == []
     assert started(night.advance(minutes=1)) == [one, other]
+
+
+def test_what_was_spent_elsewhere_counts_toward_the_day_until_it_is_replaced_or_over():
+    night = Scenario(budget={"daily_usd": 10})
+    agent, until = night.start(), night.clock.now() + 3600
+    assert night.do("report_spend", Spend(usd=6), until=until) == []
+    assert night.do("report_spend", Spend(usd=7), until=until) == []
+    effects = night.see(agent, Spent(usd=3))
+    assert (len(only(Stop, effects)), len(alerts(effects))) == (1, 1)
+    night.see(agent, Exited())
+    assert [(wait.reason, wait.until) for wait in night[agent].waits] == [
+        (Reason.DAILY_BUDGET, until)
+    ]
+    assert night.engine.status().spent_today.usd == 3
+    assert started(night.advance(hours=1)) == [agent]
+
+
+def test_a_report_of_spend_parks_a_job_that_has_spent_nothing():
+    night = Scenario(budget={"daily_tokens": 100})
+    night.start()
+    effects = night.do("report_spend", Spend(tokens=100), until=night.clock.now() + 60)
+    assert (len(only(Stop, effects)), len(alerts(effects))) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("spent", "until"), [(5, 1), (Spend(usd=-1), 1), (Spend(usd=float("nan")), 1), (Spend(), None)]
+)
+def test_a_bad_report_of_spend_is_refused(spent, until):
+    with pytest.raises(ConfigError, match="Expected a Spend"):
+        Scenario().engine.report_spend(spent, until=until)
 
 
 @pytest.mark.parametrize(("day", "hours"), [((3, 27), 8), ((6, 1), 9), ((10, 30), 10)])

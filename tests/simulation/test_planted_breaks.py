@@ -334,6 +334,7 @@ BREAKS = {
     "a job's budget ignored": (disables(Budget, "limits_of_job", {}), "A budget .* ends the run"),
     "a budget never raised": (misreads(BudgetChanged, lambda _: None), "true reason: budget"),
     "no budget for the day": (changes_settings("budget", daily_usd=1e6), "daily_budget|A budget"),
+    "spend elsewhere ignored": (disables(Spending, "count_elsewhere"), "daily_budget|A budget"),
     "work at any hour": (changes_settings("budget", hours="always"), "past a limit: hours"),
     "work goes on past the hours": (disables(Budget, "closes_at"), "the hour ends the run"),
     "overage paid for": (misreads(Overage, lambda _: None), "A limit .* ends the run"),

@@ -14,6 +14,7 @@ from ...decisions import Reason
 from ...events import Checkout
 from ...jobs import Job, Source
 from ...settings import Settings
+from ...spend import Spend
 from ...status import State
 from .choices import (
     ACCOUNTS,
@@ -350,6 +351,9 @@ class _Simulator:
         limit = updates.LimitReported(account, any_reset(random, now))
         reports: list[updates.Request] = [reading, reading, limit, updates.UsageCleared(account)]
         self.host.request(random.choice(reports))
+        if reading.reading.percent > 90:  # now and then, other machines have been at work too
+            spent = Spend(tokens=int(now) % 20_000, usd=int(now) % 5)
+            self.host.request(updates.SpendReported(spent, now + 900))
 
     def _configure(self) -> None:
         self.host.request(updates.Configured(other_settings(self._random, self._fleet.settings)))

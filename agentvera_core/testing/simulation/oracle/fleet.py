@@ -16,6 +16,7 @@ from ..calls import Call, Restarted
 from .history import Entry, History, Tag
 from .limits import Amounts, DayCount, DaySpend, Usage, add
 
+_NOTHING_ELSEWHERE = updates.SpendReported(Spend(), 0)
 SLACK_SECONDS = 0.01  # for rounding between the clock's two times
 NEW_TURN = (effects.Start, effects.Send, events.TurnStarted)
 _LEAST_WAIT_SECONDS = 60 - SLACK_SECONDS
@@ -183,6 +184,7 @@ class Fleet:
         self.agents: dict[str, Agent] = {}
         self.day = DayCount(lambda: self._hosts_awake)
         self.day_spend, self.spent_today = DaySpend(), Spend()  # as reported, and as shown
+        self.elsewhere = _NOTHING_ELSEWHERE
         self.spent: dict[str, Spend] = {}  # by job, as shown
         self._usage: defaultdict[str, Usage] = defaultdict(Usage)  # by account
         # The history of all the agents of one CLI, by account and CLI.
@@ -260,6 +262,9 @@ class Fleet:
             case Restarted():
                 self.is_closed = False
                 self.day.restart_hours()
+                self.elsewhere = _NOTHING_ELSEWHERE
+            case updates.SpendReported():
+                self.elsewhere = what
             case updates.UsageReported(account, reading):
                 self.usage(account).read(self.now, reading)
             case updates.LimitReported(account, resets_at):

@@ -30,6 +30,8 @@ def is_at_limit(fleet: Fleet, agent: Agent, *reasons: Reason, surely: bool) -> b
             limits.append((amount, job.budget.get(name, getattr(budget, f"job_{name}"))))
     if Reason.DAILY_BUDGET in reasons:
         today = fleet.spent_today
+        if fleet.now < fleet.elsewhere.until:
+            today += fleet.elsewhere.spent
         limits += [(today.usd, budget.daily_usd), (today.tokens, budget.daily_tokens)]
     if any(limit != "unlimited" and round(used or 0, 9) >= limit for used, limit in limits):
         return True
