@@ -11,6 +11,7 @@ import pytest
 
 from agentvera_core import Settings
 from agentvera_core.command.jobs_file import read_jobs_file
+from agentvera_core.command.worker import read_worker_file
 from agentvera_core.settings import ALLOWED
 from tests.support.git import make_repo
 from tests.support.manual import PAGES, ROOT, blocks
@@ -51,6 +52,11 @@ def test_toml_snippets_are_valid_settings_or_jobs_files(page, tmp_path, monkeypa
             monkeypatch.setenv("TELEGRAM_BOT_TOKEN", "123456:made-up")
             (tmp_path / "jobs.toml").write_text(block)
             assert read_jobs_file(tmp_path / "jobs.toml").entries
+        elif "[worker]" in block:
+            monkeypatch.setenv("HOME", str(tmp_path))
+            make_repo(tmp_path / "src/app")
+            (tmp_path / "worker.toml").write_text(block)
+            assert read_worker_file(tmp_path / "worker.toml").machine.repositories
         else:
             assert Settings.from_mapping(tomllib.loads(block)) != Settings()
 

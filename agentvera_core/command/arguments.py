@@ -33,6 +33,9 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     add("--retry", action="store_true", help="start anew the jobs that ended without being done")
     add("--no-wait", action="store_true", help="exit when only a person can help")
 
+    add = command("worker", "worker", "be one machine of a fleet on Temporal, until stopped")
+    add("file", type=_path)
+
     add = command("status", "looking", "show every job, or all about one")
     add("agent", nargs="?", help=an_agent)
 

@@ -1,7 +1,6 @@
 """``agentvera run``: the host of a jobs file, for as long as one of its jobs has not ended."""
 
 import math
-import signal
 from argparse import Namespace
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, suppress
@@ -11,41 +10,33 @@ import anyio.to_thread
 import attrs
 
 from .. import Access, AgentStatus, FleetStatus, Orchestrator, Reason, Source, State
-from ..adapters import LocalAgents, SqliteStore
-from ..control import Host, NoHost, offer_control
+from ..adapters import LocalAgents
+from ..control import offer_control
 from ..errors import AgentveraError, StoreError
 from ..events import Said, Spent, ToolCall, ToolStarted
 from ..text import excerpt
-from ..updates import Update
 from . import ledger, terminal
 from .advice import command_line, how_to_help, needs_person
 from .exits import Exit
+from .hosting import Hosting, first_of
 from .jobs_file import JobsFile, read_jobs_file
 from .overview import is_whole, overview
 from .plan import Plan, is_done
-from .recorder import recording
-from .view import View
 from .wording import hindrance
 
 _LOOK_SECONDS, _QUIET_SECONDS = 0.2, 5  # the least and the most between two looks at the status
 _STEPS_OF_A_TURN = (ToolStarted, ToolCall, Said, Spent)
-_CLOSING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 def run(options: Namespace) -> int:
     file = read_jobs_file(options.file)
-    with suppress(NoHost):
-        raise AgentveraError(
-            f"Process {Host(options.store).process_id()} is running {options.store} already. "
-            f"To see it: {command_line(options.store, 'status')}"
-        )
+    night = _Night(file, options)
     if not options.store.exists():  # so that a bad file leaves no store behind
         anyio.run(rehearse, file)
-    night = _Night(file, options)
     try:
         anyio.run(night.host)
     except* AgentveraError as errors:
-        raise _first(errors) from None
+        raise first_of(errors) from None
     return night.conclude()
 
 
@@ -59,60 +50,36 @@ async def rehearse(file: JobsFile) -> None:
 class _Night:
     def __init__(self, file: JobsFile, options: Namespace) -> None:
         self._file, self._options = file, options
-        self._store, self._view = SqliteStore(options.store), View()
+        self._hosting = Hosting(file.path, file.settings, file.host, options.store)
+        self._store, self._view = self._hosting.store, self._hosting.view
         self._noted: dict[str, ledger.Noted] = {}
         self._keys: dict[str, str] = {}  # of those, by agent id
         self._others: set[str] = set()  # the ids of unfinished jobs that the file lacks
         self._last: FleetStatus | None = None  # as the night ended, before closing parks its jobs
-        self._signal = 0
 
     async def host(self) -> None:
-        file, agents = self._file, self._file.host.agents()
-        agents.guard([str(file.path)])  # or an agent could write itself a job with full access
+        agents = self._file.host.agents()
         async with AsyncExitStack() as stack:
-            # One that is ignored stays so: that is how nohup works.
-            wanted = [n for n in _CLOSING_SIGNALS if signal.getsignal(n) is not signal.SIG_IGN]
-            signals = stack.enter_context(anyio.open_signal_receiver(*wanted)) if wanted else None
-            recorder = await stack.enter_async_context(
-                recording(self._store, self._options.store, is_wanted=file.host.records)
-            )
-            fleet = Orchestrator(
-                file.settings,
-                process=agents,
-                notifier=file.host.notifiers,
-                store=self._store,
-                approve=file.host.approve,
-                listener=recorder,
-                paused=True,  # until the whole file is in, so that the order is by class
-            )
+            # It is paused until the whole file is in, so that the order is by class.
+            fleet = await self._hosting.make_fleet(stack, agents)
             updates = stack.enter_context(fleet.updates())
             async with anyio.create_task_group() as showing, fleet:
-                showing.start_soon(self._show, fleet, updates)
+                showing.start_soon(self._hosting.show, fleet, updates, self._options.json)
                 async with offer_control(fleet, self._options.store):
                     async with anyio.create_task_group() as tasks:
-                        if signals:
-                            tasks.start_soon(self._close_on, signals, tasks.cancel_scope)
+                        tasks.start_soon(self._hosting.cancel_on_signal, tasks.cancel_scope)
                         await self._take_in(fleet, agents)
                         await self._watch(fleet)
                         tasks.cancel_scope.cancel()
                     self._last = await fleet.whole_status()
                     await self._note_verdicts(self._last)
 
-    async def _close_on(self, signals: AsyncIterator[int], night: anyio.CancelScope) -> None:
-        self._signal = await anext(signals)
-        if self._signal == signal.SIGINT:  # a second Ctrl-C is a crash, which loses nothing either
-            signal.signal(signal.SIGINT, signal.SIG_DFL)
-        night.cancel()
-
     async def _take_in(self, fleet: Orchestrator, agents: LocalAgents) -> None:
         store, file = self._store, self._file
         records = await store.load()
         plan = Plan(file, fleet, ledger.noted_in(records), retry=self._options.retry)
         await plan.check()
-        host = ledger.LastHost(
-            records=file.host.records, worktrees=file.host.worktrees, accounts=[*file.host.accounts]
-        )
-        await store.commit(ledger.host_records(file.settings, host))
+        await self._hosting.save_description()
         await plan.carry_out(store)
         self._noted = {entry.key: plan.noted[entry.key] for entry in file.entries}
         self._keys = {noted.agent_id: key for key, noted in self._noted.items()}
@@ -165,13 +132,6 @@ class _Night:
                 await self._store.commit(ledger.job_records(changes))
                 self._noted |= changes
 
-    async def _show(self, fleet: Orchestrator, updates: AsyncIterator[Update]) -> None:
-        if not self._options.json:
-            await self._view.follow(fleet, updates)
-            return
-        async for update in updates:
-            await anyio.to_thread.run_sync(terminal.write_json, update.to_mapping())
-
     async def _tell(self, lines: Iterable[str]) -> None:
         if (lines := list(lines)) and self._options.json:
             text = "\n".join(map(terminal.visible, lines))
@@ -192,8 +152,8 @@ class _Night:
             *(f"Not done: {noted.agent_id}, which ended long ago" for noted in lost),
         ]
         goes_on = any(not agent.state.ended for agent in left)
-        if self._signal and (goes_on or not self._noted):
-            code = Exit.SIGNAL + self._signal
+        if self._hosting.signal and (goes_on or not self._noted):
+            code = Exit.SIGNAL + self._hosting.signal
             lines.append("Closed, with the queue kept. Run the same command to go on.")
         elif goes_on:
             code = Exit.NEEDS_PERSON
@@ -248,7 +208,3 @@ def _goes_on_by_itself(agent: AgentStatus) -> bool:
 
 def _waits_for(agent: AgentStatus, *reasons: Reason) -> bool:
     return any(wait.reason in reasons for wait in agent.waits)
-
-
-def _first(errors: BaseException) -> BaseException:
-    return _first(errors.exceptions[0]) if isinstance(errors, BaseExceptionGroup) else errors

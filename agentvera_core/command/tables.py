@@ -18,6 +18,7 @@ _KINDS = {
     bool: "true or false",
     str: "text",
     int: "a whole number",
+    float: "a decimal one",
     list: "a list",
     dict: "a table",
 }

@@ -1,0 +1,160 @@
+"""Keeping one machine and the queue in step, and stopping what the fleet no longer has here."""
+
+import time
+from collections import Counter
+from contextlib import suppress
+
+import anyio
+import attrs
+from temporalio.client import WorkflowQueryFailedError
+from temporalio.service import RPCError
+
+from .._logs import masked_logger
+from ..decisions import Reason
+from ..errors import ConfigError, StoreError, StoreLost
+from ..runtime import Orchestrator
+from ..spend import Spend, excess
+from ..status import AgentStatus, FleetStatus, State
+from . import readings
+from .connection import Connection
+from .messages import HARD_LIMIT, Briefing, Report, id_in, token_in
+from .queue_workflow import QueueWorkflow
+from .status import MachineStatus
+
+EVERY_SECONDS = 2
+_UNFINISHED = [state for state in State if not state.ended]
+
+_log = masked_logger(__name__)
+
+
+class Exchange:
+    """Each side says how things stand, so nothing is lost with a message, or counted twice."""
+
+    def __init__(self, connection: Connection, host: Orchestrator, machine: MachineStatus) -> None:
+        self._connection, self._host, self._machine = connection, host, machine
+        self.key_prefix = f"agentvera/{connection.fleet}/"  # of the fleet's jobs in this host
+        self.attended = Counter[str]()  # by key: how many activities run for it
+        self.cut_off: set[str] = set()  # the keys of those that were stopped for want of contact
+        self._known: readings.Readings = {}
+        self._elsewhere: object = None  # as the host was last told
+        self._heard_at = time.time()  # and not awake time: the server's clock does not sleep
+        self._lock = anyio.Lock()
+        self._rounds = 0
+
+    async def keep_in_step(self) -> None:
+        while True:
+            await self.until_in_step()
+            await anyio.sleep(EVERY_SECONDS)
+
+    async def until_in_step(self) -> None:
+        """Once an exchange that began after this call is through. Callers may share one."""
+        earlier, has_warned = self._rounds + self._lock.locked(), False
+        async with self._lock:
+            while self._rounds <= earlier:
+                try:
+                    await self._exchange()
+                    self._rounds += 1
+                except StoreLost:
+                    raise
+                except (RPCError, WorkflowQueryFailedError, StoreError) as error:
+                    if not has_warned:
+                        _log.warning("Out of step with the fleet, and trying again: %s", error)
+                    has_warned = True
+                    await anyio.sleep(EVERY_SECONDS)
+
+    async def stop_jobs_when_cut_off(self) -> None:
+        """Before the server gives them up, so that their keys are safe to use again."""
+        while True:
+            if time.time() - self._heard_at > self._machine.lost_minutes * 60:
+                jobs = self._jobs(self._host.status(states=_UNFINISHED))
+                self.cut_off |= jobs.keys()
+                await self._stop(jobs, "the server has been out of reach for too long")
+            await anyio.sleep(1)
+
+    @property
+    def has_new_readings(self) -> bool:
+        return bool(self._new_readings(self._host.status(limit=0)))
+
+    async def _exchange(self) -> None:
+        began = time.time()
+        briefing = await self._connection.ask_queue(QueueWorkflow.briefing, self._machine.name)
+        if briefing.machine and briefing.machine.started_at > self._machine.started_at:
+            raise ConfigError(f"A later worker is named {self._machine.name} too. Rename one.")
+        await self._adopt(briefing)
+        await self._drop_what_has_ended(briefing)
+        await self._report(briefing)
+        self._heard_at = began
+
+    async def _adopt(self, briefing: Briefing) -> None:
+        host, theirs = self._host, readings.by_window(briefing.readings)
+        if (settings := briefing.limits.applied_to(host.settings)) != host.settings:
+            await host.configure(settings)
+        status = host.status(limit=0)
+        for (account, window), new in readings.news(theirs, _readings(status), self._known).items():
+            if window != HARD_LIMIT:
+                await host.report_usage(account, **attrs.asdict(new))
+            elif (new.resets_at or 0) > time.time() + 1:  # one that is over would count as new
+                await host.report_limit(account, resets_at=new.resets_at)
+        self._known |= theirs
+        others = attrs.evolve(excess(briefing.spent_today, status.spent_today), minutes=0)
+        if self._elsewhere != (others, briefing.day_ends_at):
+            await host.report_spend(others, until=briefing.day_ends_at)
+            self._elsewhere = others, briefing.day_ends_at
+
+    async def _drop_what_has_ended(self, briefing: Briefing) -> None:
+        """A job's workflow may have given this machine up, or have been ended by hand."""
+        jobs = self._jobs(self._host.status(states=_UNFINISHED))
+        for key in [key for key in jobs if key not in self.attended]:
+            found = await self._connection.look_up(id_in(token_in(key)))
+            is_wanted = found and found.is_open and found.placed.key == key
+            if not (is_wanted or key in self.attended):
+                await self._stop({key: jobs[key]}, "the fleet has ended it")
+        for token in briefing.jobs.keys() - map(token_in, (*jobs, *self.attended)):
+            found = await self._connection.look_up(id_in(token))
+            if not found or found.is_abandoned or token_in(found.placed.key) != token:
+                await self._connection.tell_queue("remove", token, Spend(), True)
+
+    async def _report(self, briefing: Briefing) -> None:
+        status = self._host.status(states=_UNFINISHED)
+        jobs = {token_in(key): job for key, job in self._jobs(status).items()}
+        own_running = status.running - sum(job.state is not State.QUEUED for job in jobs.values())
+        is_closed = status.paused or status.started_today >= status.daily_limit
+        machine = attrs.evolve(
+            self._machine,
+            slots=0 if is_closed else status.max_running - max(own_running, 0),
+            parked=tuple(token for token, job in jobs.items() if _is_parked(job)),
+        )
+        spent = {token: job.spent for token, job in jobs.items() if token in briefing.jobs}
+        more = [excess(total, briefing.jobs[token]) for token, total in spent.items()]
+        new = self._new_readings(status)
+        if new or machine != briefing.machine or any(each.tokens or each.usd for each in more):
+            listed = tuple((account, reading) for (account, _), reading in new.items())
+            await self._connection.tell_queue("report", Report(machine, spent, listed))
+            self._known |= new
+
+    def _new_readings(self, status: FleetStatus) -> readings.Readings:
+        return {k: each for k, each in _readings(status).items() if each != self._known.get(k)}
+
+    def _jobs(self, status: FleetStatus) -> dict[str, AgentStatus]:
+        keyed = ((agent.job.key or "", agent) for agent in status.agents)
+        prefix = self.key_prefix
+        return {key.removeprefix(prefix): agent for key, agent in keyed if key.startswith(prefix)}
+
+    async def _stop(self, jobs: dict[str, AgentStatus], why: str) -> None:
+        async def stop(agent: AgentStatus) -> None:
+            _log.warning("Stopping %s, since %s.", agent.id, why)
+            with suppress(StoreError):  # it is stopped all the same
+                await self._host.stop(agent.id)
+
+        async with anyio.create_task_group() as tasks:
+            for agent in jobs.values():
+                tasks.start_soon(stop, agent)
+
+
+def _readings(status: FleetStatus) -> readings.Readings:
+    return readings.by_window(readings.listed(status.usage, status.limited_until))
+
+
+def _is_parked(job: AgentStatus) -> bool:
+    """One that only waits for a slot will take the next."""
+    return job.state is State.QUEUED and any(wait.reason is not Reason.SLOTS for wait in job.waits)

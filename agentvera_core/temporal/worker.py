@@ -1,0 +1,77 @@
+"""One machine of a fleet: an open orchestrator, made a Temporal worker."""
+
+import time
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import timedelta
+
+import anyio
+from temporalio.client import Client
+from temporalio.worker import Worker
+
+from .._groups import ungrouped
+from ..errors import ConfigError
+from ..runtime import Orchestrator
+from .activities import HEARTBEAT_SECONDS, Activities
+from .connection import Connection
+from .exchange import Exchange
+from .job_workflow import JobWorkflow
+from .limits import check_only_local
+from .machine import Machine
+from .queue_workflow import QueueWorkflow
+from .wire import machine_queue, queue_id
+
+_MAX_ACTIVITIES = 20_000  # each parked job has one
+_SHUTDOWN_SECONDS = 5
+
+
+async def run_worker(
+    client: Client, host: Orchestrator, machine: Machine, *, fleet: str = "default"
+) -> None:
+    """Run the fleet's jobs on `host` until cancelled. Close `host` then, which parks them.
+
+    `host` is open, has a store, and was made with ``paused=True``, so that it resumes no job
+    before the fleet has said that the job is still this machine's.
+    """
+    check_only_local(host.settings)
+    if not host.status(limit=0).paused:
+        raise ConfigError("Make a worker's Orchestrator with paused=True. run_worker resumes it.")
+    connection = Connection(client, fleet)
+    exchange = Exchange(connection, host, machine.status(time.time()))
+    asked = Activities(host, exchange, machine)
+    for_workflows = Worker(
+        connection.client,
+        task_queue=queue_id(fleet),
+        workflows=[QueueWorkflow, JobWorkflow],
+        # How long a workflow waits for the worker that last ran it, which may be gone.
+        sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
+    )
+    with ungrouped():
+        async with _running(for_workflows), anyio.create_task_group() as tasks:
+            await exchange.until_in_step()
+            await host.resume()
+            tasks.start_soon(exchange.stop_jobs_when_cut_off)
+            for_jobs = Worker(
+                connection.client,
+                task_queue=machine_queue(fleet, machine.name),
+                activities=[
+                    *(asked.offer, asked.start, asked.follow, asked.message),
+                    *(asked.stop, asked.stop_if_unbegun, asked.push),
+                ],
+                max_concurrent_activities=_MAX_ACTIVITIES,
+                max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT_SECONDS),
+            )
+            async with _running(for_jobs):
+                await exchange.keep_in_step()
+
+
+@asynccontextmanager
+async def _running(worker: Worker) -> AsyncIterator[None]:
+    """Its own exit is cut short by anyio's cancellation, and waits on a server that is gone."""
+    await worker.__aenter__()
+    try:
+        yield
+    except BaseException as error:
+        with anyio.move_on_after(_SHUTDOWN_SECONDS, shield=True):
+            await worker.__aexit__(type(error))
+        raise
