@@ -27,6 +27,16 @@ test-newest-git: $(VENV)/.ready
 	PATH="$(CURDIR)/.tools/git/bin:$$PATH" $(PYTEST) tests/adapters/git \
 		tests/contracts/test_workspace.py
 
+# Needs micromamba, unless `temporal` is on the PATH. The tests at scale get the machine to themselves.
+.PHONY: test-temporal install-temporal
+test-temporal: $(VENV)/.ready install-temporal
+	$(PYTEST) -m temporal tests/temporal --ignore=tests/temporal/test_at_scale.py
+	$(BIN)/pytest -q -m temporal tests/temporal/test_at_scale.py
+
+install-temporal:
+	command -v temporal || test -x .tools/temporal/bin/temporal || \
+		micromamba create -q -y -p $(CURDIR)/.tools/temporal --override-channels -c conda-forge temporalio-cli
+
 # By file, since the tests of one file may share one run of each CLI.
 .PHONY: test-agents test-access-unprivileged
 test-agents: $(VENV)/.ready .tools/agents/package.json .tools/srt/package.json
@@ -101,10 +111,11 @@ BENCH_PYTHON ?= $(shell $(PYTHON) benchmarks/find_python.py)
 
 .PHONY: bench bench-check
 bench: .venv-bench/.ready .venv-bench-openhands/.ready
+	-@$(MAKE) -s install-temporal >/dev/null
 	@.venv-bench/bin/python -m benchmarks --openhands .venv-bench-openhands/bin/python \
 		$(if $(CORPUS),--corpus '$(CORPUS)') $(ONLY)
 
-bench-check: .venv-bench/.ready
+bench-check: .venv-bench/.ready install-temporal
 	.venv-bench/bin/python -m benchmarks --check
 
 .venv-bench/.ready: pyproject.toml

@@ -14,6 +14,7 @@ from . import (
     durable,
     engine,
     features,
+    fleet,
     floods,
     git,
     large,
@@ -42,6 +43,7 @@ GROUPS = {
         processes,
         git,
         features,
+        fleet,
     )
 }
 HEADER = """\
