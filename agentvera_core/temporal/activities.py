@@ -45,7 +45,7 @@ class Activities:
         with self._attending(placed):
             if not self._host.find(key := self._exchange.key_prefix + placed.key):
                 await self._host.submit(attrs.evolve(self._as_local(order), key=key))
-            return await self._look(placed)
+            return await self._look_in_a_moment(placed)
 
     @activity.defn
     async def follow(self, placed: Placed) -> Placed:
@@ -53,9 +53,7 @@ class Activities:
         with self._attending(placed):
             spend_is_due = anyio.current_time() + _SPEND_SECONDS
             while True:
-                with anyio.move_on_after(_LOOK_SECONDS):
-                    await self._host.wait(self._agent(placed).id, until_ended=True)
-                now = await self._look(placed)
+                now = await self._look_in_a_moment(placed)
                 is_news = _but_for_spend(now.status) != _but_for_spend(placed.status)
                 if is_news or (now != placed and anyio.current_time() > spend_is_due):
                     return now
@@ -118,6 +116,12 @@ class Activities:
         raise UnknownAgent(
             f"{self._machine.name} no longer has it: its store is new, or forgot it."
         )
+
+    async def _look_in_a_moment(self, placed: Placed) -> Placed:
+        """Or as soon as it ends. Each look that is news costs the server a dozen events."""
+        with anyio.move_on_after(_LOOK_SECONDS):
+            await self._host.wait(self._agent(placed).id, until_ended=True)
+        return await self._look(placed)
 
     async def _look(self, placed: Placed) -> Placed:
         if (agent := self._agent(placed)).state.ended:

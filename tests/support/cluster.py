@@ -122,7 +122,8 @@ class Cluster:
         self.address = f"127.0.0.1:{self.port}"
         options = ["--headless", "--ip=127.0.0.1", f"--port={self.port}", "--log-level=error"]
         options += ["--db-filename=temporal.db"] * on_disk
-        self.server = self._program("server", [TEMPORAL, "server", "start-dev", *options])
+        command = [TEMPORAL, "server", "start-dev", *options]
+        self.server = self._program("server", command, GOGC="400")  # memory, for less CPU
         await until(self._has_started)
         self.client = await self.connect()
         self.fleet = FleetClient(self.client)

@@ -36,16 +36,16 @@ def quick_host(store, **options):
     )
 
 
-async def be_machine(client, name):
+async def be_machine(name):
+    client = await Client.connect(os.environ["TEMPORAL_ADDRESS"], identity=name)
     async with quick_host(f"{name}.db", paused=True) as host:
         await run_worker(client, host, Machine(name, {"app": "app"}, accepts=["full"]))
 
 
 async def main(name, count):
-    client = await Client.connect(os.environ["TEMPORAL_ADDRESS"], identity=name)
     async with anyio.create_task_group() as tasks:
         for number in range(int(count)):
-            tasks.start_soon(be_machine, client, f"{name}-{number}")
+            tasks.start_soon(be_machine, f"{name}-{number}")
 
 
 if __name__ == "__main__":
