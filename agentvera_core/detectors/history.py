@@ -2,7 +2,7 @@
 
 import attrs
 
-from ..events import ToolCall, ToolKind
+from ..events import ToolCall
 from .compare import key, same_result
 from .recent import Recent
 
@@ -37,8 +37,6 @@ class History:
     def __init__(self) -> None:
         self._edits = 0
         self._edit_unconfirmed = False
-        self.unseen_calls = 0  # that may have written since the last look
-        self._last_key = self._run_length = 0  # of the latest such call, and how many in a row
         self._calls: Recent[tuple[int, int]] = Recent()
         self._outputs: Recent[str] = Recent(_OUTPUTS_KEPT)
 
@@ -46,10 +44,6 @@ class History:
         call_key = key(command or f"{event.name}\0{event.input}")
         output = event.output.strip()
         call = Call(event, command, call_key, output, key(output), event.wrote)
-        if event.kind is not ToolKind.READ:
-            self.unseen_calls += 1
-            self._run_length = self._run_length + 1 if call_key == self._last_key else 1
-            self._last_key = call_key
         if call.wrote and call_key not in self._calls:
             self._edits += 1
             self._edit_unconfirmed = True
@@ -63,11 +57,9 @@ class History:
             )
         return call
 
-    def looked(self, *, changed: bool, vouched_for: bool) -> None:
+    def looked(self, *, changed: bool, vouched_for: bool, is_explained: bool) -> None:
         """A look comes late. It must not pass for a second edit if it confirms one, nor for an
-        edit between two runs of a command if the calls before those explain it."""
-        is_repeating, had_others = self._run_length > 1, self.unseen_calls > self._run_length
-        is_explained = self._edit_unconfirmed or (is_repeating and had_others)
-        if vouched_for or (changed and not is_explained):
+        edit between two runs of a command if it `is_explained` by the calls before those."""
+        if vouched_for or (changed and not (is_explained or self._edit_unconfirmed)):
             self._edits += 1
-        self._edit_unconfirmed, self.unseen_calls = False, 0
+        self._edit_unconfirmed = False

@@ -21,9 +21,9 @@ from ..text import bare_command
 from .compare import key
 from .error import ErrorRule
 from .evidence import duration
-from .folder import Folder
 from .history import Call, History
 from .idle import LATE_SHARE, IdleRule
+from .looks import Looks
 from .nowhere import NowhereRule
 from .repeat import RepeatRule
 
@@ -56,13 +56,13 @@ class StuckDetector:
         self.settings = settings
         self.sees_tools = True
         self.progress = 0
-        self.progressed_at = self._called_at = self._folder_known_at = clock.awake()
+        self.progressed_at = clock.awake()
         self.wants_look = False
         self._awaits_progress = False  # since a finding
         self._clock = clock
         self._read_only = read_only
         self._history = History()
-        self._folder = Folder()
+        self._looks = Looks(self.progressed_at)
         self._waited_for_nothing = False  # since the last wait that the CLI reported
         self._idle = IdleRule(self._clock.awake())
         self.restart()
@@ -108,7 +108,7 @@ class StuckDetector:
     @property
     def has_unseen_calls(self) -> bool:
         """Whether a call may have changed the folder since it was last looked at."""
-        return self._history.unseen_calls > 0 and self._folder.watched
+        return self._looks.has_unseen_calls
 
     def pause(self) -> None:
         """Stop the idle time: the agent is not expected to work. Pausing twice is harmless."""
@@ -129,9 +129,8 @@ class StuckDetector:
         """The first rule that tripped, with the evidence of the others."""
         self.restart()
         self._awaits_progress = True
-        if self._history.unseen_calls > 1 and self._folder.watched:
-            # What it changed before this finding must not pass for progress after it.
-            self._folder.expect_baseline(self._clock.awake())
+        # What it changed before this finding must not pass for progress after it.
+        if self._looks.expect_baseline(self._clock.awake()):
             self.wants_look = True
         first, *others = filter(None, findings)
         return attrs.evolve(first, more_evidence=tuple(other.evidence for other in others))
@@ -145,14 +144,13 @@ class StuckDetector:
             self._idle.commands_ended(1, now, settings, in_vain=in_vain)
         if call is None:
             return []
-        self._folder.calls_since_look += 1
-        self._called_at = now
+        self._looks.called(call, now)
         self._idle.call_ended(now)
         explored, edited = self._read_only and not call.known, call.wrote and not call.known
-        if explored or (edited and not self._folder.watched):
+        if explored or (edited and not self._looks.have_begun):
             self._progressed(now)
         elif edited:
-            self._folder_known_at = now
+            self._looks.known_at = now
         if explored:
             self._nowhere.progressed()
         findings = []
@@ -162,12 +160,12 @@ class StuckDetector:
             findings.append(self._error.call(call, settings))
         if settings.nowhere_rule and not explored:
             findings.append(self._nowhere.call(call, now, settings))
-        self.wants_look = self.has_unseen_calls and self._could_look_matter(call, now)
+        self.wants_look = self._looks.has_unseen_calls and self._could_look_matter(call, now)
         return findings
 
     def _could_look_matter(self, call: Call, now: float) -> bool:
         settings = self.settings
-        blind_minutes = (now - self._folder_known_at) / 60
+        blind_minutes = (now - self._looks.known_at) / 60
         return (
             self._repeat.is_close(call, now, settings)
             or self._nowhere.is_close(settings)
@@ -201,18 +199,21 @@ class StuckDetector:
 
     def _looked(self, fingerprint: str | None, now: float) -> None:
         busy = self._idle.commands_running > 0 or not self.sees_tools
-        changed = fingerprint is None or self._folder.look(key(fingerprint), now, busy=busy)
+        looks, vouched_for = self._looks, fingerprint is None
+        by_last_call = looks.has_unseen_calls and not vouched_for
+        is_explained = looks.has_calls_before_repeat
+        changed = looks.look(None if fingerprint is None else key(fingerprint), now, busy=busy)
         if changed:
             self._repeat.progressed()
-            self._progressed(now, by_last_call=self.has_unseen_calls and fingerprint is not None)
+            self._progressed(now, by_last_call=by_last_call)
         self._nowhere.looked(changed=changed)
-        self._history.looked(changed=changed, vouched_for=fingerprint is None)
-        self._folder_known_at, self.wants_look = now, False
+        self._history.looked(changed=changed, vouched_for=vouched_for, is_explained=is_explained)
+        self.wants_look = False
 
     def _progressed(self, now: float, *, by_last_call: bool = False) -> None:
         self.progress += 1
-        self.progressed_at = self._called_at if by_last_call else now
-        self._folder_known_at, self._awaits_progress = now, False
+        self.progressed_at = self._looks.called_at if by_last_call else now
+        self._looks.known_at, self._awaits_progress = now, False
         if by_last_call:
             self._idle.restart_from_last_call(now, self.settings)
         else:
