@@ -61,6 +61,7 @@ class Saver:
         self._final_error: StoreError | None = None  # why there will be no more commits
         self._alert_at: float | None = None  # if commits are still failing then
         self._waiting_launches = 0
+        self.on_recheck: Callable[[], None] = lambda: None  # before a commit that time brings
         self.problem = ""  # why the last commit failed, if it did
 
     @property
@@ -125,6 +126,8 @@ class Saver:
                 seconds = _RECHECK_SECONDS if self._watcher.has_runs() else None
                 with anyio.move_on_after(_RETRY_SECONDS if self.problem else seconds) as wait:
                     await self._wakeup.wait()
+                if wait.cancelled_caught:
+                    self.on_recheck()
                 if self._is_due or wait.cancelled_caught:
                     self._unsaved.update(self._take_changes())  # active minutes grow unasked
                     await self._commit(store)

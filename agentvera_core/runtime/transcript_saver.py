@@ -25,6 +25,7 @@ class TranscriptSaver:
         self._transcripts.prompt_of = lambda agent_id: (
             services.engine.view.agent(agent_id).job.prompt
         )
+        services.saver.on_recheck = self._save_along
         self._hurry = anyio.Event()
         self._next_is_over = anyio.Event()
         self._failed: dict[EntryKey, bytes | None] = {}
@@ -51,6 +52,11 @@ class TranscriptSaver:
             self._hurry.set()
             with anyio.move_on_after(patience_seconds):
                 await self._next_is_over.wait()
+
+    def _save_along(self) -> None:
+        """With the records, since waking the loop and a thread costs as much as a save does."""
+        if self._transcripts.has_new_entries and not self._failed:
+            self._hurry.set()
 
     def _drop_those_of_unknown_agents(self) -> None:
         """A crash can come between the saving of a record and that of a transcript."""

@@ -42,7 +42,8 @@ class Transcripts:
         self._last_number = 0
         self._saved_bytes = 0
         self._changes: dict[EntryKey, bytes | None] = {}
-        self.on_change: Callable[[], None] = lambda: None
+        self.has_new_entries = False  # since `take_changes`
+        self.on_change: Callable[[], None] = lambda: None  # of new entries, for the first only
         self.prompt_of: Callable[[str], str] = lambda agent_id: ""  # its job's
 
     def add(self, agent_id: str, update: Update) -> None:
@@ -52,7 +53,9 @@ class Transcripts:
             update = attrs.evolve(update, what=attrs.evolve(call, input=given, output=got))
             chars = count_chars(update)
         self._append(agent_id, _Entry(self._last_number + 1, chars, update))
-        self.on_change()
+        if not self.has_new_entries:
+            self.has_new_entries = True
+            self.on_change()
 
     async def restore(self, store: TranscriptStore | None) -> None:
         saved = {} if store is None else await store.load_transcripts()
@@ -77,6 +80,7 @@ class Transcripts:
 
     def take_changes(self) -> dict[EntryKey, bytes | None]:
         """What to save and delete since the last call. Only now is a new entry encoded."""
+        self.has_new_entries = False
         for agent_id, transcript in self._by_agent.items():
             for entry in reversed(transcript.entries):
                 if entry.saved or entry.update is None:

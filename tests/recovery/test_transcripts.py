@@ -15,7 +15,7 @@ from agentvera_core.adapters import SqliteStore
 from agentvera_core.adapters.sqlite import database
 from agentvera_core.errors import ConfigError
 from agentvera_core.events import Said, ToolCall
-from agentvera_core.runtime import driver, orchestrator, transcript_saver, transcripts
+from agentvera_core.runtime import driver, orchestrator, saver, transcript_saver, transcripts
 from agentvera_core.testing import (
     FakeNotifier,
     FakeProcesses,
@@ -119,6 +119,19 @@ async def test_it_survives_a_kill_in_mid_turn(path):
     assert SqliteStore(path).peek_transcript("a1")[1].what == Said("So far")
     assert contents(path.parent) == files
     assert (await read_again(path, "a1"))[1].what == Said("So far")
+
+
+async def test_it_is_saved_whenever_time_brings_a_commit(monkeypatch):
+    monkeypatch.setattr(transcript_saver, "GATHER_SECONDS", 3600)
+    monkeypatch.setattr(saver, "_RECHECK_SECONDS", 0.01)
+    saved, agents = MemoryTranscripts(), []
+    process = FakeProcesses(lambda agent, prompt: agents.append(agent))
+    async with opened(MemoryStore(), process, transcripts=saved) as fleet:
+        await fleet.submit(job())
+        await until(lambda: agents)
+        for words in ("So far", "So good"):
+            agents[0].emit(Said(words))
+            await until(lambda last=words: last.encode() in b"".join(saved.entries.values()))
 
 
 async def test_it_is_read_from_the_file_with_or_without_a_host(path):
