@@ -1,13 +1,14 @@
 """A memory of bounded size."""
 
-from collections import OrderedDict
 from typing import TypeVar
 
 _Value = TypeVar("_Value")
 
 
-class Recent(OrderedDict[int, _Value]):
+class Recent(dict[int, _Value]):
     """The values of the `size` keys last stored."""
+
+    __slots__ = ("_size",)
 
     def __init__(self, size: int = 512) -> None:
         self._size = size
@@ -17,5 +18,5 @@ class Recent(OrderedDict[int, _Value]):
         old = self.pop(key, None)
         self[key] = value
         if old is None and len(self) > self._size:
-            self.popitem(last=False)
+            del self[next(iter(self))]
         return old

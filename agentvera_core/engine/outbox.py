@@ -22,8 +22,9 @@ class Outbox:
 
     def tell(self, what: Happening, agent: Agent | None = None) -> None:
         if self.listener is not None:
-            about = (agent.id, agent.parent_id) if agent else (getattr(what, "agent_id", None),)
-            self.untold.append(Update(self._clock.now(), self._clock.awake(), what, *about))
+            about = agent.id if agent else getattr(what, "agent_id", None)
+            parent = agent.parent_id if agent else None
+            self.untold.append(Update(self._clock.now(), self._clock.awake(), what, about, parent))
 
     def call_listener(self) -> None:
         """Between inputs only, so that a listener that raises leaves nothing half decided. It

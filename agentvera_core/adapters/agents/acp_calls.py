@@ -9,7 +9,7 @@ import attrs
 from ...events import ToolKind, ToolStarted
 from ...server import SERVER_NAME, TOOL_NAMES
 from ...text import clip
-from .fields import as_json, at, found_at, list_at, number_at, text_at, words
+from .fields import as_json, as_text, at, found_at, list_at, number_at, text_at, words
 from .plan import Plan
 from .quirks import Quirks
 
@@ -79,7 +79,7 @@ class AcpCall:
         named = [text_at(place, "path") for place in list_at(update, "locations") + diffs]
         named += [text_at(raw, argument) for argument in _PATH_ARGUMENTS]
         if self.kind == "read":  # of several files, in any shape: other words pass for the job's
-            named += (text_at(each) for path in _ARGUMENTS for each in found_at(update, [path]))
+            named += (as_text(each) for path in _ARGUMENTS for each in found_at(update, [path]))
         if quirks.patch_tool and self.kind != "execute" and self._label == quirks.patch_tool:
             self.kind = "edit"
             named += _paths_in_patches(found_at(update, ("rawInput.*", "rawInput")))
@@ -207,7 +207,7 @@ def _paths_in_patches(patches: list[Any]) -> list[str]:
 
 
 def _exit_code(value: Any) -> float | None:
-    return int(value) if re.fullmatch(r"-?[0-9]{1,9}", text_at(value)) else number_at(value)
+    return int(value) if re.fullmatch(r"-?[0-9]{1,9}", as_text(value)) else number_at(value)
 
 
 def _text(values: list[Any]) -> str:

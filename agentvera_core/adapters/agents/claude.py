@@ -11,7 +11,7 @@ from ...text import clip
 from . import claude_results, usage
 from .claude_options import EDIT_TOOLS, ClaudeOptions
 from .dialect import Dialect
-from .fields import Json, as_json, at, list_at, table_at, text_at, time_at, words
+from .fields import Json, as_json, as_text, at, list_at, table_at, text_at, time_at, words
 from .plan import Plan
 from .spending import RunningTotal
 from .turns import Reply
@@ -27,6 +27,11 @@ _DENIED = (
     "This job's access does not allow that. Do without it, or say what you need: "
     "the job's `readable` and `writable` grant paths, and `network` the network."
 )
+
+
+def _blocks(message: Json) -> list[Json]:
+    content = at(message, "message", "content")
+    return [each for each in content if isinstance(each, dict)] if isinstance(content, list) else []
 
 
 def _describe(name: str, arguments: Any) -> ToolStarted:
@@ -136,41 +141,31 @@ class Claude(Dialect):
         self._control("set_model", then, model=model)
 
     def receive(self, message: Json) -> None:
-        match message.get("type"), message.get("subtype"):
-            case "assistant", _ if message.get("is_api_error_message"):
+        match message.get("type"):
+            case "assistant" if message.get("is_api_error_message"):
                 self._fault = text_at(message, "error")
-            case "assistant", _:
+            case "assistant":
                 self._assistant(message)
-            case "user", _:
-                for block in list_at(message, "message", "content"):
-                    key, output = text_at(block, "tool_use_id"), words(at(block, "content"))
-                    failed = bool(at(block, "is_error"))
+            case "user":
+                for block in _blocks(message):
+                    key, output = as_text(block.get("tool_use_id")), words(block.get("content"))
+                    failed = bool(block.get("is_error"))
                     self.end_call(key, output, failed, is_refused=key in self._refused)
-            case "system", "init":  # opens every turn, also one that a background command starts
-                self.model = text_at(message, "model") or self.model
-                self._held_result, self._has_news = None, False
-                if self.ready:
-                    self.begin_turn()
-                if self.interrupted:  # it ignores one that overtakes its prompt
-                    self.write_interrupt()
-            case "system", "api_retry":
-                reason = f"{message.get('error_status') or ''} {text_at(message, 'error')}"
-                self.note_retry(text_at(reason.strip()))
-            case "system", _:
-                self._system(message)
-            case "stream_event", _ if at(message, "event", "type") == "message_delta":
+            case "stream_event" if at(message, "event", "type") == "message_delta":
                 self._request_ended(message)
-            case "stream_event", _ if at(message, "event", "delta", "type") == "thinking_delta":
+            case "stream_event" if at(message, "event", "delta", "type") == "thinking_delta":
                 self.note_thinking()
-            case "rate_limit_event", _:
+            case "system":
+                self._system(message)
+            case "rate_limit_event":
                 self._rate_limit(message.get("rate_limit_info"))
-            case "result", _:
+            case "result":
                 self._result(message)
-            case "control_request", _:
+            case "control_request":
                 self._requested(text_at(message, "request_id"), message.get("request"))
-            case "control_cancel_request", _:
+            case "control_cancel_request":
                 self.withdraw(text_at(message, "request_id"))
-            case "control_response", _:
+            case "control_response":
                 response = message.get("response")
                 failed = at(response, "subtype") != "success"
                 error = (text_at(response, "error") or "It refused.") if failed else ""
@@ -178,6 +173,16 @@ class Claude(Dialect):
 
     def _system(self, message: Json) -> None:
         match message.get("subtype"):
+            case "init":  # opens every turn, also one that a background command starts
+                self.model = text_at(message, "model") or self.model
+                self._held_result, self._has_news = None, False
+                if self.ready:
+                    self.begin_turn()
+                if self.interrupted:  # it ignores one that overtakes its prompt
+                    self.write_interrupt()
+            case "api_retry":
+                reason = f"{message.get('error_status') or ''} {text_at(message, 'error')}"
+                self.note_retry(as_text(reason.strip()))
             case "background_tasks_changed":
                 tasks = [task for task in list_at(message, "tasks") if not at(task, "ambient")]
                 self._background = [text_at(task, "description") or "a command" for task in tasks]
@@ -193,10 +198,10 @@ class Claude(Dialect):
                 self.note_model(text_at(message, "fallback_model"))
 
     def _assistant(self, message: Json) -> None:
-        for block in list_at(message, "message", "content"):
-            if at(block, "type") == "tool_use":
-                call = _describe(text_at(block, "name"), at(block, "input"))
-                self.begin_call(text_at(block, "id"), call)
+        for block in _blocks(message):
+            if block.get("type") == "tool_use":
+                call = _describe(as_text(block.get("name")), block.get("input"))
+                self.begin_call(as_text(block.get("id")), call)
             elif not message.get("parent_tool_use_id"):
                 self._last_words += text_at(block, "text")
                 self.say(text_at(block, "text"))

@@ -8,7 +8,7 @@ from typing import Any
 
 from ...server import INSTRUCTIONS, SERVER_NAME, TOKEN_VARIABLE
 from ...text import clip
-from .fields import Json, at, list_at, parse_settings, table_at, text_at
+from .fields import Json, as_text, at, list_at, parse_settings, table_at, text_at
 from .plan import Plan
 from .sandbox import Mode, file_settings, is_root
 
@@ -94,7 +94,7 @@ class ClaudeOptions:
         plan = self._plan
         if not plan.cli.prefix or plan.unrestricted:
             return ""
-        allowed = [text_at(rule) for rule in list_at(effective, "permissions", "allow")]
+        allowed = [as_text(rule) for rule in list_at(effective, "permissions", "allow")]
         lists = ["permissions.additionalDirectories"]
         if plan.confines_commands:
             lists.append("sandbox.filesystem.allowWrite")
@@ -119,7 +119,7 @@ class ClaudeOptions:
         excluded = map(text_at, list_at(sandbox, "excludedCommands"))
         # The reason for one part of a command can hide that for another.
         rules = (
-            _ASK_RULE.match(text_at(rule)) for rule in list_at(effective, "permissions", "ask")
+            _ASK_RULE.match(as_text(rule)) for rule in list_at(effective, "permissions", "ask")
         )
         exceptions = [re.split("[ :*]", pattern)[0] for pattern in excluded]
         exceptions += [rule[1] or "" for rule in rules if rule]

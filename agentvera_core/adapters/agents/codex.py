@@ -9,7 +9,7 @@ from . import codex_options, usage
 from .codex_calls import CodexCalls
 from .codex_requests import command_asked, patch_asked, server_call_asked
 from .faults import classify
-from .fields import Json, as_json, at, number_at, text_at
+from .fields import Json, as_json, as_text, at, number_at, text_at
 from .plan import Plan
 from .rpc import RpcDialect
 from .spending import Tokens, count_at
@@ -244,7 +244,7 @@ class Codex(RpcDialect):
             name, details = next(iter(info.items()))
             if name.startswith(("http", "response")):
                 return classify(error, number_at(details, "httpStatusCode") or 503)
-        return _ERRORS.get(text_at(info)) or classify(error)
+        return _ERRORS.get(as_text(info)) or classify(error)
 
     def requested(self, request: Any, method: str, params: Any) -> None:
         allowed = False

@@ -11,7 +11,7 @@ from ...text import MAX_OUTPUT_CHARS, clip
 
 Json = dict[str, Any]
 
-_read_json = json.JSONDecoder().decode
+_read_json = json.JSONDecoder().raw_decode
 _write_json = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
 
 
@@ -41,7 +41,7 @@ def found_at(value: Any, paths: Iterable[str]) -> list[Any]:
         for step in steps.split("."):
             found = [inner for each in found for inner in _inside(each, step) if inner is not None]
         if pattern:
-            found = [match[1] for each in found if (match := re.search(pattern, text_at(each)))]
+            found = [match[1] for each in found if (match := re.search(pattern, as_text(each)))]
         if found:
             return found
     return []
@@ -56,7 +56,10 @@ def _inside(value: Any, step: str) -> Iterable[Any]:
 
 
 def text_at(value: Any, *path: str) -> str:
-    found = at(value, *path) if path else value
+    return as_text(at(value, *path))
+
+
+def as_text(found: object) -> str:
     if not isinstance(found, str):
         return ""
     if len(found) > MAX_OUTPUT_CHARS:
@@ -90,11 +93,17 @@ def time_at(value: Any, *path: str) -> float | None:
 
 
 def parse_message(line: bytes | bytearray) -> Json:
-    """Empty if it is none: CLIs and their plug-ins do print banners and logs among messages."""
+    """Empty if it is none: CLIs and their plug-ins do print banners and logs among messages.
+
+    >>> [parse_message(line) for line in (b' {"a": 1}\\r', b'{"a": 1} loaded', b"[1]", b"")]
+    [{'a': 1}, {}, {}, {}]
+    """
+    text = line.strip().decode(errors="replace")
     try:
-        return _read_json(line.decode(errors="replace")) if line.lstrip().startswith(b"{") else {}
+        message, end = _read_json(text) if text[:1] == "{" else ({}, 0)
     except (ValueError, RecursionError):
         return {}
+    return message if end == len(text) else {}
 
 
 def parse_settings(text: str) -> Json:
@@ -114,14 +123,14 @@ def parse_settings(text: str) -> Json:
 def words(content: Any) -> str:
     """The text of a string, or of a list of content blocks."""
     if not isinstance(content, list):
-        return text_at(content)
+        return as_text(content)
     texts = (text_at(block, "text") or text_at(block, "content", "text") for block in content)
     return clip("\n".join(filter(None, texts)))
 
 
 def as_json(arguments: Any) -> str:
     """A call's arguments as text, equal for equal arguments."""
-    return text_at(_write_json(arguments)) if arguments else ""
+    return as_text(_write_json(arguments)) if arguments else ""
 
 
 def as_toml(value: Any) -> str:
