@@ -9,6 +9,7 @@ A keeper imports this file by itself, so it must import nothing of this package.
 
 import os
 from collections import defaultdict
+from collections.abc import Iterator
 from contextlib import suppress
 
 import psutil
@@ -26,6 +27,12 @@ def marks_of(pid: int) -> list[str]:
         return psutil.Process(pid).environ().get(MARK_VARIABLE, "").split()
     except (psutil.Error, OSError, SystemError):  # the last is psutil's on macOS, when refused
         return []
+
+
+def _process_ids() -> Iterator[int]:
+    """All, and then those that began meanwhile: one may have left a child, and gone unseen."""
+    yield from (first := psutil.pids())
+    yield from set(psutil.pids()).difference(first)
 
 
 class Search:
@@ -52,7 +59,7 @@ class Search:
         living: dict[int, psutil.Process] = {}
         children: defaultdict[int, list[int]] = defaultdict(list)
         sessions: defaultdict[int, list[int]] = defaultdict(list)
-        for pid in psutil.pids():
+        for pid in _process_ids():
             with suppress(psutil.Error, OSError, SystemError):
                 process = psutil.Process(pid)
                 if process.status() != psutil.STATUS_ZOMBIE and process.create_time():

@@ -18,6 +18,7 @@ from agentvera_core.adapters.agents.command import Command
 from agentvera_core.adapters.agents.connection import connect
 from agentvera_core.adapters.agents.kept import kept, run_kept
 from agentvera_core.adapters.agents.plan import Plan
+from agentvera_core.adapters.agents.search import Search
 from agentvera_core.errors import AgentError
 from agentvera_core.events import Exited
 from agentvera_core.text import MAX_OUTPUT_CHARS
@@ -412,6 +413,23 @@ select.select = lambda *given: (open({str(folder / "looks")!r}, "a").write("1 ")
     )
     assert await run(f"{NEW_SESSION} sh command; {AWAIT_NOTE}", folder) == (0, "")
     assert not any(map(alive, await pids_in(folder / "pids")))
+
+
+def test_a_session_is_not_lost_when_its_leader_leaves_a_child_during_a_look(monkeypatch):
+    def pids(real=psutil.pids):
+        listed = real()
+        if leader.returncode is None:
+            children.append(int(leader.communicate(b"\n")[0]))
+        return listed
+
+    command, children = ["sh", "-c", "read _; sleep 300 >/dev/null & echo $!"], []
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, start_new_session=True, **pipes) as leader:
+        (search := Search(tree.new_mark("run"))).follow(leader.pid)
+        monkeypatch.setattr(psutil, "pids", pids)
+        found = search.follow()
+    os.kill(children[0], signal.SIGKILL)
+    assert found == children
 
 
 @asyncio_only
