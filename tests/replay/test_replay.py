@@ -100,8 +100,18 @@ async def test_real_orchestrator_with_real_processes_replays_exactly(tmp_path, p
     def job(steps, **fields):
         return Job(script(*steps), source="automation", agent="scripted", cwd=repo, **fields)
 
+    async def end_the_limit(fleet):
+        """If its reset had passed when the host heard of it, it would last five minutes."""
+        with fleet.updates() as updates:
+            async for update in updates:
+                if isinstance(update.what, e.TurnEnded) and update.what.resets_at:
+                    break
+        await anyio.sleep(2)
+        await fleet.clear_usage("scripted")
+
     with Recorder(path) as recorder:
-        async with host(recorder) as fleet:
+        async with host(recorder) as fleet, anyio.create_task_group() as tasks:
+            tasks.start_soon(end_the_limit, fleet)
             jobs = [job(stall, supervisor={"idle_minutes": 0.01}), *map(job, scripts)]
             mends = [{"say": "It passes."}, {"end_turn": True}, {"write": "ok"}, {"say": "Now."}]
             jobs += [job(mends, access="full", worktree=True, check="test -f ok", key="first")]
