@@ -98,9 +98,11 @@ def parse_message(line: bytes | bytearray) -> Json:
     >>> [parse_message(line) for line in (b' {"a": 1}\\r', b'{"a": 1} loaded', b"[1]", b"")]
     [{'a': 1}, {}, {}, {}]
     """
-    text = line.strip().decode(errors="replace")
+    if not (stripped := line.strip()).startswith(b"{"):
+        return {}  # before it is decoded, since noise can be megabytes long
+    text = stripped.decode(errors="replace")
     try:
-        message, end = _read_json(text) if text[:1] == "{" else ({}, 0)
+        message, end = _read_json(text)
     except (ValueError, RecursionError):
         return {}
     return message if end == len(text) else {}
