@@ -11,33 +11,39 @@ from temporalio import activity
 from temporalio.exceptions import ApplicationError
 
 from ..adapters.programs import run_program
-from ..errors import JobError, UnknownAgent
+from ..errors import AgentveraError, JobError, UnknownAgent
 from ..jobs import Job
 from ..runtime import Orchestrator
+from ..runtime.masking import Masker
 from ..spend import Spend
 from ..status import AgentStatus, State
-from ..text import excerpt, mask_secrets
+from ..text import clip, excerpt
 from .exchange import Exchange
 from .machine import Machine
-from .messages import Message, Order, Placed
+from .messages import Message, Order, Placed, check_for_fleet
 from .status import JobStatus
 
 HEARTBEAT_SECONDS = 2
 _LOOK_SECONDS, _SPEND_SECONDS, _PUSH_SECONDS = 1, 60, 600
+_ERROR_CHARS = 20_000  # with the longest answer and job, it must fit a payload of 2 MB
 _CUT_OFF = "Its machine stopped it, having been cut off from the server. A message resumes it."
 
 
 class Activities:
     def __init__(self, host: Orchestrator, exchange: Exchange, machine: Machine) -> None:
         self._host, self._exchange, self._machine = host, exchange, machine
-        self._last_messages: dict[str, int] = {}  # their numbers, by key
+        self._delivered: set[str] = set()  # the ids of messages
+        self._masker = Masker()
 
     @activity.defn
     async def offer(self, order: Order) -> float:
         """Starts nothing. Returns for how many minutes this machine may be away."""
         with self._attending(order.placed):
             await self._exchange.until_in_step()  # to judge it by what the queue knew
-            await self._host.check_job(self._as_local(order))
+            try:
+                await self._host.check_job(self._as_local(order))
+            except (OSError, RuntimeError, ValueError) as error:  # or it is offered for ever
+                raise JobError(str(error)) from None
             return self._machine.lost_minutes
 
     @activity.defn
@@ -61,11 +67,15 @@ class Activities:
     @activity.defn
     async def message(self, placed: Placed, message: Message) -> Placed:
         with self._attending(placed):
-            if message.number > self._last_messages.get(placed.key, 0):
+            if message.id not in self._delivered:
                 agent_id = self._agent(placed).id
-                self._last_messages[placed.key] = message.number
+                self._delivered.add(message.id)
+                try:
+                    await self._host.message(agent_id, message.text, interrupt=message.interrupt)
+                except JobError:  # a retry must hear that too. After any other, the host has it.
+                    self._delivered.remove(message.id)
+                    raise
                 self._exchange.cut_off.discard(placed.key)
-                await self._host.message(agent_id, message.text, interrupt=message.interrupt)
             return await self._look(placed)
 
     @activity.defn
@@ -90,19 +100,19 @@ class Activities:
                 raise JobError("Some of it could not be committed.")
             # As the clone's owner would push, with its hooks and login, and never by force.
             refs = f"{tree.commit}:refs/heads/{tree.branch}"
-            with anyio.fail_after(_PUSH_SECONDS):
+            with anyio.move_on_after(_PUSH_SECONDS):
                 code, _, complaint = await run_program(
                     ["git", "-C", tree.source, "push", "origin", refs],
                     {**os.environ, "GIT_TERMINAL_PROMPT": "0"},
                 )
-            if code:
-                raise ApplicationError(
-                    excerpt(mask_secrets(complaint.decode(errors="replace")), 400)
-                )
-            return placed.changed(pushed=True, waits=())
+                if code:
+                    raise AgentveraError(complaint.decode(errors="replace"))
+                return placed.changed(pushed=True, waits=())
+            raise AgentveraError(f"git push took over {_PUSH_SECONDS / 60:g} minutes.")
 
     def _as_local(self, order: Order) -> Job:
-        """The queue has asked the same, but it is for this machine to say what runs on it."""
+        """Others have asked the same, but it is for this machine to say what runs on it."""
+        check_for_fleet(order.job)
         if not (need := order.ticket.need).is_met_by(self._machine.status(0)):
             raise JobError(f"It does not accept {need}.")
         clone = self._machine.repositories[order.repository]
@@ -128,11 +138,12 @@ class Activities:
             agent = await self._host.wait(agent.id, until_ended=True)  # for it to be saved
             if self._exchange.has_new_readings:  # or its slot could go to a job that they hold
                 await self._exchange.until_in_step()
-        tree, same = agent.worktree, ("state", "begun", "text", "error", "checked", "attention")
+        tree, same = agent.worktree, ("state", "begun", "text", "checked", "attention")
         status = attrs.evolve(
             placed.status,
             **{name: getattr(agent, name) for name in (*same, "waits", "steps", "spent")},
             agent_id=agent.id,
+            error=clip(agent.error, _ERROR_CHARS),
             branch=tree.branch if tree and not (tree.removed and tree.commit == tree.base) else "",
             worktree=tree.path if tree and not tree.removed else "",
             pushed=False,
@@ -148,8 +159,11 @@ class Activities:
         attended[placed.key] += 1
         try:
             yield
-        except (JobError, UnknownAgent) as error:
-            raise ApplicationError(str(error), non_retryable=True) from None
+        except Exception as error:
+            self._masker.read_environment()  # the history keeps what is raised
+            why = excerpt(self._masker.mask(str(error) or repr(error)), 1000)
+            is_refusal = isinstance(error, JobError | UnknownAgent)
+            raise ApplicationError(why, non_retryable=is_refusal) from None
         finally:
             beating.cancel()
             attended -= {placed.key: 1}

@@ -1,9 +1,9 @@
 """Submitting and steering the fleet's jobs, from any computer that reaches the server."""
 
+import asyncio
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from pathlib import PurePosixPath
 from typing import Any
 
 import anyio
@@ -13,19 +13,20 @@ from temporalio.client import (
     WithStartWorkflowOperation,
     WorkflowFailureError,
     WorkflowUpdateFailedError,
+    WorkflowUpdateRPCTimeoutOrCancelledError,
 )
 from temporalio.common import WorkflowIDConflictPolicy
 from temporalio.exceptions import ApplicationError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from ..errors import AgentveraError, JobError, UnknownAgent
-from ..jobs import Job, Source, check_job, check_prompt
+from ..jobs import Job, check_job, check_prompt
 from ..runtime.masking import Masker
 from ..status import State
-from .connection import Connection
+from .connection import Connection, Found
 from .job_workflow import CLOSING, MAX_ORDER_BYTES, JobWorkflow
 from .limits import Limits
-from .messages import Order, Placed, token_in
+from .messages import Order, Placed, check_for_fleet, token_in
 from .queue_workflow import QueueWorkflow
 from .status import JobStatus, QueueStatus
 from .wire import check_name, encoded, queue_id, workflow_id
@@ -57,7 +58,15 @@ class FleetClient:
         It runs in a worktree of some machine's clone of `repository`, and its `cwd` is a folder
         in that. With `push`, its branch goes to that clone's origin once it is done.
         """
-        _check_for_fleet(job, repository, push)
+        check_job(job)
+        check_for_fleet(job)
+        check_name("repository", repository, JobError)
+        if not isinstance(push, bool):
+            raise JobError(f"push must be true or false; got {push!r:.80}.")
+        if job.key and not _can_be_id(job.key):
+            raise JobError(
+                f"In a fleet, a key is printable, and {_MAX_KEY_CHARS} characters at most."
+            )
         self._check_no_secret(job)
         fleet, job_id = self._connection.fleet, job.key or os.urandom(6).hex()
         token = f"{job_id}#{os.urandom(4).hex()}"
@@ -72,7 +81,8 @@ class FleetClient:
         with _naming_failures(), suppress(WorkflowAlreadyStartedError):
             await self._connection.client.start_workflow(JobWorkflow.run, order, **_options(order))
             # From here, and not from its workflow, so that jobs queue as they were submitted.
-            await self._connection.tell_queue("add", order.ticket)
+            with suppress(RPCError):  # it is accepted, and its workflow will tell the queue
+                await self._connection.tell_queue("add", order.ticket)
         return job_id
 
     async def wait(self, job_id: str, *, until_ended: bool = False) -> JobStatus:
@@ -112,30 +122,20 @@ class FleetClient:
         `JobError` if that refuses it or is lost. One for a queued job is kept until it starts."""
         check_prompt(text, "message")
         self._check_no_secret(text)
-        args = [text, bool(interrupt)]
         with _naming_failures():
-            if not (await self._placed(job_id)).status.state.ended:
+            while True:
+                found = await self._found(job_id)
                 try:
-                    await self._connection.job(job_id).execute_update("message", args=args)
-                    return
+                    return await self._send(job_id, found, [text, bool(interrupt)])
                 except (RPCError, WorkflowUpdateFailedError) as error:
                     if not _has_just_ended(error):
                         raise
-            order = await self._connection.job(job_id).result()
-            if not order.placed.status.machine:
-                raise JobError(f"Job {job_id} ended before any machine had it. Submit it again.")
-            reuse = WorkflowIDConflictPolicy.USE_EXISTING
-            revival: Any = WithStartWorkflowOperation(
-                JobWorkflow.run, order, id_conflict_policy=reuse, **_options(order)
-            )
-            await self._connection.client.execute_update_with_start_workflow(
-                "message", args=args, start_workflow_operation=revival
-            )
+                await anyio.sleep(_FIRST_LOOK_SECONDS)
 
     async def stop(self, job_id: str) -> JobStatus:
         """Cancel a job, and return once it has ended. Its work is kept."""
         with _naming_failures():
-            await self._placed(job_id)
+            await self._found(job_id)
             try:
                 await self._connection.job(job_id).signal(JobWorkflow.stop)
             except RPCError as error:
@@ -143,42 +143,41 @@ class FleetClient:
                     raise
         return await self.wait(job_id, until_ended=True)
 
-    async def _placed(self, job_id: str) -> Placed:
+    async def _send(self, job_id: str, found: Found, args: list[object]) -> None:
+        if found.is_open:
+            await self._connection.job(job_id).execute_update("message", args=args)
+            return
+        order = await self._connection.job(job_id, found.run_id).result()
+        if not order.placed.status.machine:
+            raise JobError(f"Job {job_id} ended before any machine had it. Submit it again.")
+        reuse = WorkflowIDConflictPolicy.USE_EXISTING
+        revival: Any = WithStartWorkflowOperation(
+            JobWorkflow.run, order, id_conflict_policy=reuse, **_options(order)
+        )
+        await self._connection.client.execute_update_with_start_workflow(
+            "message", args=args, start_workflow_operation=revival
+        )
+
+    async def _found(self, job_id: str) -> Found:
         is_an_id = isinstance(job_id, str) and _can_be_id(job_id)
         if not (is_an_id and (found := await self._connection.look_up(job_id))):
             raise UnknownAgent(f"The fleet has no job {job_id!r:.80}, or has forgotten it.")
-        if not found.is_abandoned:
+        return found
+
+    async def _placed(self, job_id: str) -> Placed:
+        if not (found := await self._found(job_id)).is_abandoned:
             return found.placed
         return found.placed.changed(state=State.STOPPED, error=_ABANDONED, attention="", waits=())
 
     def _check_no_secret(self, value: Job | str) -> None:
         self._masker.read_environment()
         is_encoded = self._connection.client.data_converter.payload_codec is not None
-        if not is_encoded and self._masker.conceal(value) != value:
+        forms = value, encoded(value).decode()  # the second has a job's data and other fields
+        if not is_encoded and any(self._masker.conceal(form) != form for form in forms):
             raise JobError(
                 "That holds a secret, which Temporal's history would keep. Take it out, or "
                 "connect with a payload codec that encrypts."
             )
-
-
-def _check_for_fleet(job: Job, repository: str, push: bool) -> None:
-    check_job(job)
-    check_name("repository", repository, JobError)
-    folder = PurePosixPath(job.cwd)
-    if not isinstance(push, bool):
-        raise JobError(f"push must be true or false; got {push!r:.80}.")
-    if job.source is Source.USER:
-        raise JobError("A fleet runs background jobs only, so source cannot be 'user'.")
-    if job.after:
-        raise JobError("after needs the earlier job's branch, which may be on another machine.")
-    if job.worktree is False:
-        raise JobError("A fleet's jobs run in worktrees, so worktree cannot be false.")
-    if folder.is_absolute() or ".." in folder.parts or job.cwd.startswith("~"):
-        raise JobError(
-            f"cwd must be a folder in the repository, such as 'web'; got {job.cwd!r:.80}."
-        )
-    if job.key and not _can_be_id(job.key):
-        raise JobError(f"In a fleet, a key is printable, and {_MAX_KEY_CHARS} characters at most.")
 
 
 def _can_be_id(text: str) -> bool:
@@ -186,10 +185,12 @@ def _can_be_id(text: str) -> bool:
 
 
 def _options(order: Order) -> dict[str, Any]:
+    placed = order.placed
     return {
-        "id": workflow_id(order.fleet, order.placed.status.id),
+        "id": workflow_id(order.fleet, placed.status.id),
         "task_queue": queue_id(order.fleet),
-        "memo": {"placed": order.placed},
+        # A revived job holds its key, so it must not be shown as ended.
+        "memo": {"placed": placed.changed(state=State.QUEUED)},
     }
 
 
@@ -213,7 +214,9 @@ def _naming_failures() -> Iterator[None]:
         raise JobError(getattr(error.cause, "message", str(error))) from None
     except WorkflowFailureError as error:
         raise JobError(_ABANDONED) from error
-    except RPCError as error:
+    except (RPCError, WorkflowUpdateRPCTimeoutOrCancelledError) as error:
+        if isinstance(error.__cause__, asyncio.CancelledError):  # the caller's own time-out
+            raise error.__cause__ from None
         raise AgentveraError(
             f"Temporal's server, or every worker, is out of reach: {error}"
         ) from error

@@ -14,10 +14,12 @@ from .shared_queue import QueueState
 from .wire import check_name, queue_id, with_our_payloads, workflow_id
 
 _PATIENCE = timedelta(seconds=20)
+_OPEN = WorkflowExecutionStatus.RUNNING, WorkflowExecutionStatus.CONTINUED_AS_NEW
 
 
 class Found(NamedTuple):
     placed: Placed
+    run_id: str
     is_open: bool
     is_abandoned: bool  # its workflow was cancelled or terminated by hand, and so told nobody
 
@@ -50,8 +52,9 @@ class Connection:
         await self.tell_queue()
         return await self.queue.query(query, args=args, rpc_timeout=_PATIENCE)
 
-    def job(self, job_id: str) -> WorkflowHandle[JobWorkflow, Order]:
-        return self.client.get_workflow_handle_for(JobWorkflow.run, workflow_id(self.fleet, job_id))
+    def job(self, job_id: str, run_id: str | None = None) -> WorkflowHandle[JobWorkflow, Order]:
+        name = workflow_id(self.fleet, job_id)
+        return self.client.get_workflow_handle_for(JobWorkflow.run, name, run_id=run_id)
 
     async def look_up(self, job_id: str) -> Found | None:
         """The latest job with this id, if Temporal still has it."""
@@ -62,6 +65,6 @@ class Connection:
                 return None
             raise
         placed = await described.memo_value("placed", type_hint=Placed)
-        is_open = described.status is WorkflowExecutionStatus.RUNNING
+        is_open = described.status in _OPEN
         has_completed = described.status is WorkflowExecutionStatus.COMPLETED
-        return Found(placed, is_open, not (is_open or has_completed))
+        return Found(placed, described.run_id, is_open, not (is_open or has_completed))

@@ -78,8 +78,11 @@ class Exchange:
     async def _exchange(self) -> None:
         began = time.time()
         briefing = await self._connection.ask_queue(QueueWorkflow.briefing, self._machine.name)
-        if briefing.machine and briefing.machine.started_at > self._machine.started_at:
-            raise ConfigError(f"A later worker is named {self._machine.name} too. Rename one.")
+        if briefing.machine and (other := briefing.machine.started_at) > self._machine.started_at:
+            if self._rounds:
+                raise ConfigError(f"A later worker is named {self._machine.name} too. Rename one.")
+            # That one was there before, so a clock is wrong, or was.
+            self._machine = attrs.evolve(self._machine, started_at=other + 1)
         await self._adopt(briefing)
         await self._drop_what_has_ended(briefing)
         await self._report(briefing)

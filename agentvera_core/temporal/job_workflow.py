@@ -29,6 +29,7 @@ SILENT_SECONDS = 15  # with no heartbeat, or with a task not picked up
 CLOSING = "Closing"
 _FIRST_REMINDER_SECONDS = 30
 _SOON_SECONDS = 31  # longer than jobs wait for a scout's reading
+_OFFER_TIME, _OTHER_TIME = timedelta(minutes=2), timedelta(days=1)  # for one try
 _RETRY_AT_MOST = timedelta(seconds=10)
 
 
@@ -37,7 +38,7 @@ class _Refused(Exception):
 
 
 class _Silent(Exception):
-    """The machine did not answer."""
+    """The machine did not answer, or failed in a way that may pass."""
 
 
 @workflow.defn(name="agentvera.job", sandboxed=False)
@@ -47,7 +48,7 @@ class JobWorkflow:
         self._order = order
         self._assigned = ""  # the machine that the queue has named, until that has been asked
         self._is_closing = False
-        self._refused_messages: dict[int, str] = {}  # by number
+        self._refused_messages: dict[str, str] = {}  # by id
 
     @workflow.run
     async def run(self, order: Order) -> Order:
@@ -66,7 +67,8 @@ class JobWorkflow:
                 workflow.continue_as_new(order, memo={"placed": order.placed})
         self._is_closing, order.is_to_stop = True, False
         await self._tell_queue("remove", order.token, self._status.spent, self._status.begun)
-        if order.push and self._status.state is State.DONE and self._status.branch:
+        status = self._status
+        if order.push and status.state is State.DONE and status.branch and not status.pushed:
             await self._push()
         await workflow.wait_condition(workflow.all_handlers_finished)
         # Only now, so that whoever sees it ended can use its key again.
@@ -114,8 +116,10 @@ class JobWorkflow:
 
     async def _offer_to(self, machine: str) -> None:
         order = self._order
+        if self._status.attention:  # for want of a machine
+            self._change(attention="")
         try:
-            lost_minutes = await self._call(machine, "offer", order, tries=1, result_type=float)
+            lost_minutes = await self._call(machine, "offer", order, tries=1)
         except _Refused as refusal:
             order.refusals[machine] = str(refusal)
             await self._tell_queue("take_back", order.ticket, machine, Setback.REFUSED)
@@ -143,52 +147,47 @@ class JobWorkflow:
         try:
             self._note(await self._ask("message", message))
         except _Refused as refusal:
-            self._refused_messages[message.number] = str(refusal)
-            self._change(undelivered=str(refusal))
+            self._refused_messages[message.id] = str(refusal)
+            self._change(undelivered=str(refusal), waits=())
         self._order.messages = [each for each in self._order.messages if each is not message]
 
     async def _push(self) -> None:
         try:
-            self._note(await self._ask("push", tries=5))
+            self._note(await self._ask("push", more_tries=2))
         except (_Refused, _Silent) as error:
             where = f"{self._status.branch} on {self._status.machine}"
             self._end(State.FAILED, f"Its work is done, on {where}, but was not pushed: {error}")
 
-    async def _ask(self, name: str, *args: object, tries: int = 0) -> Placed:
-        """Temporal tries again after a lost heartbeat, for as long as the machine may be away."""
-        order, call = self._order, partial(self._call, self._status.machine, name, tries=tries)
+    async def _ask(self, name: str, *args: object, more_tries: int = 0) -> Placed:
+        """After a few tries, it shows why it waits. Temporal then goes on trying, by default for
+        as long as the machine is never away for longer than it may be."""
+        order, call = self._order, partial(self._call, self._status.machine, name)
         try:
-            placed: Placed = await call(order.placed, *args)
+            placed: Placed = await call(order.placed, *args, tries=3)
         except _Silent as silence:
             self._change(waits=(Wait(Reason.BACK_OFF, str(silence)),))
             patience = order.placed.lost_minutes * 60 + SILENT_SECONDS
-            placed = await call(order.placed, *args, patience=patience)
+            placed = await call(order.placed, *args, tries=more_tries, patience=patience)
         return placed
 
     async def _call(
-        self,
-        machine: str,
-        name: str,
-        *args: object,
-        tries: int,
-        patience: float = SILENT_SECONDS,
-        result_type: type = Placed,
+        self, machine: str, name: str, *args: object, tries: int, patience: float = SILENT_SECONDS
     ) -> Any:
         try:
             return await workflow.execute_activity(
                 name,
                 args=args,
-                result_type=result_type,
+                result_type=float if name == "offer" else Placed,
                 task_queue=machine_queue(self._order.fleet, machine),
                 schedule_to_start_timeout=timedelta(seconds=patience),
                 heartbeat_timeout=timedelta(seconds=SILENT_SECONDS),
-                start_to_close_timeout=timedelta(days=1),
+                start_to_close_timeout=_OFFER_TIME if name == "offer" else _OTHER_TIME,
                 retry_policy=RetryPolicy(maximum_interval=_RETRY_AT_MOST, maximum_attempts=tries),
             )
         except ActivityError as error:
-            if isinstance(error.cause, ApplicationError):
-                raise _Refused(error.cause.message) from None
-            if isinstance(error.cause, CancelledError):
+            if isinstance(cause := error.cause, ApplicationError):
+                raise (_Refused if cause.non_retryable else _Silent)(cause.message) from None
+            if isinstance(cause, CancelledError):
                 raise asyncio.CancelledError from None
             raise _Silent(f"{machine} does not answer") from None
 
@@ -209,7 +208,8 @@ class JobWorkflow:
     @workflow.signal
     def note_wanted(self, token: str, is_wanted: bool) -> None:
         """One that every machine has refused fails. Another may be for a machine yet to come."""
-        if refusals := [f"{name} refused it: {why}" for name, why in self._order.refusals.items()]:
+        refusals = [f"{name} refused it: {why}" for name, why in self._order.refusals.items()]
+        if refusals and not is_wanted:
             self.fail(token, " ".join(refusals))
         elif self._is_waiting_as(token):
             why = f"no machine that answers accepts {self._order.ticket.need}"
@@ -225,20 +225,19 @@ class JobWorkflow:
     @workflow.update
     async def message(self, text: str, interrupt: bool) -> None:
         """Returns once its machine has it, or at once while it has no machine."""
-        order = self._order
-        order.messages_sent += 1
-        order.messages.append(message := Message(text, interrupt, order.messages_sent))
+        order, message = self._order, Message(workflow.uuid4().hex, text, interrupt)
+        order.messages.append(message)
         await workflow.wait_condition(
             lambda: message not in order.messages or not self._status.machine
         )
-        if why := self._refused_messages.pop(message.number, ""):
+        if why := self._refused_messages.pop(message.id, ""):
             raise ApplicationError(why)
 
     @message.validator
     def _check_message(self, text: str, interrupt: bool) -> None:
         if self._is_closing:
             raise ApplicationError("It is just ending.", type=CLOSING)
-        if len(encoded(self._order)) + len(encoded(text)) > MAX_ORDER_BYTES:
+        if len(encoded([self._order.job, self._order.messages, text])) > MAX_ORDER_BYTES:
             raise ApplicationError(
                 f"The job and its waiting messages would pass {MAX_ORDER_BYTES:,} bytes, the limit."
             )
@@ -263,7 +262,7 @@ class JobWorkflow:
         self._note(self._order.placed.changed(**fields))
 
     def _end(self, state: State, why: str) -> None:
-        self._refused_messages |= {message.number: why for message in self._order.messages}
+        self._refused_messages |= {message.id: why for message in self._order.messages}
         self._order.messages = []
         self._change(state=state, error=why, attention="", waits=())
 

@@ -48,7 +48,7 @@ class Machine:
 
     - `name`: its own in the fleet, and the same for as long as it has the same store.
     - `repositories`: its clone of each that it takes jobs for, by name.
-    - `accepts`: access levels, and any of network, trust_project, readable, writable and push.
+    - `accepts`: access levels, and network, setup, trust_project, readable, writable or push.
     - `lost_minutes`: how long it may be away or cut off before its jobs are interrupted.
     """
 

@@ -2,17 +2,20 @@
 
 from collections.abc import Mapping
 from enum import StrEnum
+from pathlib import PurePosixPath
 from typing import Any, Self
 
 import attrs
 
+from ..errors import JobError
 from ..events import UsageRead
 from ..jobs import Access, Job, Source
 from ..spend import Spend
 from .limits import Limits
 from .status import JobStatus, MachineStatus
 
-EXTRAS = ("network", "trust_project", "readable", "writable")  # these widen a job's access
+# These widen a job's access. A set-up does, since it always has the network.
+EXTRAS = ("network", "setup", "trust_project", "readable", "writable")
 HARD_LIMIT = 0  # the `window_minutes` of a reading that stands for one
 
 
@@ -60,9 +63,9 @@ class Setback(StrEnum):
 
 @attrs.frozen
 class Message:
+    id: str  # so that a retry does not deliver it twice
     text: str
     interrupt: bool = False
-    number: int = 0  # among those to its job, so that a retry does not deliver it twice
 
 
 @attrs.frozen
@@ -90,16 +93,18 @@ class Order:
     placings: int = 0
     refusals: dict[str, str] = attrs.Factory(dict)  # by machine
     messages: list[Message] = attrs.Factory(list)  # not yet delivered
-    messages_sent: int = 0
     is_pinned: bool = False  # its machine has been given a message, which no other would have
     is_to_stop: bool = False
 
     @property
     def ticket(self) -> Ticket:
         job, status = self.job, self.placed.status
-        extras = () if job.access is Access.FULL else (x for x in EXTRAS if getattr(job, x))
-        rights = str(job.access), *extras, *["push"] * self.push
-        need = Need(self.repository, rights, tuple(self.refusals))
+        rights = [str(job.access)]
+        if (job.check or job.setup) and job.access.within(Access.EDIT):
+            rights.append(str(Access.WORKSPACE))  # as which those commands run
+        if job.access is not Access.FULL:
+            rights += [extra for extra in EXTRAS if getattr(job, extra)]
+        need = Need(self.repository, (*rights, *["push"] * self.push), tuple(self.refusals))
         account = job.agent, job.account, job.fallback
         return Ticket(self.token, need, job.source, *account, status.machine, status.spent)
 
@@ -123,6 +128,20 @@ class Briefing:
     readings: tuple[tuple[str, UsageRead], ...]
     spent_today: Spend
     day_ends_at: float
+
+
+def check_for_fleet(job: Job) -> None:
+    folder = PurePosixPath(job.cwd)
+    if job.source is Source.USER:
+        raise JobError("A fleet runs background jobs only, so source cannot be 'user'.")
+    if job.after:
+        raise JobError("after needs the earlier job's branch, which may be on another machine.")
+    if job.worktree is False:
+        raise JobError("A fleet's jobs run in worktrees, so worktree cannot be false.")
+    if folder.is_absolute() or ".." in folder.parts or job.cwd.startswith("~"):
+        raise JobError(
+            f"cwd must be a folder in the repository, such as 'web'; got {job.cwd!r:.80}."
+        )
 
 
 def id_in(token: str) -> str:

@@ -57,7 +57,7 @@ class SharedQueue:
         self._sizes: dict[str, int] = {}
         self._bytes = 0
         self._placed = defaultdict[str, dict[str, None]](dict)  # tokens, by machine
-        self._routes: dict[tuple[Place, ...], Route] = {}
+        self._routes: dict[str, Route] = {}
         self._busy_until: dict[tuple[str, Need], float] = {}
         for ticket in state.tickets:
             self._put(ticket)
@@ -204,10 +204,11 @@ class SharedQueue:
     def _route_of(self, ticket: Ticket) -> Route:
         """Its own account and its fallback. The machine has the same readings, and moves it."""
         where = {"agent": ticket.agent, "account": ticket.account, "fallback": ticket.fallback}
-        job = Job.from_mapping({"prompt": "any", "source": ticket.source, **where})
-        jobs = job, *fallbacks_of(job, self._limits.settings)
-        places = tuple(Place(each.agent, each.account) for each in jobs)
-        return self._routes.setdefault(places, Route(places))
+        if (name := repr(where)) not in self._routes:  # Temporal gives a full queue two seconds
+            job = Job.from_mapping({"prompt": "any", "source": ticket.source, **where})
+            jobs = job, *fallbacks_of(job, self._limits.settings)
+            self._routes[name] = Route(tuple(Place(each.agent, each.account) for each in jobs))
+        return self._routes[name]
 
     def _count(self, token: str, total: Spend) -> None:
         """Totals, and not steps, so that a report may come twice, late or never."""

@@ -34,7 +34,9 @@ def machine_queue(fleet: str, machine: str) -> str:
 
 
 def encoded(value: object) -> bytes:
-    return json.dumps(converter().unstructure(value), separators=(",", ":")).encode()
+    """Six bytes a character at most. Python's escape for a lone surrogate is also JSON's."""
+    text = json.dumps(converter().unstructure(value), separators=(",", ":"), ensure_ascii=False)
+    return text.encode(errors="backslashreplace")
 
 
 class JsonPayloads(PayloadConverter):

@@ -1,8 +1,7 @@
 """One machine of a fleet: an open orchestrator, made a Temporal worker."""
 
+import asyncio
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from datetime import timedelta
 
 import anyio
@@ -10,8 +9,9 @@ from temporalio.client import Client
 from temporalio.worker import Worker
 
 from .._groups import ungrouped
-from ..errors import ConfigError
+from ..errors import AgentveraError, ConfigError
 from ..runtime import Orchestrator
+from ..text import excerpt
 from .activities import HEARTBEAT_SECONDS, Activities
 from .connection import Connection
 from .exchange import Exchange
@@ -47,7 +47,8 @@ async def run_worker(
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
     )
     with ungrouped():
-        async with _running(for_workflows), anyio.create_task_group() as tasks:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(_run, for_workflows)
             await exchange.until_in_step()
             await host.resume()
             tasks.start_soon(exchange.stop_jobs_when_cut_off)
@@ -61,17 +62,18 @@ async def run_worker(
                 max_concurrent_activities=_MAX_ACTIVITIES,
                 max_heartbeat_throttle_interval=timedelta(seconds=HEARTBEAT_SECONDS),
             )
-            async with _running(for_jobs):
-                await exchange.keep_in_step()
+            tasks.start_soon(_run, for_jobs)
+            await exchange.keep_in_step()
 
 
-@asynccontextmanager
-async def _running(worker: Worker) -> AsyncIterator[None]:
-    """Its own exit is cut short by anyio's cancellation, and waits on a server that is gone."""
-    await worker.__aenter__()
+async def _run(worker: Worker) -> None:
+    """In a task of its own, since anyio's cancellation would cut its shutdown short."""
+    running = asyncio.create_task(worker.run())
     try:
-        yield
-    except BaseException as error:
-        with anyio.move_on_after(_SHUTDOWN_SECONDS, shield=True):
-            await worker.__aexit__(type(error))
-        raise
+        await asyncio.shield(running)
+    except RuntimeError as error:
+        why = excerpt(str(error).partition("\n")[0], 400)
+        raise AgentveraError(f"Temporal cannot run this worker. {why}") from error
+    finally:
+        with anyio.move_on_after(_SHUTDOWN_SECONDS, shield=True):  # the server may be gone
+            await worker.shutdown()

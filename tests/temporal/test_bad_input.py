@@ -38,6 +38,7 @@ def job(prompt="Fix it", **fields):
         (job("x" * 500_000), "limit is 500,000"),
         (job(f"Use ghp_{'a1B2' * 9}"), "holds a secret"),
         (job(check="deploy --token made-up-token-1234"), "holds a secret"),
+        (job(data={"login": "made-up-token-1234"}), "holds a secret"),
     ],
 )
 async def test_a_job_that_no_fleet_should_have(client, bad, cause, monkeypatch):

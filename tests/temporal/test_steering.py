@@ -51,6 +51,18 @@ async def test_the_result_names_the_machine_and_branch_which_is_pushed_only_if_a
     assert (await cluster.fleet.status()).started_today == 3
 
 
+async def test_a_message_that_is_refused_leaves_a_pushed_job_done(cluster):
+    plain = "[agents.plain]\ncommand = 'touch fix.txt'\nprotocol = 'command'"
+    await cluster.start_workers("one", tables=plain)
+    job_id = await cluster.submit(agent="plain", push=True)
+    assert (await cluster.fleet.wait(job_id)).pushed
+    git(cluster.workers["one"].clone, "remote", "remove", "origin")
+    with pytest.raises(JobError):
+        await cluster.fleet.message(job_id, "Hello.")
+    result = await cluster.fleet.wait(job_id)
+    assert (result.state, result.pushed) == (State.DONE, True)
+
+
 async def test_a_job_whose_push_fails_is_not_called_done(cluster):
     await cluster.start_workers("one")
     git(cluster.workers["one"].clone, "remote", "set-url", "origin", cluster.root / "nowhere")
