@@ -10,6 +10,8 @@ from pathlib import Path
 from statistics import median_low
 from tempfile import mkdtemp
 
+import anyio
+
 from agentvera_core import Job, Orchestrator, Settings, State, adapters
 
 from .git import repository
@@ -18,13 +20,15 @@ from .tools import CHILDREN
 
 RunJob = Callable[[str], Awaitable[str]]  # from a prompt to the answer
 
-# Each workload: the files in the repository, the calls, and the seconds between them.
+# Each workload: the files in the repository, the calls, and the seconds between them. Those at a
+# pace last a multiple of five seconds, which is how often ours saves.
 WORKLOADS = {
-    "A call, at an agent's pace": (100, 80, 0.15),
-    "The same, in 20,000 files": (20_000, 40, 0.4),
+    "A call, at an agent's pace": (100, 100, 0.15),
+    "The same, in 20,000 files": (20_000, 25, 0.4),
     "A call, in a burst": (100, 10_000, 0),
 }
 PACED, LARGE, BURST = WORKLOADS
+_MARGIN_SECONDS = 3  # for a job to start before the reading, and to go on after it
 
 
 @asynccontextmanager
@@ -77,13 +81,25 @@ def both_sides(bench: Bench, files: int) -> tuple[Callable, Callable]:
 )
 def calls(bench: Bench) -> Figures:
     """CPU of the host and its children for one tool call of a stand-in for Claude Code, less the
-    stand-in's own, with a job of one call taken off. Ours has a store and default supervision. The
-    garbage collector is on, and each figure is the median of three."""
+    stand-in's own. At a pace it is read in the middle of a job, over whole rounds of saving; a
+    burst is a whole job, with a job of one call taken off. Ours has a store and default
+    supervision. The garbage collector is on, and each figure is the median of three."""
 
-    async def per_call(open_side: Callable, count: int, gap: float) -> float:
+    async def at_a_pace(open_side: Callable, count: int, gap: float) -> float:
+        # Not by subtraction: in 20,000 files, two like jobs differ by what 20 calls cost.
+        margin = 0 if bench.tiny else _MARGIN_SECONDS
+        async with open_side() as run, anyio.create_task_group() as tasks:
+            await run(json.dumps([1, 0, 1]))
+            tasks.start_soon(run, json.dumps([count + round(2 * margin / gap), gap, 1]))
+            await anyio.sleep(margin)
+            with Watch(count, collects_garbage=True) as watch:
+                await anyio.sleep(count * gap)
+        return watch.cpu_with_children  # a child counts once it has ended, so the stand-in does not
+
+    async def in_a_burst(open_side: Callable, count: int) -> float:
         async def cost(count: int) -> float:
             before = cpu_with_children()
-            own = float(await run(json.dumps([count, gap, 1])))
+            own = float(await run(json.dumps([count, 0, 1])))
             return cpu_with_children() - before - own
 
         async with open_side() as run:
@@ -95,10 +111,9 @@ def calls(bench: Bench) -> Figures:
 
     cases = {}
     for name, (files, count, gap) in WORKLOADS.items():
+        per_call = partial(at_a_pace, gap=0.01 if bench.tiny else gap) if gap else in_a_burst
         for prefix, side in zip(("", "The SDK: "), both_sides(bench, files), strict=True):
-            cases[prefix + name] = partial(
-                per_call, side, bench.size(count), not bench.tiny and gap
-            )
+            cases[prefix + name] = partial(per_call, side, bench.size(count))
     return bench.compare(cases, rounds=3, pick=median_low)
 
 
