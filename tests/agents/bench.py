@@ -25,7 +25,8 @@ from tests.support.scripted_model import ScriptedModel, script
 PROGRAMS = Path(__file__).parents[2] / ".tools/agents/node_modules/.bin"
 NATIVE = ["claude", "codex"]
 EVERY_CLI = [*NATIVE, "gemini", "opencode"]
-PATIENCE = 120
+PATIENCE = 120  # seconds, for one thing to happen
+FLEET_SECONDS = 300  # for all that a fleet does, which may be several launches on a busy machine
 
 SETUPS = {cli: pinned.setup_of(cli) for cli in EVERY_CLI}
 GEMINI_SETTINGS = SETUPS["gemini"].files[".gemini/settings.json"]
@@ -141,7 +142,7 @@ class Bench:
             rater=lambda prompt: Rating(Tier.NORMAL),
             **{"listener": self.updates.append} | options,
         ) as fleet:
-            with anyio.fail_after(PATIENCE):
+            with anyio.fail_after(FLEET_SECONDS):
                 yield fleet
 
     async def notify(self, alert):

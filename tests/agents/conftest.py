@@ -1,6 +1,12 @@
 import pytest
 
-from tests.agents.bench import new_bench
+from tests.agents.bench import FLEET_SECONDS, new_bench
+
+
+def pytest_itemcollected(item):
+    """The bench's own limit comes first, since it says more about the cause."""
+    if not item.get_closest_marker("timeout"):
+        item.add_marker(pytest.mark.timeout(FLEET_SECONDS + 60))
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Each real CLI works, is supervised and is resumed, as seen from the model's side."""
 
+import anyio
 import pytest
 
 from agentvera_core import Action, State, Tier
@@ -69,7 +70,8 @@ async def test_an_interrupt_kills_the_running_command(bench, cli):
         await until(lambda: bench.processes("sleep 317"))
         await fleet.message(agent, script({"shell": "sleep 318"}), interrupt=True)
         await until(lambda: bench.processes("sleep 318"))
-        await until(lambda: not bench.processes("sleep 317"))  # a CLI need not wait for its end
+        with anyio.fail_after(30):  # well before a CLI's own time limit would end it
+            await until(lambda: not bench.processes("sleep 317"))
         await fleet.stop(agent)
         assert not bench.processes()
 
