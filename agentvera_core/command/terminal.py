@@ -68,11 +68,12 @@ def write_json(data: Any) -> None:
 
 
 class _Warnings(logging.Handler):
-    """Those of the ports, such as of a store that was mended at closing. The rest of the log
-    repeats the updates, which the view shows."""
+    """Those of the ports, such as of a store that was mended at closing, and of a worker. The
+    rest of the log repeats the updates, which the view shows."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.name.startswith(("agentvera_core.adapters", "agentvera_core.server")):
+        part = record.name.removeprefix("agentvera_core.")
+        if part.startswith(("adapters", "server", "temporal")):
             complain(self.format(record))
 
 
