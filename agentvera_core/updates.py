@@ -153,9 +153,9 @@ class LimitReported:
 
 @attrs.frozen
 class SpendReported:
-    """What was spent elsewhere in the day that ends at `until`."""
+    """What was spent elsewhere in the day that ends at `until`. None is unknown."""
 
-    spent: Spend
+    spent: Spend | None
     until: float
 
 

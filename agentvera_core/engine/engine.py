@@ -143,7 +143,7 @@ class Engine:
                 tell(what)
                 fleet.accounts.limit(account, resets_at)
             case updates.SpendReported(spent, until):
-                refusals.check_spend(spent, until)
+                refusals.check_spend(Spend() if spent is None else spent, until)
                 tell(what)
                 fleet.spending.count_elsewhere(spent, until)
             case updates.UsageCleared(account):
@@ -338,7 +338,7 @@ class Engine:
         """Block an account that has hit a hard limit."""
         self.handle(updates.LimitReported(account, resets_at))
 
-    def report_spend(self, spent: Spend, *, until: float) -> None:
+    def report_spend(self, spent: Spend | None, *, until: float) -> None:
         """Count what was spent elsewhere toward the day's budget, in place of the last report."""
         self.handle(updates.SpendReported(spent, until))
 

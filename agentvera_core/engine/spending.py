@@ -31,15 +31,15 @@ class Spending:
         if family[-1].is_background_job:
             was_spent = self._day_is_spent()
             self._budget.commit(spend)
-            if not was_spent:
-                self._alert_if_day_is_spent()
+            if not was_spent and (day := self._day_is_spent()):
+                self._alert(day, "midnight, or until it is raised")
             self.judge(family[-1])
 
-    def count_elsewhere(self, spent: Spend, until: float) -> None:
-        was_spent = self._day_is_spent()
+    def count_elsewhere(self, spent: Spend | None, until: float) -> None:
+        before = self._day_is_spent()
         self._budget.report_elsewhere(spent, until)
-        if not was_spent:
-            self._alert_if_day_is_spent()
+        if (day := self._day_is_spent()) and not (before and before.detail == day.detail):
+            self._alert(day, "midnight, or until it is raised" if spent else "that is known")
 
     def note_move(self, agent: Agent) -> None:
         """A job is active while it or any of its helpers is."""
@@ -120,10 +120,9 @@ class Spending:
         if minutes and agent.is_background_job:
             self._budget.commit(Spend(minutes=minutes))
 
-    def _alert_if_day_is_spent(self) -> None:
-        if day := self._day_is_spent():
-            body = "Background jobs are parked until midnight, or until it is raised."
-            self._outbox.alert(Alert(day.detail.capitalize(), body))
+    def _alert(self, day: Wait, until: str) -> None:
+        body = f"Background jobs are parked until {until}."
+        self._outbox.alert(Alert(day.detail.capitalize(), body))
 
     def _day_is_spent(self) -> Wait | None:
         if not self._budget.can_close:

@@ -40,7 +40,8 @@ class Budget:
     ) -> None:
         self._clock, self._calendar = clock, Calendar(clock)
         self.day = SpendingDay()
-        self._elsewhere = SpendingDay()
+        self._elsewhere: Spend | None = Spend()
+        self._elsewhere_until = 0.0
         self.configure(settings, timezone)
 
     def configure(self, settings: BudgetSettings, timezone: str = "local") -> None:
@@ -67,22 +68,25 @@ class Budget:
             self.day = SpendingDay(Spend(), self._calendar.begin_day(now))
         self.day = SpendingDay(self.day.spent + spend, self.day.ends_at)
 
-    def report_elsewhere(self, spent: Spend, until: float) -> None:
-        """It counts toward the day's limits in place of the last, but is no part of `today`."""
-        self._elsewhere = SpendingDay(spent, until)
+    def report_elsewhere(self, spent: Spend | None, until: float) -> None:
+        """It counts toward the day's limits in place of the last, but is no part of `today`.
+        None is an unknown amount, which may be all that is left."""
+        self._elsewhere, self._elsewhere_until = spent, until
 
     def check(self) -> Wait | None:
         """What holds every job, if anything; of two, the one that ends last."""
         return max(self.waits(), key=lambda wait: wait.until or 0, default=None)
 
     def waits(self) -> list[Wait]:
-        now, waits, spent = self._clock.now(), [], self.today
-        if now < self._elsewhere.ends_at:
-            spent += self._elsewhere.spent
-        if amount := _reached(spent, self._daily):
-            ends = self._end_of_day(now), self._elsewhere.ends_at
+        now, waits = self._clock.now(), []
+        elsewhere = self._elsewhere if now < self._elsewhere_until else Spend()
+        if amount := _reached(self.today + (elsewhere or Spend()), self._daily):
+            ends = self._end_of_day(now), self._elsewhere_until
             detail = f"the day's budget of {amount} is spent"
             waits.append(Wait(Reason.DAILY_BUDGET, detail, min(e for e in ends if e > now)))
+        elif self._daily and elsewhere is None:
+            detail = "nothing is known of what others have spent of the day's budget"
+            waits.append(Wait(Reason.DAILY_BUDGET, detail, self._elsewhere_until))
         if self._hours and now < (opens := self._next_span(now)[0]):
             detail = f"it is outside the working hours, {self._settings.hours}"
             waits.append(Wait(Reason.HOURS, detail, opens))

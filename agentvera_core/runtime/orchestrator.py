@@ -324,9 +324,11 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         """Block an account that has hit a hard limit."""
         await self._change(Engine.report_limit, account, resets_at=resets_at)
 
-    async def report_spend(self, spent: Spend, *, until: float) -> None:
+    async def report_spend(self, spent: Spend | None, *, until: float) -> None:
         """Count what was spent elsewhere toward the day's budget, until that Unix time. It takes
-        the place of the last report, is not saved, and is no part of `spent_today`."""
+        the place of the last report, is not saved, and is no part of `spent_today`.
+
+        None is an unknown amount: if the day has a budget, jobs are parked."""
         await self._change(Engine.report_spend, spent, until=until)
 
     async def clear_usage(self, account: str) -> None:

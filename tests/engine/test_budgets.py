@@ -183,6 +183,18 @@ def test_a_report_of_spend_parks_a_job_that_has_spent_nothing():
     assert (len(only(Stop, effects)), len(alerts(effects))) == (1, 1)
 
 
+def test_unknown_spend_elsewhere_parks_jobs_only_if_the_day_has_a_budget():
+    night = Scenario()
+    agent, until = night.start(), night.clock.now() + 3600
+    assert night.do("report_spend", None, until=until) == []
+    night.do("report_spend", Spend(), until=until)
+    night.configure("budget", daily_usd=10)
+    effects = night.do("report_spend", None, until=until)
+    assert (len(only(Stop, effects)), "is known" in alerts(effects)[0].title) == (1, True)
+    night.see(agent, Exited())
+    assert started(night.do("report_spend", Spend(usd=9), until=until)) == [agent]
+
+
 @pytest.mark.parametrize(
     ("spent", "until"), [(5, 1), (Spend(usd=-1), 1), (Spend(usd=float("nan")), 1), (Spend(), None)]
 )

@@ -352,7 +352,7 @@ class _Simulator:
         reports: list[updates.Request] = [reading, reading, limit, updates.UsageCleared(account)]
         self.host.request(random.choice(reports))
         if reading.reading.percent > 90:  # now and then, other machines have been at work too
-            spent = Spend(tokens=int(now) % 20_000, usd=int(now) % 5)
+            spent = Spend(tokens=int(now) % 20_000, usd=int(now) % 5) if int(now) % 7 else None
             self.host.request(updates.SpendReported(spent, now + 900))
 
     def _configure(self) -> None:

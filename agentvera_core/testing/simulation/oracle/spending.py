@@ -5,6 +5,7 @@ from datetime import datetime, time
 from ....decisions import Reason
 from ....effects import Send, Start
 from ....events import Spent, TurnEnded
+from ....spend import Spend
 from ....status import State
 from ....updates import Moved, StateChanged
 from ..calls import Restarted
@@ -14,6 +15,7 @@ from .limits import zone_of
 from .promise import on, require
 
 SPENDING = (Reason.BUDGET, Reason.DAILY_BUDGET, Reason.HOURS)
+_ANY_AMOUNT = Spend(10**15, 1e15)
 _UNSAVED_SECONDS = 5  # of active time, which a crash may lose
 
 
@@ -31,7 +33,7 @@ def is_at_limit(fleet: Fleet, agent: Agent, *reasons: Reason, surely: bool) -> b
     if Reason.DAILY_BUDGET in reasons:
         today = fleet.spent_today
         if fleet.now < fleet.elsewhere.until:
-            today += fleet.elsewhere.spent
+            today += fleet.elsewhere.spent or _ANY_AMOUNT
         limits += [(today.usd, budget.daily_usd), (today.tokens, budget.daily_tokens)]
     if any(limit != "unlimited" and round(used or 0, 9) >= limit for used, limit in limits):
         return True
