@@ -27,11 +27,11 @@ test-newest-git: $(VENV)/.ready
 	PATH="$(CURDIR)/.tools/git/bin:$$PATH" $(PYTEST) tests/adapters/git \
 		tests/contracts/test_workspace.py
 
-# Needs micromamba, unless `temporal` is on the PATH. The tests at scale get the machine to themselves.
+# Needs micromamba, unless `temporal` is on the PATH. Most of these wait on Temporal's time-outs.
 .PHONY: test-temporal install-temporal
 test-temporal: $(VENV)/.ready install-temporal
-	$(PYTEST) -m temporal tests/temporal --ignore=tests/temporal/test_at_scale.py
-	$(BIN)/pytest -q -m temporal tests/temporal/test_at_scale.py
+	$(BIN)/pytest -q -n 6 --maxschedchunk=1 -m temporal tests/temporal --ignore-glob='*_at_scale.py'
+	$(BIN)/pytest -q -n 2 -m temporal tests/temporal/test_at_scale.py
 
 install-temporal:
 	command -v temporal || test -x .tools/temporal/bin/temporal || \

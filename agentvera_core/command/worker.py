@@ -60,6 +60,7 @@ async def _serve(file: WorkerFile, hosting: Hosting, options: Namespace) -> None
             async with offer_control(host, options.store), anyio.create_task_group() as tasks:
                 tasks.start_soon(hosting.cancel_on_signal, tasks.cancel_scope)
                 await hosting.save_description()
+                terminal.complain(f"{file.machine.name} is joining the fleet {file.fleet!r}.")
                 await run_worker(client, host, file.machine, fleet=file.fleet)
 
 

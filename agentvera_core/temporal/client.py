@@ -23,13 +23,13 @@ from ..errors import AgentveraError, JobError, UnknownAgent
 from ..jobs import Job, check_job, check_prompt
 from ..runtime.masking import Masker
 from ..status import State
-from .connection import Connection, Found
+from .connection import Connection, Found, start_options
 from .job_workflow import CLOSING, MAX_ORDER_BYTES, JobWorkflow
 from .limits import Limits
 from .messages import Order, Placed, check_for_fleet, token_in
 from .queue_workflow import QueueWorkflow
 from .status import JobStatus, QueueStatus
-from .wire import check_name, encoded, queue_id, workflow_id
+from .wire import check_name, encoded
 
 _MAX_KEY_CHARS = 200
 _ABANDONED = "Its workflow was ended in Temporal, for good."
@@ -79,7 +79,9 @@ class FleetClient:
                 "Put the bulk in a file and name that file."
             )
         with _naming_failures(), suppress(WorkflowAlreadyStartedError):
-            await self._connection.client.start_workflow(JobWorkflow.run, order, **_options(order))
+            await self._connection.client.start_workflow(
+                JobWorkflow.run, order, **start_options(order)
+            )
             # From here, and not from its workflow, so that jobs queue as they were submitted.
             with suppress(RPCError):  # it is accepted, and its workflow will tell the queue
                 await self._connection.tell_queue("add", order.ticket)
@@ -152,7 +154,7 @@ class FleetClient:
             raise JobError(f"Job {job_id} ended before any machine had it. Submit it again.")
         reuse = WorkflowIDConflictPolicy.USE_EXISTING
         revival: Any = WithStartWorkflowOperation(
-            JobWorkflow.run, order, id_conflict_policy=reuse, **_options(order)
+            JobWorkflow.run, order, id_conflict_policy=reuse, **start_options(order)
         )
         await self._connection.client.execute_update_with_start_workflow(
             "message", args=args, start_workflow_operation=revival
@@ -182,16 +184,6 @@ class FleetClient:
 
 def _can_be_id(text: str) -> bool:
     return 0 < len(text) <= _MAX_KEY_CHARS and text.isprintable()
-
-
-def _options(order: Order) -> dict[str, Any]:
-    placed = order.placed
-    return {
-        "id": workflow_id(order.fleet, placed.status.id),
-        "task_queue": queue_id(order.fleet),
-        # A revived job holds its key, so it must not be shown as ended.
-        "memo": {"placed": placed.changed(state=State.QUEUED)},
-    }
 
 
 def _has_just_ended(error: RPCError | WorkflowUpdateFailedError) -> bool:

@@ -1,12 +1,15 @@
 """The way to one fleet's workflows, for a client and a worker alike."""
 
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any, NamedTuple
 
 from temporalio.client import Client, WorkflowExecutionStatus, WorkflowHandle
 from temporalio.common import WorkflowIDConflictPolicy
+from temporalio.exceptions import WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
+from ..status import State
 from .job_workflow import JobWorkflow
 from .messages import Order, Placed
 from .queue_workflow import QueueWorkflow
@@ -68,3 +71,20 @@ class Connection:
         is_open = described.status in _OPEN
         has_completed = described.status is WorkflowExecutionStatus.COMPLETED
         return Found(placed, described.run_id, is_open, not (is_open or has_completed))
+
+    async def follow_again(self, found: Found) -> None:
+        """Open an ended job's workflow anew, since its machine has resumed it."""
+        order = await self.job(found.placed.status.id, found.run_id).result()
+        order.placed, order.is_pinned = order.placed.changed(state=State.QUEUED), True
+        with suppress(WorkflowAlreadyStartedError):
+            await self.client.start_workflow(JobWorkflow.run, order, **start_options(order))
+
+
+def start_options(order: Order) -> dict[str, Any]:
+    placed = order.placed
+    return {
+        "id": workflow_id(order.fleet, placed.status.id),
+        "task_queue": queue_id(order.fleet),
+        # A revived job holds its key, so it must not be shown as ended.
+        "memo": {"placed": placed.changed(state=State.QUEUED)},
+    }

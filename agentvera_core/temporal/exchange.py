@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from collections.abc import AsyncIterator
 from contextlib import suppress
 
 import anyio
@@ -11,17 +12,20 @@ from temporalio.service import RPCError
 
 from .._logs import masked_logger
 from ..decisions import Reason
-from ..errors import ConfigError, StoreError, StoreLost
+from ..errors import ConfigError, StoreError, StoreLost, UnknownAgent
 from ..runtime import Orchestrator
 from ..spend import Spend, excess
 from ..status import AgentStatus, FleetStatus, State
+from ..updates import Messaged, Update
 from . import readings
 from .connection import Connection
+from .limits import Limits
 from .messages import HARD_LIMIT, Briefing, Report, id_in, token_in
 from .queue_workflow import QueueWorkflow
 from .status import MachineStatus
 
 EVERY_SECONDS = 2
+_BLIND_SECONDS = 30  # for which it trusts what it last heard of the day's spend
 _UNFINISHED = [state for state in State if not state.ended]
 
 _log = masked_logger(__name__)
@@ -40,6 +44,8 @@ class Exchange:
         self._heard_at = time.time()  # and not awake time: the server's clock does not sleep
         self._lock = anyio.Lock()
         self._rounds = 0
+        self._limits, self._had_namesake = Limits(), False
+        self._messaged: set[str] = set()  # the keys of those that the fleet may think are over
 
     async def keep_in_step(self) -> None:
         while True:
@@ -62,14 +68,35 @@ class Exchange:
                     has_warned = True
                     await anyio.sleep(EVERY_SECONDS)
 
-    async def stop_jobs_when_cut_off(self) -> None:
-        """Before the server gives them up, so that their keys are safe to use again."""
+    async def join(self) -> None:
+        """If a worker of this name was there before, give it time to show that it still is."""
+        await self.until_in_step()
+        if self._had_namesake:
+            await anyio.sleep(3 * EVERY_SECONDS)
+            await self.until_in_step()
+
+    async def hold_back_when_cut_off(self) -> None:
+        """Soon, since others spend the same budget. And for good before the server gives the jobs
+        up, so that their keys are safe to use again."""
         while True:
-            if time.time() - self._heard_at > self._machine.lost_minutes * 60:
+            lost_at = self._heard_at + self._machine.lost_minutes * 60
+            if time.time() > self._heard_at + _BLIND_SECONDS:
+                with suppress(StoreError):  # it holds all the same
+                    await self._count_elsewhere(None, lost_at + _BLIND_SECONDS)
+            if time.time() > lost_at:
                 jobs = self._jobs(self._host.status(states=_UNFINISHED))
                 self.cut_off |= jobs.keys()
                 await self._stop(jobs, "the server has been out of reach for too long")
             await anyio.sleep(1)
+
+    async def note_local_messages(self, updates: AsyncIterator[Update]) -> None:
+        """A person can resume an ended job here too, as by answering its alert."""
+        async for update in updates:
+            if isinstance(update.what, Messaged) and update.agent_id:
+                with suppress(UnknownAgent):
+                    key = self._key_of(self._host.agent(update.agent_id))
+                    if key and key not in self.attended:
+                        self._messaged.add(key)
 
     @property
     def has_new_readings(self) -> bool:
@@ -78,19 +105,31 @@ class Exchange:
     async def _exchange(self) -> None:
         began = time.time()
         briefing = await self._connection.ask_queue(QueueWorkflow.briefing, self._machine.name)
-        if briefing.machine and (other := briefing.machine.started_at) > self._machine.started_at:
-            if self._rounds:
-                raise ConfigError(f"A later worker is named {self._machine.name} too. Rename one.")
-            # That one was there before, so a clock is wrong, or was.
-            self._machine = attrs.evolve(self._machine, started_at=other + 1)
+        self._check_name_is_ours(briefing.machine)
+        if briefing.limits.is_default and not self._limits.is_default:  # the server has lost them
+            await self._connection.tell_queue("configure", self._limits)
+        else:
+            self._limits = briefing.limits
         await self._adopt(briefing)
         await self._drop_what_has_ended(briefing)
         await self._report(briefing)
-        self._heard_at = began
+        self._heard_at, own = began, self._host.status(limit=0).spent_today
+        others = attrs.evolve(excess(briefing.spent_today, own), minutes=0)
+        await self._count_elsewhere(others, briefing.day_ends_at)
+
+    def _check_name_is_ours(self, known: MachineStatus | None) -> None:
+        """Of two workers that keep reporting under one name, the later gives way."""
+        own = self._machine
+        if known and not self._rounds:
+            self._had_namesake = True
+            later = max(own.started_at, known.started_at + 1)  # whatever their clocks say
+            self._machine = attrs.evolve(own, started_at=later)
+        elif known and known.started_at < own.started_at:
+            raise ConfigError(f"Another worker is named {own.name} already. Rename this one.")
 
     async def _adopt(self, briefing: Briefing) -> None:
         host, theirs = self._host, readings.by_window(briefing.readings)
-        if (settings := briefing.limits.applied_to(host.settings)) != host.settings:
+        if (settings := self._limits.applied_to(host.settings)) != host.settings:
             await host.configure(settings)
         status = host.status(limit=0)
         for (account, window), new in readings.news(theirs, _readings(status), self._known).items():
@@ -99,18 +138,28 @@ class Exchange:
             elif (new.resets_at or 0) > time.time() + 1:  # one that is over would count as new
                 await host.report_limit(account, resets_at=new.resets_at)
         self._known |= theirs
-        others = attrs.evolve(excess(briefing.spent_today, status.spent_today), minutes=0)
-        if self._elsewhere != (others, briefing.day_ends_at):
-            await host.report_spend(others, until=briefing.day_ends_at)
-            self._elsewhere = others, briefing.day_ends_at
+
+    async def _count_elsewhere(self, spent: Spend | None, until: float) -> None:
+        if self._elsewhere != (spent, until):
+            self._elsewhere = spent, until
+            await self._host.report_spend(spent, until=until)
 
     async def _drop_what_has_ended(self, briefing: Briefing) -> None:
         """A job's workflow may have given this machine up, or have been ended by hand."""
         jobs = self._jobs(self._host.status(states=_UNFINISHED))
-        for key in [key for key in jobs if key not in self.attended]:
+        self._messaged -= self.attended.keys()
+        for key in (jobs.keys() | self._messaged) - self.attended.keys():
             found = await self._connection.look_up(id_in(token_in(key)))
-            is_wanted = found and found.is_open and found.placed.key == key
-            if not (is_wanted or key in self.attended):
+            if found and found.placed.key == key and not found.is_abandoned:
+                if found.is_open:
+                    continue
+                # In any other state it had ended here too, so a person has resumed it since.
+                if key in self._messaged or found.placed.status.state is not State.INTERRUPTED:
+                    await self._connection.follow_again(found)
+                    self._messaged.discard(key)
+                    continue
+            self._messaged.discard(key)
+            if key in jobs and key not in self.attended:
                 await self._stop({key: jobs[key]}, "the fleet has ended it")
         for token in briefing.jobs.keys() - map(token_in, (*jobs, *self.attended)):
             found = await self._connection.look_up(id_in(token))
@@ -139,9 +188,12 @@ class Exchange:
         return {k: each for k, each in _readings(status).items() if each != self._known.get(k)}
 
     def _jobs(self, status: FleetStatus) -> dict[str, AgentStatus]:
-        keyed = ((agent.job.key or "", agent) for agent in status.agents)
-        prefix = self.key_prefix
-        return {key.removeprefix(prefix): agent for key, agent in keyed if key.startswith(prefix)}
+        return {key: agent for agent in status.agents if (key := self._key_of(agent))}
+
+    def _key_of(self, agent: AgentStatus) -> str:
+        """Nothing, for one of the host's own."""
+        key = agent.job.key or ""
+        return key.removeprefix(self.key_prefix) if key.startswith(self.key_prefix) else ""
 
     async def _stop(self, jobs: dict[str, AgentStatus], why: str) -> None:
         async def stop(agent: AgentStatus) -> None:

@@ -66,8 +66,9 @@ class JobWorkflow:
             if is_history_long() and is_at_rest and not self._status.state.ended:
                 workflow.continue_as_new(order, memo={"placed": order.placed})
         self._is_closing, order.is_to_stop = True, False
-        await self._tell_queue("remove", order.token, self._status.spent, self._status.begun)
         status = self._status
+        may_have_begun = status.begun or status.state is State.INTERRUPTED
+        await self._tell_queue("remove", order.token, status.spent, may_have_begun)
         if order.push and status.state is State.DONE and status.branch and not status.pushed:
             await self._push()
         await workflow.wait_condition(workflow.all_handlers_finished)

@@ -20,6 +20,7 @@ _IN_UTC = Settings().updated({"scheduler": {"timezone": "UTC"}})
 @attrs.frozen
 class Limits:
     settings: Settings = _IN_UTC  # "local" would mean something else on each machine
+    is_default: bool = True  # no client has set any
     daily_limit: int = _FOR_THE_FLEET.default  # which may be more than `settings` can hold
 
     @classmethod
@@ -43,7 +44,7 @@ class Limits:
                     "budget.hours needs a scheduler.timezone, such as 'Europe/Paris'."
                 )
             settings = settings.updated({"scheduler": {"timezone": "UTC"}})
-        return cls(settings, limit)
+        return cls(settings, False, limit)
 
     def applied_to(self, own: Settings) -> Settings:
         shared = self.settings

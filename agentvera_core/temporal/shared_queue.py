@@ -106,8 +106,7 @@ class SharedQueue:
 
     def take_report(self, report: Report) -> None:
         machine, gate = report.machine, self._scheduler.usage
-        if machine.started_at >= self._machines.get(machine.name, machine).started_at:
-            self._machines[machine.name] = machine
+        self._machines[machine.name] = machine
         for token, spent in report.spent.items():
             self._count(token, spent)
         for account, reading in report.readings:

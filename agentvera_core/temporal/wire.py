@@ -44,6 +44,8 @@ class JsonPayloads(PayloadConverter):
         return [Payload(metadata={"encoding": b"json/plain"}, data=encoded(x)) for x in values]
 
     def from_payloads(self, payloads: Any, type_hints: list[type] | None = None) -> list[Any]:
+        if {each.metadata.get("encoding") for each in payloads} - {b"json/plain", b"binary/null"}:
+            raise ConfigError("The fleet uses a payload codec that this client or worker lacks.")
         values = [json.loads(payload.data or b"null") for payload in payloads]
         for index, kind in enumerate(type_hints or ()):
             if index < len(values) and values[index] is not None:

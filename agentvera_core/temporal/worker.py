@@ -46,12 +46,13 @@ async def run_worker(
         # How long a workflow waits for the worker that last ran it, which may be gone.
         sticky_queue_schedule_to_start_timeout=timedelta(seconds=3),
     )
-    with ungrouped():
+    with ungrouped(), host.updates() as updates:
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(_run, for_workflows)
-            await exchange.until_in_step()
+            tasks.start_soon(exchange.note_local_messages, updates)
+            await exchange.join()
             await host.resume()
-            tasks.start_soon(exchange.stop_jobs_when_cut_off)
+            tasks.start_soon(exchange.hold_back_when_cut_off)
             for_jobs = Worker(
                 connection.client,
                 task_queue=machine_queue(fleet, machine.name),

@@ -66,14 +66,14 @@ async def test_a_machine_whose_cli_does_not_launch_gives_its_jobs_back(cluster):
     assert (await cluster.fleet.status()).started_today == 3
 
 
-async def test_of_two_workers_with_one_name_the_earlier_stops_and_says_why(cluster):
+async def test_of_two_workers_with_one_name_the_later_stops_and_says_why(cluster):
     await cluster.start_workers("one")
     first, twin = cluster.workers["one"], await cluster.add_worker("twin")
     (twin.folder / "worker.toml").write_text((first.folder / "worker.toml").read_text())
     twin.start()
-    await until(lambda: not first.is_running)
-    assert "A later worker is named one too" in first.log.read_text()
-    assert twin.is_running
+    await until(lambda: not twin.is_running)
+    assert "Another worker is named one already" in twin.log.read_text()
+    assert (await cluster.fleet.wait(await cluster.submit())).state is State.DONE
 
 
 async def test_a_worker_refuses_a_limit_that_is_the_whole_fleets(cluster):

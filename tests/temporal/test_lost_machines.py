@@ -52,6 +52,7 @@ async def test_a_machine_that_returns_too_late_resumes_a_job_only_when_told(clus
     result = await cluster.fleet.wait("job")
     assert (result.state, result.machine) == (State.INTERRUPTED, "one")
     assert "one has not answered for 0.5 minutes" in result.error
+    assert (await cluster.fleet.status()).started_today == 1
 
     worker.start()
     await until(lambda: "since the fleet has ended it" in worker.log.read_text())
@@ -70,3 +71,14 @@ async def test_a_machine_that_is_cut_off_stops_a_job_before_its_key_is_free(clus
     await cluster.submit(cluster.marks.step("first"), key="job")
     assert (await cluster.fleet.wait("job")).state is State.DONE
     assert cluster.marks.read() == [("first", "far"), ("first", "spare")]
+
+
+async def test_a_machine_that_cannot_know_what_is_left_of_the_budget_parks_its_jobs(cluster):
+    await cluster.configure(budget={"daily_usd": 10})
+    await begun_on(cluster, "far", through_relay=True)
+    cluster.relays["far"].cut()
+    await until(lambda: not cluster.marks.is_at_work("first"))
+    assert cluster.marks.read() == [("first", "far")]
+    cluster.relays["far"].mend()
+    assert (await cluster.fleet.wait("job")).state is State.DONE
+    assert cluster.marks.read() == [("first", "far"), ("second", "far")]

@@ -1,22 +1,39 @@
 """Things that go wrong at a chosen moment. For that, these workers run in the test's process."""
 
 from collections import Counter
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
 
 import anyio
 import attrs
 import pytest
+from temporalio.api.common.v1 import Payload
 from temporalio.client import Client
+from temporalio.converter import DataConverter, PayloadCodec
 from temporalio.service import RPCError, RPCStatusCode
 
-from agentvera_core import AgentveraError, JobError, Orchestrator, Reason, Settings, State
-from agentvera_core.temporal import Machine, job_workflow, queue_workflow, run_worker, worker
+from agentvera_core import (
+    AgentveraError,
+    ConfigError,
+    JobError,
+    Orchestrator,
+    Reason,
+    Settings,
+    State,
+)
+from agentvera_core.temporal import (
+    FleetClient,
+    Machine,
+    job_workflow,
+    queue_workflow,
+    run_worker,
+    worker,
+)
 from agentvera_core.temporal.connection import Connection
 from agentvera_core.temporal.messages import Need, Report, Ticket
 from agentvera_core.temporal.queue_workflow import QueueWorkflow
 from agentvera_core.testing import FakeProcesses, MemoryStore
-from tests.support.cluster import until
+from tests.support.cluster import job, until
 from tests.support.quick_workers import NoFiles
 from tests.temporal.test_at_scale import runs_from
 
@@ -202,3 +219,42 @@ async def test_a_queue_that_always_has_jobs_to_place_still_begins_anew(cluster, 
         if event.HasField(sent)
     )
     assert (max(tasks.values()), tasks.total()) == (3, 60)
+
+
+async def test_a_job_that_is_resumed_on_its_machine_is_the_fleets_again(cluster):
+    async with serving(cluster) as host:
+        result = await cluster.fleet.wait(await cluster.submit())
+        await host.message(result.agent_id, "Once more.")  # it is over at once
+        await cluster.until_job(result.id, lambda job: job.text == "Once more." and job.state.ended)
+        await host.message(result.agent_id, "Hold on.")
+        await cluster.until_job(result.id, lambda job: job.state is State.WORKING)
+        assert (await cluster.fleet.stop(result.id)).state is State.STOPPED
+
+
+async def test_a_worker_gives_a_queue_that_has_lost_its_limits_the_last_ones(cluster):
+    await cluster.configure({"daily_limit": 7})
+    async with serving(cluster) as host:
+        await until(lambda: host.settings.scheduler.daily_limit == 7)
+        await cluster.client.get_workflow_handle("agentvera/default").terminate()
+
+        async def has_them_again():
+            with suppress(AgentveraError):
+                return (await cluster.fleet.status()).daily_limit == 7
+
+        await until(has_them_again)
+
+
+async def test_a_client_that_lacks_the_fleets_codec_is_told_so(cluster):
+    class Wrapping(PayloadCodec):
+        async def encode(self, payloads):
+            metadata = {"encoding": b"binary/wrapped"}
+            return [Payload(metadata=metadata, data=x.SerializeToString()) for x in payloads]
+
+        async def decode(self, payloads):
+            return [Payload.FromString(each.data) for each in payloads]
+
+    converter = DataConverter(payload_codec=Wrapping())
+    client = await Client.connect(cluster.address, data_converter=converter)
+    job_id = await FleetClient(client).submit(job(), repository="app")
+    with pytest.raises(ConfigError, match="payload codec"):
+        await cluster.fleet.job(job_id)
