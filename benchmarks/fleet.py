@@ -7,7 +7,7 @@ import asyncio
 import statistics
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import mkdtemp
@@ -21,6 +21,7 @@ from .harness import Bench, Figures, MissingPeer, Row, benchmark, peer, require
 
 JOB = Job("Tidy up", source="automation", agent="any", access="full", worktree=True)
 FLEET, ONE_HOST = "a fleet of three workers", "one Orchestrator"
+CROWDS = {f"{count} machines": count for count in (20, 35, 50)}
 
 RunJob = Callable[[], Awaitable[Any]]
 
@@ -90,30 +91,39 @@ def fleet_throughput(bench: Bench) -> Figures:
     return _both(bench, timed)
 
 
-@benchmark("ms", Row("an exchange with the queue"))
+@benchmark("ms", *map(Row, CROWDS))
 def fleet_exchange(bench: Bench) -> Figures:
-    """Wall time for each of 2,000 exchanges, by 100 pretended machines that never pause. A busy
-    machine makes one every two seconds: a query, and then a report."""
+    """How long a busy machine's exchange with the queue takes, at the 99th percentile: a query,
+    asked again if the server turns it away, and a report. Each pretended machine makes ten, at a
+    real one's pace."""
 
-    async def case() -> float:
-        connection = peer("agentvera_core.temporal.connection")
-        messages = peer("agentvera_core.temporal.messages")
-        machines, rounds = bench.size(100), bench.size(20)
+    async def case(count: int) -> float:
+        exchange = peer("agentvera_core.temporal.exchange")
+        pause, seconds = 0 if bench.tiny else exchange.EVERY_SECONDS, []
         async with _cluster(bench, "one") as cluster:
-            fleet = connection.Connection(cluster.client, "default")
+            fleet = exchange.Connection(cluster.client, "default")
             (real,) = (await cluster.fleet.status()).machines
 
-            async def be_machine(name: str) -> None:
-                machine = attrs.evolve(real, name=name)
-                report = messages.Report(machine, {f"{name}#{n}": Spend(1, 1) for n in "abc"}, ())
-                for _ in range(rounds):
-                    await fleet.ask_queue(connection.QueueWorkflow.briefing, name)
-                    await fleet.tell_queue("report", report)
+            async def is_answered(name: str) -> bool:
+                with suppress(exchange.RPCError):
+                    return await fleet.ask_queue(exchange.QueueWorkflow.briefing, name)
+                return False
 
-            began = time.perf_counter()
-            await asyncio.gather(*(be_machine(f"machine-{n}") for n in range(machines)))
-            seconds = time.perf_counter() - began
-            require(len((await cluster.fleet.status()).machines) == machines + 1, "each machine")
-        return seconds / (machines * rounds)
+            async def be_machine(number: int) -> None:
+                machine = attrs.evolve(real, name=f"machine-{number}")
+                spent = {f"{number}{job}#1": Spend(1, 1) for job in "abc"}
+                await asyncio.sleep(pause * number / count)
+                for _ in range(bench.size(10)):
+                    began = time.perf_counter()
+                    while not await is_answered(machine.name):  # noqa: ASYNC110
+                        await asyncio.sleep(pause)
+                    await fleet.tell_queue("report", exchange.Report(machine, spent, ()))
+                    seconds.append(time.perf_counter() - began)
+                    await asyncio.sleep(pause)
 
-    return bench.compare({"an exchange with the queue": case}, rounds=1)
+            await asyncio.gather(*map(be_machine, range(count)))
+            require(len((await cluster.fleet.status()).machines) == count + 1, "each machine")
+        return statistics.quantiles(seconds, n=100, method="inclusive")[-1]
+
+    cases = {name: partial(case, bench.size(count)) for name, count in CROWDS.items()}
+    return bench.compare(cases, rounds=1)
