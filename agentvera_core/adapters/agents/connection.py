@@ -21,7 +21,7 @@ from .dialect import STDERR_CHARS, Dialect
 from .event_stream import read_events
 from .fields import parse_message
 from .kept import KeptRun, kept
-from .pipes import Bell, read_while
+from .pipes import OneWaiter, read_while
 from .tree import GRACE_SECONDS
 from .waiting import Waiters, in_turn
 
@@ -93,7 +93,7 @@ class Connection:
         self._process = run.process
         self._in_bubblewrap = in_bubblewrap
         self._turns = turns
-        self._waiters, self._events_came = Waiters(), Bell()
+        self._waiters, self._events_came = Waiters(), OneWaiter()
         self._until = self._waiters.until
         self._stdout_open = self._stderr_open = True
         self._has_exited = self._ended = False
@@ -198,7 +198,7 @@ class Connection:
     def _wake(self) -> None:
         self._waiters.reconsider()
         if self._dialect.events:
-            self._events_came.ring()
+            self._events_came.wake()
 
     async def _drain(self) -> None:
         """Its last words are still in the pipes, which a process that is not the run's may keep

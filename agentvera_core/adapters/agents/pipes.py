@@ -58,31 +58,31 @@ async def _call_when_readable(pipe: FileIO, read: Callable[[], bytes | None]) ->
         loop.remove_reader(pipe)
 
 
-class Bell:
-    """Wakes the one task that waits for it. A ring while none waits is lost."""
+class OneWaiter:
+    """Wakes the one task that waits for it. With none waiting, `wake` does nothing."""
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop() if _is_asyncio() else None
-        self._rung: asyncio.Future[None] | anyio.Event | None = None
+        self._woken: asyncio.Future[None] | anyio.Event | None = None
         self._waits = 0
 
-    def ring(self) -> None:
-        rung, self._rung = self._rung, None
-        if isinstance(rung, asyncio.Future):
-            if not rung.done():  # or else its task was cancelled
-                rung.set_result(None)
-        elif rung:
-            rung.set()
+    def wake(self) -> None:
+        woken, self._woken = self._woken, None
+        if isinstance(woken, asyncio.Future):
+            if not woken.done():  # or else its task was cancelled
+                woken.set_result(None)
+        elif woken:
+            woken.set()
 
     async def wait(self) -> None:
         if self._loop is None:
-            self._rung = anyio.Event()
-            return await self._rung.wait()
+            self._woken = anyio.Event()
+            return await self._woken.wait()
         self._waits += 1
         if self._waits % _WAITS_UNCHECKED == 0:  # waiting.py says why
             await checkpoint_if_cancelled()
-        self._rung = self._loop.create_future()
-        return await self._rung
+        self._woken = self._loop.create_future()
+        return await self._woken
 
 
 def _is_asyncio() -> bool:

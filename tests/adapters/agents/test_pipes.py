@@ -4,7 +4,7 @@ import anyio
 import anyio.lowlevel
 import pytest
 
-from agentvera_core.adapters.agents.pipes import Bell, new_pipe, read_while
+from agentvera_core.adapters.agents.pipes import OneWaiter, new_pipe, read_while
 
 pytestmark = pytest.mark.anyio
 
@@ -39,22 +39,22 @@ async def test_an_error_in_taking_reaches_the_task_that_reads(pipe):
 
 
 async def test_a_pipe_that_is_never_empty_and_its_listener_can_both_be_cancelled(pipe):
-    (ours, theirs), bell, reads = pipe, Bell(), []
+    (ours, theirs), waiter, reads = pipe, OneWaiter(), []
 
     def take(data):
         reads.append(data)
         assert len(reads) < 100
-        bell.ring()
+        waiter.wake()
         return theirs.write(b"more")
 
     theirs.write(b"first")
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(read_while, ours, take)
         with anyio.CancelScope() as listening:
-            await bell.wait()
+            await waiter.wait()
             listening.cancel()
             while True:
-                await bell.wait()
+                await waiter.wait()
         tasks.cancel_scope.cancel()
 
     count = len(reads)
