@@ -26,6 +26,11 @@ class Found(NamedTuple):
     is_open: bool
     is_abandoned: bool  # its workflow was cancelled or terminated by hand, and so told nobody
 
+    def is_placed_as(self, key: str) -> bool:
+        """One that has come back from its machine keeps the key until another takes it."""
+        is_placed = bool(self.placed.status.machine) and not self.is_abandoned
+        return is_placed and self.placed.key == key
+
 
 class Connection:
     def __init__(self, client: Client, fleet: str) -> None:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import suppress
 
 import anyio
@@ -86,7 +86,7 @@ class Exchange:
             if time.time() > lost_at:
                 jobs = self._jobs(self._host.status(states=_UNFINISHED))
                 self.cut_off |= jobs.keys()
-                await self._stop(jobs, "the server has been out of reach for too long")
+                await self._stop(jobs.values(), "the server has been out of reach for too long")
             await anyio.sleep(1)
 
     async def note_local_messages(self, updates: AsyncIterator[Update]) -> None:
@@ -111,7 +111,7 @@ class Exchange:
         else:
             self._limits = briefing.limits
         await self._adopt(briefing)
-        await self._drop_what_has_ended(briefing)
+        await self._settle_unattended(briefing)
         await self._report(briefing)
         self._heard_at, own = began, self._host.status(limit=0).spent_today
         others = attrs.evolve(excess(briefing.spent_today, own), minutes=0)
@@ -144,27 +144,33 @@ class Exchange:
             self._elsewhere = spent, until
             await self._host.report_spend(spent, until=until)
 
-    async def _drop_what_has_ended(self, briefing: Briefing) -> None:
+    async def _settle_unattended(self, briefing: Briefing) -> None:
         """A job's workflow may have given this machine up, or have been ended by hand."""
         jobs = self._jobs(self._host.status(states=_UNFINISHED))
         self._messaged -= self.attended.keys()
         for key in (jobs.keys() | self._messaged) - self.attended.keys():
-            found = await self._connection.look_up(id_in(token_in(key)))
-            if found and found.placed.key == key and not found.is_abandoned:
-                if found.is_open:
-                    continue
-                # In any other state it had ended here too, so a person has resumed it since.
-                if key in self._messaged or found.placed.status.state is not State.INTERRUPTED:
-                    await self._connection.follow_again(found)
-                    self._messaged.discard(key)
-                    continue
-            self._messaged.discard(key)
-            if key in jobs and key not in self.attended:
-                await self._stop({key: jobs[key]}, "the fleet has ended it")
+            await self._settle(key)
         for token in briefing.jobs.keys() - map(token_in, (*jobs, *self.attended)):
             found = await self._connection.look_up(id_in(token))
             if not found or found.is_abandoned or token_in(found.placed.key) != token:
                 await self._connection.tell_queue("remove", token, Spend(), True)
+
+    async def _settle(self, key: str) -> None:
+        found = await self._connection.look_up(id_in(token_in(key)))
+        agent = self._host.find(self.key_prefix + key)  # only now, since it may have ended since
+        is_unfinished = agent is not None and not agent.state.ended
+        if found and found.is_placed_as(key):
+            if found.is_open:
+                return
+            # In any other state it had ended here too, so a person has resumed it since.
+            was_given_up = found.placed.status.state is State.INTERRUPTED
+            if key in self._messaged or (is_unfinished and not was_given_up):
+                await self._connection.follow_again(found)
+                self._messaged.discard(key)
+                return
+        self._messaged.discard(key)
+        if agent and is_unfinished and key not in self.attended:
+            await self._stop([agent], "the fleet has ended it")
 
     async def _report(self, briefing: Briefing) -> None:
         status = self._host.status(states=_UNFINISHED)
@@ -195,14 +201,14 @@ class Exchange:
         key = agent.job.key or ""
         return key.removeprefix(self.key_prefix) if key.startswith(self.key_prefix) else ""
 
-    async def _stop(self, jobs: dict[str, AgentStatus], why: str) -> None:
+    async def _stop(self, jobs: Iterable[AgentStatus], why: str) -> None:
         async def stop(agent: AgentStatus) -> None:
             _log.warning("Stopping %s, since %s.", agent.id, why)
             with suppress(StoreError):  # it is stopped all the same
                 await self._host.stop(agent.id)
 
         async with anyio.create_task_group() as tasks:
-            for agent in jobs.values():
+            for agent in jobs:
                 tasks.start_soon(stop, agent)
 
 
