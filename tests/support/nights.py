@@ -6,7 +6,7 @@ from html.parser import HTMLParser
 
 import attrs
 
-from agentvera_core import AgentveraError, Engine, Settings, State
+from agentvera_core import AgentveraError, Engine, Settings, Spend, State
 from agentvera_core import events as e
 from agentvera_core.effects import Check, Notify
 from agentvera_core.recording import Recorder
@@ -161,6 +161,7 @@ def _random_input(night, dice):
                 lambda: engine.report_usage("x", dice.choice([10, 90, 100]), resets_at=soon),
                 lambda: engine.report_limit("y", resets_at=soon),
                 lambda: engine.clear_usage("x"),
+                lambda: engine.report_spend(dice.choice([None, Spend(usd=30)]), until=soon),
                 lambda: engine.configure(
                     Settings.from_mapping({"scheduler": slots, **_random_limits(dice)})
                 ),
