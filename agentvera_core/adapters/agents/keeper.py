@@ -22,7 +22,8 @@ from collections.abc import Callable
 KILL_SECONDS = 5.0
 HURRY_SIGNAL = signal.SIGUSR1  # stop, and give no time to finish
 FAR_SUFFIX = "/far"  # of the mark on the far side of a prefix, which may be this machine
-_LOOK_SECONDS = 0.5
+_LOOK_SECONDS, _HOLD_SECONDS = 0.5, 1.5
+_SHELLS = (b"sh", b"bash", b"dash", b"zsh", b"bwrap")  # the last stands in for one in our sandbox
 _OOM_SCORE = "/proc/self/oom_score_adj"
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
 
@@ -34,13 +35,20 @@ def end_processes(
 ) -> bool:
     """Ask them to end, wait while `may_wait()`, and kill the rest. False if one outlived that.
 
-    `find` lists parents first, so that no agent sees its command die and takes its next step.
+    An agent that saw its command die would take its next step, even while it is closing. So `find`
+    lists parents first, and the shells that it waits for are held still until it is gone.
     """
     found = find()
     # Bubblewrap would die of SIGTERM at once, and take with it a CLI that is still saving its work.
     if asked := [pid for pid in found if _read(f"/proc/{pid}/comm") != b"bwrap\n"]:
+        agent, shells = _agent_and_its_shells(found[found.index(asked[0]) :])
+        send_signal(shells, signal.SIGSTOP)
         send_signal(asked, signal.SIGTERM)
-        while may_wait() and not set(found).isdisjoint(find()):
+        held_until = time.monotonic() + _HOLD_SECONDS  # it may be waiting for them to end
+        while may_wait() and (left := set(found).intersection(find())):
+            if shells and (left.isdisjoint(agent) or time.monotonic() > held_until):
+                send_signal([pid for pid in shells if pid in left], signal.SIGCONT)
+                shells = []
             pause(0.02)
     deadline = time.monotonic() + KILL_SECONDS
     # Look again each time: a dying process may have started another.
@@ -48,6 +56,22 @@ def end_processes(
         send_signal(found, signal.SIGKILL)
         pause(0.01)
     return not found
+
+
+def _agent_and_its_shells(pids: list[int]) -> tuple[set[int], list[int]]:
+    """The first one's process group, and the shells that this has started in groups of their own.
+    Only Linux tells."""
+    agent, shells, agents_group = set(), [], None
+    for pid in pids:
+        name, _, rest = _read(f"/proc/{pid}/stat").partition(b"(")[2].rpartition(b")")
+        if rest:
+            _, parent, group = rest.split()[:3]
+            agents_group = agents_group or group
+            if group == agents_group:
+                agent.add(pid)
+            elif name in _SHELLS and int(parent) in agent:
+                shells.append(pid)
+    return agent, shells
 
 
 def send_signal(pids: list[int], number: int) -> None:

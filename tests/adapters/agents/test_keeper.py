@@ -447,3 +447,41 @@ async def test_reap_gets_past_a_process_that_psutil_fails_on(agents, folder, mon
     monkeypatch.setattr(psutil.Process, "environ", environ)
     await agents.reap(str(folder))
     assert not any(map(alive, pids))
+
+
+SLOW_TO_CLOSE = """
+import os, signal, subprocess, sys, time
+signal.signal(signal.SIGTERM, lambda *_: None)
+shell = subprocess.Popen(sys.argv[1:], start_new_session=True)
+while not os.path.exists("work"):
+    time.sleep(0.01)
+time.sleep(0.2)
+print("sees nothing" if shell.poll() is None else "takes its next step", file=open("seen", "w"))
+"""
+
+
+@on_linux
+@asyncio_only
+@pytest.mark.parametrize(
+    "shell",
+    [("sh", "-c", '"$@"; true', "sh"), ("bwrap", "--dev-bind", "/", "/")],
+    ids=["sh", "bwrap"],
+)
+async def test_an_agent_that_is_slow_to_close_does_not_see_its_command_end(
+    folder, shell, monkeypatch
+):
+    if shell[0] == "bwrap":
+        skip_without(*shell)
+    monkeypatch.setattr(keeper, "_HOLD_SECONDS", PATIENCE_SECONDS)
+    command = [sys.executable, "-c", SLOW_TO_CLOSE, *shell, "sh", "-c", SAVES_WHEN_ASKED]
+    async with await anyio.open_process(command, cwd=folder, start_new_session=True) as agent:
+        await pids_in(folder / "pids")
+        family = [psutil.Process(agent.pid), *psutil.Process(agent.pid).children(recursive=True)]
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        assert await anyio.to_thread.run_sync(
+            keeper.end_processes,
+            lambda: [each.pid for each in family if alive(each.pid)],
+            lambda: time.monotonic() < deadline,
+        )
+    assert time.monotonic() < deadline  # so its shell was let go, and not killed
+    assert (folder / "seen").read_text() == "sees nothing\n"
