@@ -53,6 +53,8 @@ class Program:
         self.process = None
 
     def start(self):
+        if self.is_running:
+            return
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
                 self.command, cwd=self.folder, env=self.environment, stdout=log, stderr=log
@@ -131,8 +133,7 @@ class Cluster:
 
     def _has_started(self):
         """It answers before that, and gives up if it is slow or loses a port that it has picked."""
-        if not self.server.is_running:
-            self.server.start()
+        self.server.start()
         return "Temporal Server:" in self.server.log.read_text()
 
     async def connect(self):
@@ -163,9 +164,7 @@ class Cluster:
     async def start_workers(self, *names, **options):
         """Returns once each has told the queue of its slots."""
         for name in names:
-            worker = self.workers.get(name) or await self.add_worker(name, **options)
-            if not worker.is_running:
-                worker.start()
+            (self.workers.get(name) or await self.add_worker(name, **options)).start()
         await self._until_joined(names, names)
 
     async def start_quick_workers(self, *names, machines_each=1):
@@ -192,6 +191,15 @@ class Cluster:
 
     async def submit(self, *steps, repository="app", push=False, **fields):
         return await self.fleet.submit(job(*steps, **fields), repository=repository, push=push)
+
+    async def status(self):
+        """Once a worker answers. After a kill or a cut, a client may give up sooner."""
+
+        async def look():
+            with suppress(AgentveraError):
+                return await self.fleet.status()
+
+        return await until(look)
 
     async def until_job(self, job_id, is_so):
         async def look():

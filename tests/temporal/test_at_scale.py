@@ -73,7 +73,7 @@ async def test_no_job_is_lost_or_runs_twice_at_once_whatever_is_killed_or_cut_of
             tasks.start_soon(havoc.restart_the_fallen)
             await havoc.wreak()
             results = [await cluster.fleet.wait(name, until_ended=True) for name in names]
-            status = await cluster.fleet.status()
+            status = await cluster.status()
             tasks.cancel_scope.cancel()
 
     assert havoc.done == {"server": 2, "worker": 6, "partition": 1}
@@ -101,7 +101,7 @@ async def test_the_history_stays_bounded_over_5000_jobs_and_replays(cluster):
 
     states = await asyncio.gather(*(run_jobs(50) for _ in range(100)))
     assert Counter(state for each in states for state in each) == {State.DONE: 5000}
-    status = await cluster.fleet.status()
+    status = await cluster.status()
     assert (status.queued, status.placed, status.started_today) == ((), {}, 5000)
 
     histories = [each async for each in runs_from(cluster.client, queue.id, first_run)]

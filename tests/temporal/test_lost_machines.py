@@ -23,13 +23,17 @@ async def test_a_job_that_had_not_begun_goes_to_another_machine(cluster):
     await cluster.start_workers("near")
     cluster.relays["far"].cut()  # its polls stay open, so the server still hands it tasks
     result = await cluster.fleet.wait(await cluster.submit(cluster.marks.step("job")))
-    status = await cluster.fleet.status()
+    status = await cluster.status()
     assert (result.state, result.machine, status.started_today) == (State.DONE, "near", 1)
     assert [each.name for each in status.machines if each.silent_since] == ["far"]
 
     cluster.relays["far"].mend()
     await cluster.start_workers("far")
-    assert (await cluster.fleet.wait(await cluster.submit())).machine == "far"
+
+    async def runs_on_far():  # its polls for jobs may come back later than its reports
+        return (await cluster.fleet.wait(await cluster.submit())).machine == "far"
+
+    await until(runs_on_far)
     assert cluster.marks.read() == [("job", "near")]
 
 
@@ -52,7 +56,7 @@ async def test_a_machine_that_returns_too_late_resumes_a_job_only_when_told(clus
     result = await cluster.fleet.wait("job")
     assert (result.state, result.machine) == (State.INTERRUPTED, "one")
     assert "one has not answered for 0.5 minutes" in result.error
-    assert (await cluster.fleet.status()).started_today == 1
+    assert (await cluster.status()).started_today == 1
 
     worker.start()
     await until(lambda: "since the fleet has ended it" in worker.log.read_text())
