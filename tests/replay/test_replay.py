@@ -163,6 +163,22 @@ def test_recording_that_begins_on_a_store_replays_its_queue(tmp_path, path):
     assert times(what_if(history, "scheduler", max_running=2), Start) == [("a1", 0), ("a2", 0)]
 
 
+def test_a_tick_meets_its_deadline_though_the_clock_drifted_during_an_earlier_call(path):
+    night = Night(path)
+    night.start()
+    night.advance(minutes=21)
+    [history] = night.recorded()
+    assert any(isinstance(each.what, Step) for each in history)
+    drifted = [
+        u.Update(each.at - 1e-4, each.awake - 1e-4, u.Ticked(late=1e-5))
+        if isinstance(each.what, u.Ticked)
+        else each
+        for each in history
+    ]
+    steps = [each for each in play(drifted) if isinstance(each.what, Step)]
+    assert steps[0].at - history[0].at == pytest.approx(20 * 60, abs=0.01)
+
+
 def test_restored_agent_that_is_revived_later_keeps_its_replies(tmp_path, path):
     before = Night(tmp_path / "before")
     parent = before.start(source="user")
