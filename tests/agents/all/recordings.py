@@ -26,7 +26,11 @@ FOLDER = pinned.HERE / "recordings"
 _SCENES = ("work", "loop", "trespass", "provider_error")
 _HEARD = ("feed", "receive_stderr", "receive_event", "events_closed", "close")
 _CONTROLS = ("send", "interrupt", "switch_model", "answer")
-_LONG_LISTS = ("availableCommands", "availableModels", "availableModes", "authMethods", "skills")
+_LONG_LISTS = (
+    *("availableCommands", "availableModels", "availableModes", "availableSkillDetails"),
+    *("authMethods", "skills"),
+)
+_SYSTEM_PROMPT = re.compile(r"(?<=^System Prompt:).*", re.DOTALL)  # its makers' own words
 _MAX_TEXT = 700
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
@@ -134,7 +138,7 @@ def _shortened(value):
         return {key: [] if key in _LONG_LISTS else _shortened(each) for key, each in value.items()}
     if isinstance(value, list):
         return [_shortened(each) for each in value[:8]]
-    return value[:_MAX_TEXT] if isinstance(value, str) else value
+    return _SYSTEM_PROMPT.sub("", value)[:_MAX_TEXT] if isinstance(value, str) else value
 
 
 def replay(name):
