@@ -67,7 +67,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     add("--set", type=_setting, action="append", default=[], metavar="SECTION.KEY=VALUE")
 
     add = command("doctor", "doctor", "try the CLIs, the sandbox and the alerts", has_store=False)
-    add("file", nargs="?", type=_path, help="a jobs file, to try its jobs, accounts and alerts")
+    add("file", nargs="?", type=_path, help="a jobs file or a worker's, to try what it names")
 
     if words and words[0] in parsers:  # so that an option may stand between two other words
         return parsers[words[0]].parse_intermixed_args(words[1:])

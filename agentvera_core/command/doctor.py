@@ -43,11 +43,11 @@ class Finding:
 
 
 def doctor(options: Namespace) -> int:
-    file = read_jobs_file(options.file) if options.file else None
+    host, file = _read(options.file)
 
     async def examine() -> list[Finding]:
         found = []
-        async for each in _findings(file):
+        async for each in _findings(host, file):
             found.append(each)
             if not options.json:
                 terminal.say(f"{_MARKS[each.is_ok]:8} {each.subject}: {each.text}")
@@ -59,8 +59,18 @@ def doctor(options: Namespace) -> int:
     return Exit.FAILED if any(each.is_ok is False for each in findings) else Exit.OK
 
 
-async def _findings(file: JobsFile | None) -> AsyncIterator[Finding]:
-    host = file.host if file else HostSetup(notifiers=[DesktopNotifier()])
+def _read(path: Path | None) -> tuple[HostSetup, JobsFile | None]:
+    if path is None:
+        return HostSetup(notifiers=[DesktopNotifier()]), None
+    if read_toml(path).keys() & {"worker", "repositories"}:
+        from .worker import read_worker_file  # it needs the temporal extra
+
+        return read_worker_file(path).host, None
+    file = read_jobs_file(path)
+    return file.host, file
+
+
+async def _findings(host: HostSetup, file: JobsFile | None) -> AsyncIterator[Finding]:
     has_git = bool(shutil.which("git"))
     yield Finding("git", has_git, "installed" if has_git else "not on the PATH; install it")
     async with host.agents() as agents:

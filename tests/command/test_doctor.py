@@ -6,6 +6,7 @@ import pytest
 
 from tests.adapters.notify.support import CHAT, KEY, TOKEN
 from tests.command.support import assert_in_order, logs
+from tests.support.git import make_repo
 
 
 @pytest.fixture(autouse=True)
@@ -43,3 +44,18 @@ def test_it_tries_a_files_jobs_and_alerts_and_starts_nothing(
     assert len(telegram.delivered) == arrives
     assert KEY not in desk.out
     assert [path.name for path in desk.folder.iterdir()] == ["jobs.toml"]
+
+
+def test_it_tries_a_workers_file(desk, telegram, monkeypatch):
+    make_repo(desk.folder / "app")
+    monkeypatch.setenv("MY_BOT", TOKEN)
+    (desk.folder / "one.toml").write_text(f"""
+        [repositories]
+        app = "app"
+        [alerts.telegram]
+        chat_id = {CHAT}
+        token_variable = "MY_BOT"
+        base_url = "{telegram.url}"
+    """)
+    assert_in_order(desk("doctor", "one.toml", code=1), "PROBLEM +agent CLIs", "ok +Telegram")
+    assert len(telegram.delivered) == 1
