@@ -14,6 +14,13 @@ from .text import names_a_secret
 MIN_SECRET_CHARS = 8
 
 _URL_LOGIN = re.compile(r"://(?P<user>[^\s/:@]*)(?::(?!\d+/)(?P<password>[^\s,]+))?@")
+# As in a connection string, a URL's query, a program's options, or JSON.
+_LABELLED = re.compile(
+    r"""(?ix) (?: passw(?:or)?d | passphrase | pwd | secret | token
+                | (?:api|access|account|secret|private)[-_]?key | [?&](?:key|sig) )
+      (?: = | "\s*:\s*(?=") )
+      (?: "([^"]+)" | '([^']+)' | \{([^}]+)\} | (?!\$)([^\s;&"']+) )"""
+)
 _PATH = re.compile(r"[~.][\w.]*(?:/[\w.@ -]+)+/?|(?:/[a-z0-9_.@ -]+)+/?")
 _COMMON_WORDS = re.compile(
     r"""(?ix) \d{1,11} | password | postgres(?:ql)? | rabbitmq | changeme | localhost | disabled
@@ -51,16 +58,21 @@ _AROUND_WORD = 40  # how far from that run a key's first or last needed characte
 
 
 def secret_values(variables: Mapping[str, str | None]) -> Iterator[str]:
-    """The values of the secret-named variables, and the passwords in any variable's URLs.
+    """The values of the secret-named variables, and the passwords inside any variable.
 
     >>> list(secret_values({"DEPLOY_TOKEN": "t0ps3cret", "DB": "mysql://me:hunter2@db", "A": "b"}))
     ['t0ps3cret', 'me:hunter2']
+    >>> list(secret_values({"DB": "Server=db;User Id=me;Password=swordfish;"}))
+    ['swordfish']
     """
     for name, value in variables.items():
         if not value:
             continue
         if names_a_secret(name):
             yield value
+        if not name.startswith("BASH_FUNC_"):  # an exported function is code
+            for labelled in map("".join, _LABELLED.findall(value)):
+                yield from {labelled, unquote(labelled)}
         for login in _URL_LOGIN.finditer(value):
             user, password = login["user"], login["password"]
             if password is None:

@@ -170,12 +170,12 @@ def _mask(secret: str) -> str:
 
 
 def _spellings(values: Iterable[str]) -> frozenset[str]:
-    """Each value that is worth masking: as it is, as JSON has it, and line by line."""
+    """Each value that is worth masking: as it is, as JSON or Python has it, and by line."""
     found = set()
     for value in [values] if isinstance(values, str) else values:
         if not is_commonplace(value := value.strip()):
             lines = (line.strip() for line in value.splitlines())
-            found |= {value, json.dumps(value)[1:-1]}
+            found |= {value, json.dumps(value)[1:-1], repr(value)[1:-1]}
             found |= {line for line in lines if len(line) >= _MIN_LINE_CHARS and " " not in line}
     return frozenset(found)
 

@@ -98,6 +98,10 @@ def test_value_of_a_secret_named_variable_is_masked(knowing, name):
         ("PWD", "relative-folder"),
         ("ORIGIN", "ssh://git@example.org/x"),
         ("VITE", "http://localhost:8080/@vite/client"),
+        ("PATH", "/opt/token:relative-folder"),
+        ("DB", "host=db sslkey=client.key authSource=everybody max_tokens=unlimited"),
+        ("OPTIONS", "--token=$DEPLOY_TOKEN --password=/run/secrets/db"),
+        ("BASH_FUNC_next%%", "() { local token=argument; }"),
     ],
 )
 def test_commonplace_value_is_not_blanked(knowing, name, value):
@@ -115,6 +119,31 @@ def test_commonplace_value_is_not_blanked(knowing, name, value):
 )
 def test_password_in_a_url_is_masked(knowing, url, text, masked):
     assert knowing(WHERE=url).mask(text) == masked
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "jdbc:postgresql://db/shop?user=me&password=%s&ssl=true",
+        "https://api.example/v1?api_key=%s",
+        "https://files.example/a?sv=2024&sig=%s",
+        "Server=db;User Id=me;Pwd=%s;",
+        "Driver=x;PWD={%s}",
+        "AccountName=me;AccountKey=%s;EndpointSuffix=example",
+        "host=db password='%s' user=me",
+        "-Xmx1g -Dhttp.proxyPassword=%s -ea",
+        '{"db": {"user": "me", "client_secret": "%s"}}',
+    ],
+)
+def test_labelled_password_inside_any_variable_is_masked(knowing, value):
+    masker = knowing(WHERE=value % "swordfish")
+    assert masker.mask(value % "swordfish") == value % "***"
+    assert masker.mask("swordfish was refused") == "*** was refused"
+
+
+def test_value_is_found_as_python_prints_it(knowing):
+    masker = knowing(A_KEY=(value := "pass\\wörd'1\""))
+    assert masker.mask(repr([value])) == "['***']"
 
 
 def test_value_is_found_in_json_by_the_line_and_inside_another(knowing):

@@ -49,8 +49,8 @@ def secrets_in(granted: Iterable[Path], variables: Mapping[str, str]) -> Iterato
 
 def _values(text: str) -> Iterator[str]:
     """
-    >>> list(_values("registry=https://npm.example\\n//npm.example/:_authToken=t0ps3cret"))
-    ['t0ps3cret']
+    >>> set(_values("registry=https://npm.example\\n//npm.example/:_authToken=t0ps3cret"))
+    {'t0ps3cret'}
     """
     yield from (value.strip() for groups in _VALUES.findall(text) for value in groups if value)
     for line in text.splitlines():
