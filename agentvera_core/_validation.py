@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import attrs
 
 from .errors import ConfigError
-from .text import clip, did_you_mean
+from .text import did_you_mean, excerpt
 
 _Member = TypeVar("_Member", bound=StrEnum)
 
@@ -23,7 +23,7 @@ def read_member(
         if _words(member) == words:
             return member
     raise error(
-        f"{name} must be one of {', '.join(enum)}; got {clip(repr(value), 80)}."
+        f"{name} must be one of {', '.join(enum)}; got {excerpt(repr(value), 80)}."
         + did_you_mean(value, map(str, enum))
     )
 
@@ -81,7 +81,7 @@ class Allowed:
         return clean
 
     def complaint(self, name: str, value: object) -> str:
-        return f"{name} must be {self}; got {clip(repr(value), 80)}.{self._hint(value)}"
+        return f"{name} must be {self}; got {excerpt(repr(value), 80)}.{self._hint(value)}"
 
     def _hint(self, value: object) -> str:
         if isinstance(value, float) and "unlimited" in self.words and self.clean(value * 100):

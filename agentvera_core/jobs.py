@@ -14,7 +14,7 @@ from ._validation import read_member
 from .errors import ConfigError, JobError
 from .settings import Settings, SupervisorSettings
 from .spend import read_budget, read_fallback
-from .text import MAX_PROMPT_CHARS, clip, did_you_mean, excerpt
+from .text import MAX_PROMPT_CHARS, did_you_mean, excerpt
 from .tiers import MODEL_WORDS, is_model_name
 
 __all__ = ["Access", "Job", "Source"]
@@ -44,7 +44,7 @@ class Access(StrEnum):
 def check_prompt(text: object, what: str = "prompt") -> None:
     """Raise `JobError` unless this can be sent to an agent."""
     if not isinstance(text, str) or not text or text.isspace():
-        raise JobError(f"The {what} must be text, and not empty; got {clip(repr(text), 80)}.")
+        raise JobError(f"The {what} must be text, and not empty; got {excerpt(repr(text), 80)}.")
     if len(text) > MAX_PROMPT_CHARS:
         raise JobError(
             f"The {what} has {len(text):,} characters; the limit is {MAX_PROMPT_CHARS:,}. "
@@ -134,7 +134,7 @@ def _text(name: str, value: object) -> str:
     if not isinstance(value, str) or not 0 < len(value) <= _MAX_FIELD_CHARS or "\0" in value:
         raise JobError(
             f"{name} must be text of 1 to {_MAX_FIELD_CHARS} characters, with no NUL; "
-            f"got {clip(repr(value), 80)}."
+            f"got {excerpt(repr(value), 80)}."
         )
     return value
 
@@ -239,7 +239,7 @@ class Job(AsData):
         agentvera_core.errors.JobError: A job has no field 'promt'. Did you mean 'prompt'?
         """
         if not isinstance(data, Mapping):
-            raise JobError(f"A job must be a table of fields; got {clip(repr(data), 80)}.")
+            raise JobError(f"A job must be a table of fields; got {excerpt(repr(data), 80)}.")
         data = {name: value for name, value in data.items() if (name, value) != ("kind", "Job")}
         fields = {field.alias: field for field in attrs.fields(cls)}
         for name in data:

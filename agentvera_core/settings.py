@@ -11,7 +11,7 @@ from ._data import encodable
 from ._validation import Allowed
 from .errors import ConfigError
 from .spend import LIMITS, read_fallback, read_hours
-from .text import clip, did_you_mean
+from .text import did_you_mean, excerpt, names_a_secret
 from .tiers import AUTOMATIC, DEFAULT_MODELS, MODEL_WORDS, Tier, is_model_name
 
 __all__ = [
@@ -238,18 +238,25 @@ def _read_table(
 ) -> tuple[dict[str, Any], dict[str, str]]:
     """The known entries of a table, and a complaint by key for each of the others."""
     if not isinstance(table, Mapping):
-        got = clip(repr(table), 80)
+        got = excerpt(repr(table), 80)
         return {}, {name: f"{name or 'Settings'} must be a table of keys and values; got {got}."}
     if known is None:
         return dict(table), {}
     keys, prefix = list(known), f"{name}." if name else ""
     problems = {
-        f"{prefix}{key}": f"{prefix}{key} is not a setting; got {clip(repr(value), 80)}."
+        f"{prefix}{key}": f"{prefix}{key} is not a setting; got {_shown(key, value)}."
         + _nearest(key, keys)
         for key, value in table.items()
         if key not in keys
     }
     return {key: value for key, value in table.items() if key in keys}, problems
+
+
+def _shown(key: object, value: object) -> str:
+    """An account's variable is easily put one table too high, where it is taken for a setting."""
+    return (
+        "***" if isinstance(value, str) and names_a_secret(str(key)) else excerpt(repr(value), 80)
+    )
 
 
 def _nearest(key: object, keys: list[str]) -> str:

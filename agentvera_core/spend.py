@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 import attrs
 
 from ._validation import Allowed
-from .text import clip, did_you_mean
+from .text import did_you_mean, excerpt
 
 __all__ = ["Spend", "cost"]
 
@@ -101,7 +101,7 @@ def read_fallback(name: str, places: object) -> tuple[dict[str, str], ...]:
     """Other accounts or CLIs. One table stands for a list of one."""
     places = [places] if isinstance(places, Mapping | str) else places
     if not isinstance(places, Sequence) or len(places) > MAX_FALLBACKS:
-        got = clip(repr(places), 80)
+        got = excerpt(repr(places), 80)
         raise ValueError(f"{name} must be a list of {MAX_FALLBACKS} tables at most; got {got}.")
     tables = tuple(_read_table(name, place, _PLACE, "{'agent': 'codex'}") for place in places)
     if not all("agent" in table or "account" in table for table in tables):
@@ -130,10 +130,10 @@ def _read_table(
     name: str, table: object, known: Mapping[str, Allowed], example: str
 ) -> dict[str, Any]:
     if not isinstance(table, Mapping):
-        raise ValueError(f"{name} takes a table such as {example}; got {clip(repr(table), 80)}.")
+        raise ValueError(f"{name} takes a table such as {example}; got {excerpt(repr(table), 80)}.")
     for key in table:
         if key not in known:
             hint = did_you_mean(key, known) or f" Choose from: {', '.join(known)}."
-            raise ValueError(f"{name} has no key {clip(repr(key), 80)}.{hint}")
+            raise ValueError(f"{name} has no key {excerpt(repr(key), 80)}.{hint}")
     given = {key: value for key, value in table.items() if value is not None}
     return {key: known[key].checked(f"{name}.{key}", value) for key, value in given.items()}

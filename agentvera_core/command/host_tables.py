@@ -19,6 +19,7 @@ from ..adapters import (
 from ..adapters.agents import CATALOGUE
 from ..errors import ConfigError
 from ..testing import SCRIPTED
+from ..text import excerpt
 from .tables import Problems, Table, checked
 
 HOST_TABLES = ("agents", "alerts", "host", "prices")
@@ -143,7 +144,8 @@ def _words(place: str, command: str | list[Any]) -> list[str]:
 def _texts(place: str, values: list[Any]) -> list[str]:
     for value in values:
         if not isinstance(value, str) or "\0" in value:
-            raise ConfigError(f"{place} takes only text, with no NUL; got {value!r:.80}.")
+            got = excerpt(repr(value), 80)
+            raise ConfigError(f"{place} takes only text, with no NUL; got {got}.")
     return values
 
 
@@ -160,8 +162,9 @@ def _environment(place: str, table: object, folder: Path | None) -> dict[str, st
         if value is False:
             variables[name] = None
             continue
-        [text] = _texts(f"{place}.{name}", [value])
-        parts = re.split(r"\$\{(\w+)\}", _if_path(text, folder) if folder else text)
+        if not isinstance(value, str) or "\0" in value:  # perhaps a secret, so it is not shown
+            raise ConfigError(f"{place}.{name} takes only text, in quotes and with no NUL.")
+        parts = re.split(r"\$\{(\w+)\}", _if_path(value, folder) if folder else value)
         parts[1::2] = [_variable(f"{place}.{name}", each) for each in parts[1::2]]
         variables[name] = "".join(parts)
     return variables

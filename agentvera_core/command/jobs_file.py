@@ -13,6 +13,7 @@ from .. import Engine, Job, Settings, Source, SystemClock
 from ..adapters import AgentCli
 from ..adapters.agents import CATALOGUE
 from ..errors import ConfigError, JobError
+from ..text import excerpt
 from .host_tables import HOST_TABLES, HostSetup, in_full, read_host
 from .tables import Problems, Table, checked, nearest, read_toml
 
@@ -101,7 +102,8 @@ def _entries(
     twins: Counter[tuple[str, str]] = Counter()
     for number, table in enumerate(tables, start=1):
         name = isinstance(table, dict) and (table.get("key") or table.get("title"))
-        label = f"Job {number} ({name[:60]})" if name and isinstance(name, str) else f"Job {number}"
+        name = excerpt(name, 60) if isinstance(name, str) else ""
+        label = f"Job {number} ({name})" if name else f"Job {number}"
         with problems.of(label):
             fields = _with_defaults(checked("It", table), defaults)
             if (

@@ -9,7 +9,7 @@ from types import UnionType
 from typing import Any
 
 from ..errors import ConfigError, JobError
-from ..text import clip, excerpt
+from ..text import excerpt
 from .file_words import in_file_words
 
 MAX_FILE_CHARS = 20_000_000
@@ -56,11 +56,11 @@ def _line_at_fault(text: str, error: ValueError) -> str:
 def checked(name: str, table: object, kinds: Mapping[str, type | UnionType] | None = None) -> Table:
     """The table, if each of its keys is one of `kinds` and has a value of that kind."""
     if not isinstance(table, dict):
-        raise ConfigError(f"{name} must be a table; got {clip(repr(table), 80)}.")
+        raise ConfigError(f"{name} must be a table; got {excerpt(repr(table), 80)}.")
     for key, value in table.items() if kinds else ():
         assert kinds
         if key not in kinds:
-            raise ConfigError(f"{name} has no key {clip(repr(key), 80)}.{nearest(key, kinds)}")
+            raise ConfigError(f"{name} has no key {excerpt(repr(key), 80)}.{nearest(key, kinds)}")
         if not isinstance(value, kinds[key]):
             wanted = " or ".join(words for kind, words in _KINDS.items() if _fits(kind, kinds[key]))
             raise ConfigError(f"{name}.{key} must be {wanted}; got {excerpt(repr(value), 80)}.")

@@ -12,6 +12,7 @@ from ..errors import ConfigError, JobError, NoRoomYet, Refused
 from ..jobs import Job, Source, check_prompt, with_budget
 from ..settings import Settings
 from ..spend import Spend
+from ..text import excerpt
 from .agent import Agent
 from .fleet import Fleet
 
@@ -23,7 +24,8 @@ MAX_WAITING_CHARS = 10_000_000  # of those messages
 
 def check_settings(settings: Settings) -> None:
     if not isinstance(settings, Settings):
-        raise ConfigError(f"Expected Settings, as from Settings.from_mapping; got {settings!r}.")
+        got = excerpt(repr(settings), 80)
+        raise ConfigError(f"Expected Settings, as from Settings.from_mapping; got {got}.")
 
 
 def check_spend(spent: Spend, until: float) -> None:

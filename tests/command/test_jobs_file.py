@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from agentvera_core import ConfigError
 from agentvera_core.command.jobs_file import read_jobs_file
 from tests.command.support import jobs_text, logs
 from tests.support.git import make_repo
@@ -59,6 +60,28 @@ def test_a_bad_file_names_its_cause_and_leaves_nothing(desk, old, new, message):
     assert "starts (" not in output
     assert TOKEN not in output
     assert [path.name for path in desk.folder.iterdir()] == ["jobs.toml"]
+
+
+@pytest.mark.parametrize(
+    "slip",
+    [
+        "[accounts.two]\nDB_PASSWORD = 'made-up-key'",
+        f"[accounts.two]\nbot = '{TOKEN}'",
+        f"[accounts]\ntwo = '{TOKEN}'",
+        "[accounts.two]\nenvironment = ['DB_PASSWORD=made-up-key']",
+        "[accounts.two.environment]\nDB_PASSWORD = ['made-up-key']",
+        "[agents.mine]\ncommand = [['mine', '--token=made-up-key']]",
+        "setup = ['git clone https://me:made-up-key@example.org/x']",
+        f"title = 'Revoke {TOKEN}'\nmodel = 3",
+        f"[[job]]\nagent = 'scripted'\nprompt = ['Use {TOKEN}']",
+    ],
+    ids=lambda text: text[:24],
+)
+def test_a_complaint_about_a_value_does_not_repeat_its_secret(tmp_path, slip):
+    (path := tmp_path / "jobs.toml").write_text(JOBS.replace(LAST, slip))
+    with pytest.raises(ConfigError) as refusal:
+        read_jobs_file(path)
+    assert "made-up-key" not in str(refusal.value)
 
 
 def test_a_file_that_is_missing_or_not_utf_8(desk):
