@@ -10,6 +10,7 @@ from pathlib import Path
 import attrs
 
 from ..._secrets import secret_values
+from ...errors import ConfigError
 from ...events import Worktree
 from ...text import names_a_secret
 from ..git.opened import main_checkout
@@ -65,6 +66,14 @@ class Environments:
     accounts: Mapping[str, Mapping[str, str | None]]
     base: Mapping[str, str] | None
     passed: Sequence[str]
+
+    def __attrs_post_init__(self) -> None:
+        for name, equals, _ in (pattern.partition("=") for pattern in self.passed):
+            if equals:  # it would match nothing, and the agent would go without
+                raise ConfigError(
+                    f"variables takes names, such as {name!r}, and no values. "
+                    "Set it in the host's environment, or in an account's."
+                )
 
     @property
     def host(self) -> Mapping[str, str]:

@@ -6,6 +6,7 @@ from unittest import mock
 
 import pytest
 
+from agentvera_core import ConfigError
 from agentvera_core.adapters import AgentCli, LocalAgents
 from agentvera_core.events import Worktree
 from tests.adapters.agents.support import launched, start_of
@@ -63,6 +64,12 @@ async def test_the_host_names_more(names):
     for found in await names(variables=["DATABASE_*", "UV_PUBLISH_TOKEN"]):
         assert {"DATABASE_URL", "UV_PUBLISH_TOKEN"} <= found
         assert "TELEGRAM_BOT_TOKEN" not in found
+
+
+def test_a_name_with_its_value_is_refused_and_the_value_is_not_shown():
+    with pytest.raises(ConfigError, match="takes names, such as 'DB_PASSWORD'") as refusal:
+        LocalAgents(variables=["DB_PASSWORD=swordfish"])
+    assert "swordfish" not in str(refusal.value)
 
 
 async def test_what_the_users_settings_refer_to_is_for_the_cli_alone(names, tmp_path):
