@@ -79,6 +79,7 @@ class _Night:
         records = await store.load()
         plan = Plan(file, fleet, ledger.noted_in(records), retry=self._options.retry)
         await plan.check()
+        await plan.recall_secrets()
         await self._hosting.save_description()
         await plan.carry_out(store)
         self._noted = {entry.key: plan.noted[entry.key] for entry in file.entries}

@@ -15,12 +15,13 @@ The rule: a job that an agent has begun is never started again, unless a person 
 import json
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 
 import attrs
 
 from .. import AgentStatus, Job, Orchestrator, Source, State
 from ..adapters import SqliteStore
-from ..errors import JobError
+from ..errors import AgentveraError, JobError
 from .jobs_file import Entry, JobsFile, digest, task_of
 from .ledger import Noted, is_made_up, job_records
 from .tables import Problems
@@ -60,6 +61,13 @@ class Plan:
             with self._problems.of(entry.label):
                 await self._fleet.check_job(entry.job)
         self._problems.raise_if_any()
+
+    async def recall_secrets(self) -> None:
+        """The store has a placeholder for a key that is pasted in a job. The file has the key."""
+        for entry in self._file.entries:
+            if (agent := self._found.get(entry.key)) and _texts(agent.job) != _texts(entry.job):
+                with suppress(AgentveraError):  # whether it could start anew does not matter
+                    await self._fleet.check_job(entry.job)
 
     async def carry_out(self, store: SqliteStore) -> None:
         """In an order that the next run can finish, wherever a crash cuts it."""
@@ -207,6 +215,10 @@ def _has_begun(agent: AgentStatus) -> bool:
     """A set-up that failed, or a launch, is no beginning."""
     is_at_rest = agent.state in (State.QUEUED, State.FAILED, State.STOPPED)
     return not is_at_rest or bool(agent.conversation or agent.spent.minutes)
+
+
+def _texts(job: Job) -> tuple[str | None, ...]:
+    return job.prompt, job.setup, job.check
 
 
 def _digests(job: Job) -> dict[str, str]:

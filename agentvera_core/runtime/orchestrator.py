@@ -136,7 +136,8 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         return await self._submissions.submit(job)
 
     async def check_job(self, job: Job) -> None:
-        """Raise `JobError` if this job could not run here, as `submit` would. Nothing changes."""
+        """Raise `JobError` if this job could not run here, as `submit` would. Nothing changes,
+        but a key that is pasted in it is known again, to a saved job that lost it in a restart."""
         await self._submissions.check(job)
 
     async def wait(

@@ -38,6 +38,7 @@ class Submissions:
             self._being_saved.pop(job.key).set()
 
     async def check(self, job: Job) -> None:
+        self._services().masker.conceal(job)  # which learns its secrets, for its saved twin
         job, _ = await self.checked(job)
         if job.base:  # nothing else can be wrong with its checkout, and finding that runs git
             await self._services().worktrees.checkout_of(job)

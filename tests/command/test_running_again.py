@@ -37,6 +37,18 @@ def test_only_a_new_key_in_place_of_another_runs_a_task_again(desk):
     assert desk.log == ["task", "task"]
 
 
+@pytest.mark.parametrize("place", ["prompt", "check"])
+def test_a_key_that_is_pasted_in_the_file_is_taken_from_there_again(desk, place):
+    key = "ghp_" + "Qz7xVk2wJm9pTr4bNc6dFg8hLs3yUe5aWi1oXv0M"
+    text = {"prompt": logs(key), "check": f"echo {key} >> log"}[place]
+    desk.write({"prompt": BLOCKED, "key": "blocked"}, {"prompt": "Go", place: text} | BEHIND)
+    desk.run("--no-wait", code=3)
+    desk("say", "blocked", script({"say": "Done."}))
+    assert key not in desk.run("--no-wait")
+    assert desk.log == [key]
+    assert not any(key.encode() in path.read_bytes() for path in desk.folder.glob("night*"))
+
+
 def test_two_jobs_with_one_prompt_both_run_once(desk):
     desk.write({"prompt": logs("twin")}, {"prompt": logs("twin"), "model": "hard"})
     desk.run()
