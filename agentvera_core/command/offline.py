@@ -1,6 +1,7 @@
 """Changing the store of a night whose host is not running, through a fleet that starts nothing."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -10,6 +11,8 @@ from ..adapters import GitWorkspace, LocalAgents, SqliteStore
 from ..control import NoHost
 from ..effects import Alert
 from ..events import Abilities
+from ..recording import Recorder
+from ..updates import Messaged, Update
 from . import ledger, terminal
 from .recorder import recording
 
@@ -36,13 +39,24 @@ def change_store(path: Path, change: Callable[[Orchestrator], Awaitable[None]]) 
                 process=agents,
                 notifier=_Printer(),
                 store=store,
-                listener=recorder,
+                listener=partial(_listen, recorder),
                 paused=True,
             ) as fleet,
         ):
             await change(fleet)
 
     anyio.run(open_and_change)
+
+
+def _listen(recorder: Recorder | None, update: Update) -> None:
+    if recorder:
+        recorder(update)
+    # What a placeholder stands for is forgotten when this command ends.
+    if isinstance(update.what, Messaged) and "[secret:" in update.what.text:
+        terminal.complain(
+            "The message holds a secret, which is never saved. Unless the next `run` has that in "
+            "a variable or in the job, start it without --no-wait and say this again."
+        )
 
 
 class _AnyAgents(LocalAgents):

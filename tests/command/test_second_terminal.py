@@ -83,6 +83,15 @@ def test_with_no_host_status_and_report_only_read_and_the_rest_is_saved(desk, mo
     assert desk.log == ["told"]
 
 
+def test_with_no_host_a_message_says_that_its_key_is_not_saved(desk):
+    desk.write({"prompt": BLOCKED})
+    desk.run("--no-wait", code=3)
+    assert "secret" not in desk("say", "a1", "Ask the team")
+    said = desk("say", "a1", "Use ghp_" + "Qz7xVk2wJm9pTr4bNc6dFg8hLs3yUe5aWi1oXv0M")
+    assert "holds a secret, which is never saved" in said
+    assert "holds a secret" not in desk("stop", "a1")
+
+
 def test_a_store_that_is_missing_or_no_store_is_named_and_left_as_it_is(desk):
     for words in ["status"], ["report"], ["say", "a1", "Hello"], ["stop", "--all"]:
         assert "night.db could not be read: there is none" in desk(*words, code=4)
