@@ -6,6 +6,7 @@ import pty
 import re
 import signal
 import subprocess
+from functools import partial
 import sys
 from pathlib import Path
 
@@ -94,7 +95,9 @@ def test_on_a_terminal_the_dashboard_is_live_and_no_agent_can_send_a_control_cod
     speaks = script({"write": "b\x1b[9Z", "text": ""}, {"say": f"BLOCKED: {codes}"}, task=codes)
     desk.write({"prompt": speaks})
     ours, theirs = pty.openpty()
-    host = desk.start(stdout=theirs, env=os.environ | {"TERM": "xterm", "COLUMNS": "80"})
+    heed = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # the tests may run under nohup
+    terminal = {"TERM": "xterm", "COLUMNS": "80"}
+    host = desk.start(stdout=theirs, env=os.environ | terminal, preexec_fn=heed)
     os.close(theirs)
     screen = b""
     while not re.search(rb"agentvera stop a1.*slots 0/3", screen, re.DOTALL):
@@ -131,7 +134,7 @@ def test_a_close_and_a_kill_each_leave_a_night_that_goes_on_with_nothing_run_twi
 
 def test_under_nohup_and_with_its_pipe_closed_the_night_goes_on(desk):
     desk.write({"prompt": BLOCKED})
-    ignore = lambda: signal.signal(signal.SIGHUP, signal.SIG_IGN)  # noqa: E731
+    ignore = partial(signal.signal, signal.SIGHUP, signal.SIG_IGN)
     host = desk.start(stdout=subprocess.PIPE, preexec_fn=ignore)
     host.stdout.close()
     desk.agent_once("a1", lambda agent: agent.attention)
