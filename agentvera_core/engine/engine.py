@@ -21,6 +21,7 @@ from ..updates import Request, Update
 from . import hand_in, refusals
 from .agent import Agent
 from .fleet import Fleet
+from .input_clock import InputClock
 from .invariants import broken_invariants
 from .machine import Machine
 from .saving import Saving
@@ -66,7 +67,8 @@ class Engine:
         host_checks: bool = False,
     ) -> None:
         refusals.check_settings(settings)
-        self._fleet = Fleet(settings, clock, listener)
+        self._clock = InputClock(clock)
+        self._fleet = Fleet(settings, self._clock, listener)
         self._saving = Saving(self._fleet)
         self._saving.load(records or {})
         self._machine = Machine(self._fleet, rater, run_prefix, host_checks=host_checks)
@@ -85,6 +87,7 @@ class Engine:
         """Take any input, as an `Update` has it: check it, tell the listener, apply it, and start
         what may start. Returns the id, for a `Submitted`. The named methods are short for this."""
         self.was_routine = False
+        self._clock.hold()
         try:
             if type(what) in _EVENTS:
                 self._take_event(what, agent_id or "", run_id)
@@ -97,6 +100,7 @@ class Engine:
                 self._give(updates.CeilingMet(refusal.job), refusal.parent)
             raise Refused(str(refusal)) from None
         finally:
+            self._clock.release()
             if self._fleet.outbox.untold:
                 self._fleet.outbox.call_listener()
 

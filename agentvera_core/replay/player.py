@@ -20,7 +20,6 @@ from .inputs import split_inputs
 from .replayed_agent import ReplayedAgent
 
 _TICK_GRACE_SECONDS = 1  # a host's own tick comes a little after its deadline
-_DRIFT_SECONDS = 0.05
 _OVERTIME_SECONDS = 8 * 86400  # with no agent acting: enough for a weekly window to reset
 _UNKNOWN_WORK_SECONDS = 15 * 60
 _NEVER = (math.inf, math.inf)
@@ -73,7 +72,6 @@ class _Player:
             elif inputs and next_input <= next_act:
                 self._last_input = inputs.popleft()
                 self._set_clock(next_input[0])
-                self._catch_up_with_deadline()
                 self._give(self._inputs.fleet.get(self._last_input.order))
                 self._last_act_at = self._time
             elif next_id:
@@ -90,15 +88,6 @@ class _Player:
         self._time, passed = time, time - self._last_input.time
         self._clock.at = self._last_input.update.at + passed
         self._clock.awake_at = self._last_input.update.awake + passed
-
-    def _catch_up_with_deadline(self) -> None:
-        """A real clock moves on during a call, so a deadline that the host's tick had just passed
-        can lie a little ahead here."""
-        what = self._last_input.update and self._last_input.update.what
-        if isinstance(what, u.Ticked) and what.late:
-            left = (self._rerun.engine.next_deadline() or 0) - self._clock.now()
-            if 0 < left < _DRIFT_SECONDS:
-                self._set_clock(self._time + left + 1e-6)
 
     def _give(self, update: Update | None) -> None:
         if update is None or not isinstance(what := update.what, Input):

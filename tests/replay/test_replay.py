@@ -2,6 +2,7 @@ import json
 import re
 import sys
 from typing import get_args
+from unittest import mock
 
 import anyio
 import attrs
@@ -163,20 +164,23 @@ def test_recording_that_begins_on_a_store_replays_its_queue(tmp_path, path):
     assert times(what_if(history, "scheduler", max_running=2), Start) == [("a1", 0), ("a2", 0)]
 
 
-def test_a_tick_meets_its_deadline_though_the_clock_drifted_during_an_earlier_call(path):
+@pytest.mark.parametrize("seconds_early", [1, 2, 3, 4])
+def test_a_host_that_is_held_up_during_a_tick_replays_exactly(path, seconds_early):
     night = Night(path)
-    night.start()
-    night.advance(minutes=21)
+    agent_id = night.start()
+    night.clock.advance(20 * 60 - seconds_early)
+    read = night.clock.awake
+
+    def read_slowly():
+        night.clock.advance(1)
+        return read()
+
+    with mock.patch.object(night.clock, "awake", read_slowly):
+        night.engine.tick()
+    night.edit(agent_id)
+    night.finish(agent_id)
     [history] = night.recorded()
-    assert any(isinstance(each.what, Step) for each in history)
-    drifted = [
-        u.Update(each.at - 1e-4, each.awake - 1e-4, u.Ticked(late=1e-5))
-        if isinstance(each.what, u.Ticked)
-        else each
-        for each in history
-    ]
-    steps = [each for each in play(drifted) if isinstance(each.what, Step)]
-    assert steps[0].at - history[0].at == pytest.approx(20 * 60, abs=0.01)
+    assert_replays_exactly(history)
 
 
 def test_restored_agent_that_is_revived_later_keeps_its_replies(tmp_path, path):
