@@ -6,8 +6,8 @@ import pty
 import re
 import signal
 import subprocess
-from functools import partial
 import sys
+from functools import partial
 from pathlib import Path
 
 from agentvera_core.command import night, overview

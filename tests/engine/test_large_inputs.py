@@ -1,6 +1,7 @@
 """Long queues, many accounts and long texts: what they must not cost."""
 
 import json
+from functools import partial
 
 import pytest
 
@@ -26,10 +27,10 @@ def run_first_job(engine):
         engine.observe("a1", event)
 
 
-def block_and_clear(engine):
+def block_and_clear(engine, clock):
     engine.report_limit("claude")
     engine.resume()
-    engine._fleet.clock.advance(301)
+    clock.advance(301)
     engine.tick()
     engine.clear_usage("claude")
 
@@ -41,8 +42,6 @@ CALLS = {
     "configure": lambda engine: engine.configure(OTHER_SETTINGS),
     "what is in use": lambda engine: (engine.folders_in_use(), engine.bases_in_use()),
     "meeting the daily limit": run_first_job,
-    "a blocked account": block_and_clear,
-    "close": Engine.close,
 }
 
 
@@ -58,13 +57,14 @@ def steps_of(engine, call):
 def test_no_call_walks_the_queue(add):
     def costs(count):
         settings = Settings.from_mapping({"scheduler": {"daily_limit": 2}})
-        engine = Engine(settings, clock=ManualClock(), paused=True)
+        engine = Engine(settings, clock=(clock := ManualClock()), paused=True)
         for index in range(count):
             add(engine, index)
-        return {name: steps_of(engine, call) for name, call in CALLS.items()}
+        last = {"a blocked account": partial(block_and_clear, clock=clock), "close": Engine.close}
+        return {name: steps_of(engine, call) for name, call in (CALLS | last).items()}
 
     few, many = costs(FEW), costs(MANY)
-    assert [name for name in CALLS if many[name] > few[name] + 50] == []
+    assert [name for name in few if many[name] > few[name] + 50] == []
 
 
 @pytest.mark.parametrize("held_by", ["usage", "the daily limit"])
