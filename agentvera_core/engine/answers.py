@@ -7,7 +7,7 @@ _CODE = re.compile(r"^ {0,3}(```|~~~).*?(?:^ {0,3}\1|\Z)", re.MULTILINE | re.DOT
 _BLOCKED = re.compile(
     r"""^[^\w\n>|-]{0,8}+ (?:(?i:status|result)[^\w\n]{1,6}+)?
     (?: BLOCKED[*_`]*+\ ?(?:[:\uff1a\u2013\u2014.!-]|$) | [Bb]locked[*_`]*+\ ?[:\uff1a] )
-    (?![\ *_`]*+(?:0\b|(?i:none|no|nothing|n/a)[^\w\n]*+$)) [\s*_`]*+""",
+    (?![\ *_`]*+(?:0\b|(?i:none|no|nothing|n/a)[^\w\n]*+$)) [*_`]*+\s*+""",
     re.MULTILINE | re.VERBOSE,
 )
 _CHOICES = re.compile(r"^\s{0,8}(?:[-*•|]|\(?\w[.)]|\**Option \w)\W", re.MULTILINE)
@@ -35,6 +35,8 @@ def reason_blocked(answer: str) -> str | None:
 
     >>> reason_blocked("I tried.\n**BLOCKED:** no network"), reason_blocked("Blocked: 0, done: 3")
     ('no network', None)
+    >>> reason_blocked("BLOCKED: *** is refused")
+    '*** is refused'
     """
     prose = _CODE.sub("", answer).strip()
     found = list(_BLOCKED.finditer(prose))
