@@ -58,7 +58,10 @@ class Hosting:
         """For the commands that open the store while no host runs."""
         setup = self._setup
         host = ledger.LastHost(
-            records=setup.records, worktrees=setup.worktrees, accounts=[*setup.accounts]
+            file=str(self._file.absolute()),
+            records=setup.records,
+            worktrees=setup.worktrees,
+            accounts=[*setup.accounts],
         )
         await self.store.commit(ledger.host_records(self._settings, host))
 

@@ -34,6 +34,7 @@ class Noted:
 class LastHost:
     """What a change with no host must know of the last one. It holds no secret."""
 
+    file: str = ""
     records: bool = False
     worktrees: str | None = None
     accounts: list[str] = attrs.Factory(list)

@@ -92,6 +92,16 @@ def test_with_no_host_a_message_says_that_its_key_is_not_saved(desk):
     assert "holds a secret" not in desk("stop", "a1")
 
 
+def test_with_no_host_an_accounts_key_in_a_message_is_not_saved_and_still_arrives(desk):
+    key = "made-up-literal"
+    desk.write({"prompt": BLOCKED}, top=f"[accounts.scripted.environment]\nMY_API_KEY = '{key}'")
+    desk.run("--no-wait", code=3)
+    desk("say", "a1", logs(key))
+    desk.run()
+    assert desk.log == [key]
+    assert not any(key.encode() in path.read_bytes() for path in desk.folder.glob("night*"))
+
+
 def test_a_store_that_is_missing_or_no_store_is_named_and_left_as_it_is(desk):
     for words in ["status"], ["report"], ["say", "a1", "Hello"], ["stop", "--all"]:
         assert "night.db could not be read: there is none" in desk(*words, code=4)
