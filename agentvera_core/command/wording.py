@@ -94,8 +94,18 @@ def sentence(update: Update, agent: AgentStatus | None, answer: str) -> tuple[st
 
 
 def branch(agent: AgentStatus) -> str:
-    tree = agent.worktree
-    return f" [{', '.join(tree.changed_files)} on {tree.branch}]" if tree and tree.kept else ""
+    """Where an ended job's work is."""
+    if not (tree := agent.worktree):
+        return ""
+    files, places = ", ".join(tree.changed_files), []
+    # Changed files include uncommitted ones, so only the closing commit vouches for the branch.
+    if tree.kept and tree.committed and agent.state is State.DONE:
+        places.append(f"{files or 'nothing'} on {tree.branch}")
+    elif tree.kept:
+        places.append(f"{files or 'work'} in its worktree, kept because {tree.kept}")
+    if tree.elsewhere:
+        places.append(f"work left in {', '.join(tree.elsewhere)}")
+    return "".join(f" [{place}]" for place in places)
 
 
 def hindrance(agent: AgentStatus) -> str:

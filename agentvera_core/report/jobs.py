@@ -68,6 +68,8 @@ def _brief(agent: AgentStatus) -> Iterator[Html]:
             yield tag("span", "", f"{changed} changed" + ", worktree removed" * tree.removed)
         if tree.elsewhere:
             yield tag("b", "", "some work is not on its branch")
+        elif agent.state is State.DONE and tree.kept and not tree.committed:
+            yield tag("b", "", "its work may not all be on its branch")
     elif _has_worked(agent) and not (agent.parent_id or agent.job.access is Access.READ_ONLY):
         yield tag("span", "", "no branch: any edits are in its folder")
     if steps := [STEPS[step.action] for step in agent.steps if not step.obstacle]:
@@ -96,6 +98,7 @@ def _facts(agent: AgentStatus, times: TimeFormat, answer_chars: int) -> Iterator
         "Check": excerpt(job.check or ""),
         "Changed files": tree.changed_files if tree else (),
         "Not on its branch": (*tree.elsewhere, *tree.left_out) if tree else (),
+        "Worktree kept": excerpt(tree.kept, _PROMPT_CHARS) if tree else "",
         "Folder": code(tree.folder if tree and not tree.removed else job.cwd, _PROMPT_CHARS),
         "Steps": steps,
         "Denied": [excerpt(each) for each in agent.denials],

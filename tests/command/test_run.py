@@ -13,6 +13,7 @@ from pathlib import Path
 from agentvera_core.command import night, overview
 from agentvera_core.testing import script
 from tests.command.support import BLOCKED, assert_in_order, logs, until
+from tests.support.git import make_repo
 from tests.support.manual import ROOT
 
 JOBS = (ROOT / "examples/jobs.toml").read_text()
@@ -153,3 +154,29 @@ def test_the_users_own_job_is_done_once_it_has_answered(desk):
     desk.run()
     desk.run("--retry")
     assert desk.log == ["mine"]
+
+
+def test_work_that_is_not_on_its_branch_is_not_said_to_be(desk):
+    make_repo(desk.folder / "repo")
+    commands = {
+        "whole": "echo 1 > whole.py",
+        "halfway": "echo 1 > halfway.py; git bisect start",
+        "stashed": "echo 1 > README.md; git stash",
+        "ignored": "echo out > .gitignore; echo 1 > out",
+    }
+    jobs = [
+        {"key": key, "prompt": script({"shell": command}), "cwd": "repo", "worktree": True}
+        for key, command in commands.items()
+    ]
+    desk.write(*jobs, top='host.worktrees = "trees"')
+    printed = desk.run()
+    assert "[whole.py on oto/" in printed
+    assert_in_order(printed, r"\[halfway.py in its worktree, kept because it is in the middle")
+    assert "[work left in the stash " in printed
+    assert_in_order(desk("status", "halfway"), "kept +it is in the middle of a bisection")
+    assert_in_order(desk("status", "stashed"), "elsewhere the stash ")
+    assert_in_order(desk("status", "ignored"), "left out +out")
+    desk("report", "-o", "night.html")
+    page = (desk.folder / "night.html").read_text()
+    assert page.count("its work may not all be on its branch") == 1
+    assert "it is in the middle of a bisection" in page
