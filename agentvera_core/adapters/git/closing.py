@@ -31,6 +31,32 @@ async def with_identity(git: Git) -> Git:
     return git.using({"user.name": name, "user.email": email})
 
 
+async def follow_branch(it: Opened) -> None:
+    """Bring in what was put on the branch from outside, or the next commit would revert it."""
+    if not (old := await history.commit_left_behind(it)) or await history.unfinished_operation(it):
+        return
+    tip = await it.tip()
+    async with _copy_of_index(it) as (git, draft):
+        await git("update-index", "-q", "--refresh", may_say_no=True)
+        with anyio.CancelScope(shield=True):
+            try:
+                await git("read-tree", "-m", "-u", "--no-recurse-submodules", old, tip)
+            except WorkspaceError as error:
+                raise WorkspaceError(
+                    f"{it.worktree.branch} was moved from outside its worktree, whose files cannot "
+                    f"follow ({error}). There, run `git reset --soft {old[:12]}`, commit, "
+                    f"and merge {tip[:12]}.",
+                    needs_person=True,
+                ) from None
+            await draft.replace(it.records / "index")
+            await _return_to_branch(it, git)
+
+
+async def _return_to_branch(it: Opened, git: Git) -> None:
+    # Only with a message is it logged, and `commit_left_behind` goes by that log.
+    await git("symbolic-ref", "-m", "reset: to its branch", "HEAD", it.ref)
+
+
 async def commit_all(it: Opened, message: str) -> None:
     """Make the branch hold what the folder does, or as much as it can before raising."""
     tip, head = await it.tip(), await it.inside.commit_of("HEAD")
@@ -47,7 +73,7 @@ async def commit_all(it: Opened, message: str) -> None:
             if commit != tip:
                 await git(*UPDATE_REF, "-m", "commit: closing", it.ref, commit, tip)
             if off_branch:
-                await git("symbolic-ref", "HEAD", it.ref)
+                await _return_to_branch(it, git)
     if problems := await inner_work(it, found):
         named = "; ".join(f"{what} ({advice})" for what, advice in problems.items())
         raise WorkspaceError(f"Some work cannot go on the branch: {named}.")
@@ -68,7 +94,7 @@ async def undo_commits(it: Opened, checked: str) -> None:
         for commit in moved - {""}:
             await _keep_as_undone(it, git, commit)
         await git(*UPDATE_REF, "-m", "reset: undoing the check", it.ref, checked)
-        await git("symbolic-ref", "HEAD", it.ref)
+        await _return_to_branch(it, git)
 
 
 async def undo_changes(it: Opened, but: Collection[str]) -> None:

@@ -99,6 +99,19 @@ async def head_off_branch(it: Opened) -> str:
     return f"it has the branch {name} checked out" if head else "its HEAD is detached"
 
 
+async def commit_left_behind(it: Opened) -> str:
+    """The commit that its files are from, if its branch was since moved from another checkout.
+
+    Git logs such a move for the branch, and not for this worktree's HEAD.
+    """
+    seen = await _reflog(it.inside, "HEAD") if await it.has_records() else []
+    tip = await it.tip()
+    if not seen or seen[0].commit == tip or await head_off_branch(it):
+        return ""
+    moves = await _reflog(it.shared, it.ref)
+    return seen[0].commit if moves and moves[0].commit == tip else ""
+
+
 async def reason_to_keep_records(it: Opened, tip: str) -> str:
     """What would be lost with the repository's records of the worktree, even with no folder."""
     if not await it.has_records():

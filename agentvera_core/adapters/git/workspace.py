@@ -17,7 +17,7 @@ from ...events import Checkout, Worktree
 from . import history, job_commands, making, removing
 from .checkouts import checkout_of, resolved, top_of
 from .claims import Claim, new_claim
-from .closing import commit_all
+from .closing import commit_all, follow_branch
 from .commands import Git
 from .contents import Digests
 from .notes import TRASH, Note, notes_in, read_note
@@ -144,6 +144,7 @@ class GitWorkspace:
                 return await self._make(tree, {})
             it = await self._open(tree)
             await job_commands.end(it)
+            await follow_branch(it)
             it.note.has_job, it.note.claim, it.note.expires_at = True, self._claim, None
             await it.save()
             return tree
@@ -223,6 +224,7 @@ class GitWorkspace:
         async with self._step(worktree, "could not be committed") as it:
             if it.note.is_whole and await it.has_folder():
                 await job_commands.end(it)
+                await follow_branch(it)
                 await commit_all(it, message)
             return it.worktree
 

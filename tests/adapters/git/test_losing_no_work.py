@@ -100,3 +100,56 @@ async def test_a_branch_that_became_an_alias_does_no_harm_to_the_other(
         assert git(repo, "show", f"{tree.branch}:a.py") == "six"
     assert (await workspace.prune(tree)).removed
     assert git(repo, "rev-parse", "main") == tree.base
+
+
+def commit_from_outside(repo, tree, files):
+    """As a person does who mends a job's branch in their own checkout."""
+    git(repo, "switch", "--detach", tree.branch)
+    git(repo, "update-ref", f"refs/heads/{tree.branch}", commit(repo, files))
+    git(repo, "switch", "main")
+
+
+@pytest.mark.parametrize("when", ["parked", "working"])
+async def test_a_commit_put_on_its_branch_from_outside_is_not_reverted(
+    workspace, repo, tree, new_tree, when
+):
+    write(tree.path, {"draft.py": "1"})
+    commit_from_outside(repo, tree, {"a.py": "mended", "theirs.py": "1"})
+    if when == "parked":
+        await new_tree(previous=tree)
+        assert read(tree.path, "a.py") == "mended"
+    await workspace.commit(tree, "Work")
+    changed = git(repo, "diff", "--name-only", "main", tree.branch).split()
+    assert changed == ["a.py", "draft.py", "theirs.py"]
+
+
+async def test_the_agent_may_then_take_that_commit_back(workspace, repo, tree, new_tree):
+    commit_from_outside(repo, tree, {"theirs.py": "1"})
+    await new_tree(previous=tree)
+    sh(tree.path, "git rm -q theirs.py")
+    await workspace.commit(tree, "Work")
+    assert git(repo, "diff", "--name-only", "main", tree.branch) == ""
+
+
+async def test_one_that_clashes_with_uncommitted_edits_needs_a_person(
+    workspace, repo, tree, new_tree
+):
+    write(tree.path, {"a.py": "the agent's"})
+    commit_from_outside(repo, tree, {"a.py": "mended"})
+    with pytest.raises(WorkspaceError, match="moved from outside") as refusal:
+        await new_tree(previous=tree)
+    assert refusal.value.needs_person
+    with pytest.raises(WorkspaceError, match="moved from outside"):
+        await workspace.commit(tree, "Work")
+    assert read(tree.path, "a.py") == "the agent's"
+    assert git(repo, "show", f"{tree.branch}:a.py") == "mended"
+    git(tree.path, "reset", "--soft", tree.base)  # as the message advises
+    assert await new_tree(previous=tree)
+
+
+async def test_the_closing_commit_is_no_move_from_outside(workspace, repo, tree):
+    sh(tree.path, "git switch -qc side; echo 1 > new.py")
+    await workspace.commit(tree, "Work")
+    sh(tree.path, "git rm -q new.py")
+    await workspace.commit(tree, "Again")
+    assert git(repo, "diff", "--name-only", "main", tree.branch) == ""
