@@ -7,6 +7,7 @@ import os
 import shutil
 from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import anyio
 import anyio.to_thread
@@ -21,6 +22,7 @@ from .removing import MAX_LISTED
 
 UNDONE = "refs/agentvera/undone"
 _UNDONE_MESSAGE = "Changed during the check of {}"
+_AUTOSTASHES = "MERGE_AUTOSTASH", "rebase-merge/autostash", "rebase-apply/autostash"
 
 
 async def with_identity(git: Git) -> Git:
@@ -81,6 +83,27 @@ async def commit_all(it: Opened, message: str) -> None:
     left_out = sorted(x.change.path for x in found if x.is_rewritten)
     left_out += sorted(x.change.path for x in found if x.kind is Kind.IGNORED)
     it.update(commit=commit, committed=True, left_out=tuple(map(readable, left_out[:MAX_LISTED])))
+
+
+async def quit_operations(it: Opened) -> None:
+    """Forget a half-done merge or the like, and leave its changes to be undone as any others."""
+    if any([await it.has_records(name) for name in _AUTOSTASHES]):
+        return  # nothing else names the files that it put aside
+    # Not by git's `--quit`, which would delete any refs that a confined command listed there.
+    for record in (it.records / name for name in history.OPERATIONS):
+        await anyio.to_thread.run_sync(_delete, record)
+    unmerged = (await it.inside("ls-files", "-z", "--unmerged")).split(b"\0")[:-1]
+    if paths := b"".join(entry.partition(b"\t")[2] + b"\0" for entry in unmerged):
+        async with _copy_of_index(it) as (git, draft):
+            await git("update-index", "-z", "--add", "--remove", "--stdin", input=paths)
+            await draft.replace(it.records / "index")
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 async def undo_commits(it: Opened, checked: str) -> None:

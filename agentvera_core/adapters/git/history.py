@@ -16,7 +16,7 @@ _MAKES_A_COMMIT = re.compile(r"(commit|merge|pull|rebase|cherry-pick|revert|am)\
 _ONLY_MOVES = re.compile(r"[^:]*\((start|finish|abort|reset)\):|(merge|pull)[^:]*: Fast-forward")
 _BRANCH, _STASH = "the branch ", "the stash "  # as `Worktree.elsewhere` names them
 _REBASES = re.compile(r"(pull [^:]*)?rebase\b|pull [^:]*\((pick|squash|fixup|continue)\)")
-_OPERATIONS = {
+OPERATIONS = {
     "rebase-merge": "rebase",
     "rebase-apply": "rebase",
     "MERGE_HEAD": "merge",
@@ -86,7 +86,7 @@ async def checked_out_elsewhere(it: Opened) -> str:
 
 
 async def unfinished_operation(it: Opened) -> str:
-    for name, operation in _OPERATIONS.items():
+    for name, operation in OPERATIONS.items():
         if await it.has_records(name):
             return f"it is in the middle of a {operation}"
     return ""

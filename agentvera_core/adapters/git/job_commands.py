@@ -7,7 +7,7 @@ pass on files that the branch lacks, as a formatter's or a snapshot test's would
 
 import anyio
 
-from .closing import undo_changes, undo_commits
+from .closing import quit_operations, undo_changes, undo_commits
 from .copying import what_is_missing
 from .files import differences, names_of_work, note_as_given
 from .opened import Opened
@@ -22,13 +22,16 @@ async def begin(it: Opened, *, is_check: bool) -> None:
     await it.save()
 
 
-async def end(it: Opened) -> None:
+async def end(it: Opened, *, has_just_run: bool = False) -> None:
     """With no command under way, do nothing. After a crash, the next step calls this."""
     work, differed = it.note.work_before_command, it.note.differed_before_check
     if work is None or not await it.has_folder():
         return
     try:
         if differed is not None:
+            # A check begins with no merge under way. After a crash, one may be a person's.
+            if has_just_run:
+                await quit_operations(it)
             await undo_commits(it, it.note.checked_commit)
             await undo_changes(it, but=set(differed))
         await note_as_given(it, but=set(work))

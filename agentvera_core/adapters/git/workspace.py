@@ -211,7 +211,7 @@ class GitWorkspace:
 
     async def after_check(self, worktree: Worktree) -> None:
         async with self._step(worktree, "could not be put back as it was") as it:
-            await job_commands.end(it)
+            await job_commands.end(it, has_just_run=True)
 
     async def inspect(self, worktree: Worktree) -> Worktree:
         with suppress(WorkspaceError, OSError):

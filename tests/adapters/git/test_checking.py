@@ -5,7 +5,7 @@ import pytest
 from agentvera_core.adapters import GitWorkspace
 from agentvera_core.errors import WorkspaceError
 from tests.adapters.git.support import ON_ASYNCIO, exists, files_on, read, sh
-from tests.support.git import git, write
+from tests.support.git import commit, git, write
 
 pytestmark = ON_ASYNCIO
 
@@ -108,3 +108,35 @@ async def test_what_the_check_saw_and_the_branch_lacks_is_named(workspace, tree,
     assert tree.kept == "it has ignored files, such as src/.env; its branch has commits"
     await check("rm src/.env")
     assert "src/.env" in (await workspace.release(committed)).left_out
+
+
+@pytest.mark.parametrize(
+    "trial",
+    [
+        "git merge --no-commit side~",
+        "! git merge side",
+        "! git rebase side",
+        "! git rebase --apply side",
+        "! git cherry-pick side~ side",
+        "git revert --no-commit HEAD",
+        "! git merge --squash side",
+    ],
+)
+async def test_a_merge_that_the_check_left_half_done_is_undone(workspace, repo, tree, check, trial):
+    git(repo, "switch", "-c", "side")
+    commit(repo, {"side.py": "1"})
+    commit(repo, {"a.py": "clash"})
+    write(tree.path, {"a.py": "six"})
+    checked = await check(trial)
+    assert (read(tree.path, "a.py"), exists(tree.path, "side.py")) == ("six", False)
+    assert git(tree.path, "status", "--porcelain") == ""
+    assert (await workspace.commit(tree, "Again")).commit == checked
+
+
+async def test_undoing_a_rebase_deletes_no_ref_that_its_records_name(repo, check):
+    git(repo, "branch", "other")
+    await check(
+        """! GIT_SEQUENCE_EDITOR=true git rebase --root --exec false
+        echo refs/heads/other > "$(git rev-parse --git-path rebase-merge/refs-to-delete)" """
+    )
+    assert git(repo, "branch", "--list", "other") == "other"
