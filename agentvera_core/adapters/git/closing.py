@@ -128,7 +128,8 @@ async def undo_changes(it: Opened, but: Collection[str]) -> None:
     if not changed or await _obstacle(it, head, head, ""):
         return
     async with _copy_of_index(it) as (git, draft):
-        await _stage(it, git, found, changed)
+        # The user's guard on line endings is for work, and would only keep the check's files in.
+        await _stage(it, git.using({"core.safecrlf": "false"}), found, changed)
         copy = await _commit_staged(git, head, _UNDONE_MESSAGE.format(it.worktree.branch))
         with anyio.CancelScope(shield=True):
             await _keep_as_undone(it, git, copy)

@@ -140,3 +140,9 @@ async def test_undoing_a_rebase_deletes_no_ref_that_its_records_name(repo, check
         echo refs/heads/other > "$(git rev-parse --git-path rebase-merge/refs-to-delete)" """
     )
     assert git(repo, "branch", "--list", "other") == "other"
+
+
+async def test_the_line_endings_of_what_a_check_made_are_no_obstacle(repo, tree, check):
+    sh(repo, "git config core.autocrlf input; git config core.safecrlf true")
+    await check(r"printf 'a,b\r\n' > report.csv")
+    assert not exists(tree.path, "report.csv")
