@@ -35,6 +35,10 @@ class Opened:
         self.inside = Git.on(self.records).using(GIT_COMMON_DIR=tree.repository)
         if await self.has_folder():
             inside = attrs.evolve(self.inside.using(GIT_WORK_TREE=tree.path), folder=tree.path)
+            # The setting tells of the repository's disk. On one that minds case, it hides files.
+            path = anyio.Path(tree.path)
+            if not await path.with_name(path.name.swapcase()).exists():
+                inside = inside.using({"core.ignoreCase": "false"})
             self.inside = await inside.guarded(self.note.filters, str(main_checkout(tree)))
 
     @property

@@ -183,3 +183,12 @@ async def test_large_files_go_through_git_lfs(workspace, repo, new_tree):
     assert "size 49995" in git(repo, "show", f"{tree.branch}:x.bin")
     sh(repo, f"git merge {tree.branch}")
     assert (read(repo, "x.bin"), (await workspace.release(tree)).removed) == ("large" * 9999, True)
+
+
+async def test_a_repository_from_a_disk_that_ignores_case_loses_no_file(workspace, repo, tree):
+    if (repo / "A.PY").exists():
+        pytest.skip("This disk ignores case.")
+    git(repo, "config", "core.ignoreCase", "true")
+    sh(tree.path, "mv a.py A.py; echo new > src/B.py")
+    await workspace.commit(tree, "Work")
+    assert files_on(repo, tree.branch) == [".gitignore", "A.py", "src/B.py", "src/b.py"]
