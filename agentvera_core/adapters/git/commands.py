@@ -46,6 +46,8 @@ _CONFIG = {
     "hook.reference-transaction.enabled": "false",
     "core.fsmonitor": "false",
     "log.showSignature": "false",
+    "i18n.commitEncoding": "UTF-8",  # what we write and read, whatever the user's terminal takes
+    "i18n.logOutputEncoding": "UTF-8",
     "maintenance.auto": "false",
     "core.ignoreStat": "false",  # it would hide every edit to the files that we check out
     "core.logAllRefUpdates": "true",  # the reflog is how work on other branches is found

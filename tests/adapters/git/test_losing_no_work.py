@@ -153,3 +153,13 @@ async def test_the_closing_commit_is_no_move_from_outside(workspace, repo, tree)
     sh(tree.path, "git rm -q new.py")
     await workspace.commit(tree, "Again")
     assert git(repo, "diff", "--name-only", "main", tree.branch) == ""
+
+
+@pytest.mark.parametrize("encoding", ["UTF-16", "ISO-8859-1"])
+async def test_the_users_encoding_for_logs_changes_nothing(workspace, repo, tree, encoding):
+    sh(tree.path, "echo 1 > a.py; git stash -q; echo 1 > new.py")
+    git(repo, "config", "i18n.logOutputEncoding", encoding)
+    git(repo, "config", "i18n.commitEncoding", "ISO-8859-1")
+    tree = await workspace.release(await workspace.commit(tree, "Café"))
+    assert len(tree.elsewhere) == 1
+    assert git(repo, "log", "-1", "--encoding=UTF-8", "--format=%s", tree.branch) == "Café"
