@@ -28,6 +28,7 @@ class Noted:
     after: list[str]  # the ids of the jobs that it was submitted after
     is_done: bool = False
     is_withdrawn: bool = False  # stopped because of an edit, and not by a person
+    messages: list[str] = attrs.Factory(list)  # that waited for it then, for its replacement
 
 
 @attrs.frozen(kw_only=True)

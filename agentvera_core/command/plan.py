@@ -1,6 +1,7 @@
 """What a jobs file means for a store that may hold an earlier run of it.
 
 The rule: a job that an agent has begun is never started again, unless a person asks for that.
+A replacement gets the messages that waited for the old job, and its budget unless that is edited.
 
 | In the store, it     | and in the file it is | so it                                       |
 |----------------------|-----------------------|---------------------------------------------|
@@ -72,9 +73,9 @@ class Plan:
     async def carry_out(self, store: SqliteStore) -> None:
         """In an order that the next run can finish, wherever a crash cuts it."""
         fleet, before = self._fleet, dict(self.noted)
-        for key in self._withdrawn.keys() & self.noted.keys():
-            self.noted[key] = attrs.evolve(self.noted[key], is_withdrawn=True)
-        await store.commit(job_records({k: self.noted[k] for k in self._withdrawn if k in before}))
+        withdrawn = self._withdrawal_notes()
+        self.noted |= withdrawn
+        await store.commit(job_records(withdrawn))
         # The last first, or those that come after one would bring an alert as it stops.
         unwanted = {agent.id for agent in self._withdrawn.values() if not agent.state.ended}
         for agent_id in [each for each in reversed(self._agents) if each in unwanted]:
@@ -82,18 +83,37 @@ class Plan:
         for entry in self._file.entries:
             if entry.key in self._new:
                 after = [self._found[key].job.key or key for key in entry.job.after]
-                agent_id = await fleet.submit(attrs.evolve(entry.job, after=after))
+                agent_id = await fleet.submit(attrs.evolve(self._new[entry.key].job, after=after))
                 self._found[entry.key] = fleet.agent(agent_id)
             elif entry.key in self._budgets:
                 limits = dict.fromkeys(_LIMITS) | dict(entry.job.budget)
                 await fleet.set_budget(self._found[entry.key].id, limits)
             if entry.key in self._found:
+                await self._pass_on_messages(entry.key)
                 verdict = is_done(self._found[entry.key])
                 self.noted[entry.key] = attrs.evolve(self._note(entry), is_done=verdict)
         ours = {agent.id for agent in self._found.values()}
         renamed = {k for k, each in self.noted.items() if each.agent_id in ours} - set(self._found)
         changes = {key: each for key, each in self.noted.items() if each != before.get(key)}
         await store.commit(job_records({**changes, **dict.fromkeys(renamed)}))
+
+    def _withdrawal_notes(self) -> dict[str, Noted]:
+        """Stopping an agent drops its messages, so the ledger keeps them meanwhile."""
+        notes = {}
+        for key, agent in self._withdrawn.items():
+            if noted := self.noted.get(key) or self.noted.get(agent.job.key or ""):
+                waiting = () if _has_begun(agent) else self._fleet.waiting_messages(agent.id)
+                messages = list(waiting) or noted.messages
+                notes[key] = attrs.evolve(noted, is_withdrawn=True, messages=messages)
+        return notes
+
+    async def _pass_on_messages(self, key: str) -> None:
+        noted, agent = self.noted.get(key), self._found[key]
+        if noted and noted.agent_id != agent.id and not agent.state.ended:
+            passed_on = self._fleet.waiting_messages(agent.id)  # before a crash
+            for text in noted.messages:
+                if text not in passed_on:
+                    await self._fleet.message(agent.id, text)
 
     def _find_in_store(self) -> dict[str, AgentStatus]:
         """By its key, or else by its task, for one that has gained or lost its key since."""
@@ -152,6 +172,8 @@ class Plan:
 
     def _replace(self, entry: Entry, agent: AgentStatus) -> None:
         self._withdrawn[entry.key] = agent
+        if "budget" not in self._edited(entry) and entry.job.source is not Source.USER:
+            entry = attrs.evolve(entry, job=attrs.evolve(entry.job, budget=agent.job.budget))
         self._submit(entry)
 
     def _submit(self, entry: Entry) -> None:

@@ -410,6 +410,10 @@ class Engine:
         agent = self._fleet.roster.with_key(key)
         return agent_status(self._fleet, agent) if agent else None
 
+    def waiting_messages(self, agent_id: str) -> tuple[str, ...]:
+        """What the agent will be told at its next turn."""
+        return self._fleet.roster[agent_id].mailbox.waiting
+
     def queued_ids(self) -> list[str]:
         """Of the jobs that are queued, in the order of submission."""
         roster = self._fleet.roster

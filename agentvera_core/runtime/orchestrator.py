@@ -253,6 +253,10 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
         self.agent(agent_id)
         return self._stream.transcripts.read(agent_id)
 
+    def waiting_messages(self, agent_id: str) -> tuple[str, ...]:
+        """What the agent will be told at its next turn, with placeholders for secrets."""
+        return self._services.engine.view.waiting_messages(agent_id)
+
     @contextmanager
     def enter(self, agent_id: str) -> Iterator[AsyncIterator[Update]]:
         """The conversation so far, then live. Automatic stop and redirects pause meanwhile."""

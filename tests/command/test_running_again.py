@@ -5,6 +5,7 @@ import pytest
 
 from agentvera_core import Engine, Job, Orchestrator, Settings, SystemClock
 from agentvera_core.adapters import SqliteStore
+from agentvera_core.effects import Start
 from agentvera_core.errors import StoreError
 from agentvera_core.testing import FakeProcesses, script
 from tests.command.support import BLOCKED, assert_in_order, logs
@@ -82,11 +83,34 @@ def test_a_job_that_has_not_begun_follows_the_file_and_one_that_has_goes_on_as_i
     assert desk.log == ["back", "last", "new", "told"]
 
 
-@pytest.mark.parametrize("at", ["submitting the new job", "noting that"])
+@pytest.mark.parametrize(
+    ("edit", "minutes"),
+    [
+        ({"check": "true"}, 3),
+        ({"check": "true", "key": "new"}, 3),
+        ({"check": "true", "budget": {"minutes": 7}}, 7),
+    ],
+)
+def test_a_replacement_keeps_what_a_person_said_and_set(desk, edit, minutes):
+    blocked = {"prompt": BLOCKED, "key": "blocked"}
+    later = {"prompt": logs("untold"), "budget": {"minutes": 60}} | BEHIND
+    desk.write(blocked, later)
+    desk.run("--no-wait", code=3)
+    desk("say", "a2", logs("told"))
+    desk("budget", "a2", "minutes=3")
+    desk("say", "blocked", script({"say": "Done."}))
+    desk.write(blocked, later | edit)
+    assert "replaces a2" in desk.run()
+    assert desk.log == ["told"]
+    assert desk.json("status", "a3")["job"]["budget"] == {"minutes": minutes}
+
+
+@pytest.mark.parametrize("at", ["submitting the new job", "messaging it", "noting that"])
 def test_an_edit_is_carried_out_once_if_a_crash_cuts_it_short(desk, monkeypatch, at):
     blocked = {"prompt": BLOCKED, "key": "blocked"}
     desk.write(blocked, {"prompt": logs("old"), "key": "next"} | BEHIND)
     desk.run("--no-wait", code=3)
+    desk("say", "next", "Mind the gap")
     desk.write(blocked, {"prompt": logs("new"), "key": "next"} | BEHIND)
 
     async def crash(*_):
@@ -100,11 +124,13 @@ def test_an_edit_is_carried_out_once_if_a_crash_cuts_it_short(desk, monkeypatch,
         if at == "noting that":
             patch.setattr(SqliteStore, "commit", commit)
         else:
-            patch.setattr(Orchestrator, "submit", crash)
+            patch.setattr(Orchestrator, "message" if at == "messaging it" else "submit", crash)
         assert "The power is cut" in desk.run(code=1)
     desk("say", "blocked", script({"say": "Done."}))
     desk.run()
     assert desk.log == ["new"]
+    told = (update.what for update in SqliteStore("night.db").peek_transcript("a3"))
+    assert [each.prompt.count("Mind the gap") for each in told if isinstance(each, Start)] == [1]
 
 
 def test_a_failed_job_stays_so_until_it_is_retried_and_those_after_it_follow(desk):
