@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 DEFAULT_STORE = Path("night.db")
+_NO_OPTION = "\0"  # marks a word that begins with a dash; no real argument can hold it
 
 
 def parse(words: Sequence[str]) -> argparse.Namespace:
@@ -20,6 +21,7 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     def command(name: str, module: str, summary: str, *, has_store: bool = True) -> Any:
         each = parsers[name] = commands.add_parser(name, help=summary, description=summary)
         each.set_defaults(function=f"{module}:{name}")
+        each.register("type", None, _word)
         each.add_argument("--json", action="store_true", help="print JSON")
         if has_store:
             about = "the night's store (default: %(default)s)"
@@ -70,17 +72,27 @@ def parse(words: Sequence[str]) -> argparse.Namespace:
     add("file", nargs="?", type=_path, help="a jobs file or a worker's, to try what it names")
 
     if words and words[0] in parsers:  # so that an option may stand between two other words
-        return parsers[words[0]].parse_intermixed_args(words[1:])
+        return parsers[words[0]].parse_intermixed_args(_marked(words[1:]))
     return parser.parse_args(words)
+
+
+def _marked(words: Sequence[str]) -> list[str]:
+    """With a mark in place of ``--``, which `parse_intermixed_args` loses if it comes first."""
+    end = words.index("--") if "--" in words else len(words)
+    return [*words[:end], *(_NO_OPTION * word.startswith("-") + word for word in words[end + 1 :])]
+
+
+def _word(text: str) -> str:
+    return text.removeprefix(_NO_OPTION)
 
 
 def _path(text: str) -> Path:
     """A shell leaves the tilde of ``--store=~/night.db`` as it is."""
-    return Path(os.path.expanduser(text))  # noqa: PTH111 - never raises
+    return Path(os.path.expanduser(_word(text)))  # noqa: PTH111 - never raises
 
 
 def _limit(text: str) -> tuple[str, Any]:
-    name, equals, value = text.partition("=")
+    name, equals, value = (text := _word(text)).partition("=")
     if not equals:
         raise argparse.ArgumentTypeError(f"expected a limit such as usd=10; got {text!r}")
     return name.strip(), _value(value)

@@ -6,9 +6,12 @@ import subprocess
 import sys
 
 import anyio
+import pytest
 
 from agentvera_core import Job, Orchestrator, Settings
 from agentvera_core.adapters import SqliteStore
+from agentvera_core.command.arguments import parse
+from agentvera_core.needs import command_line
 from agentvera_core.testing import FakeProcesses, script
 from tests.command.support import BLOCKED, assert_in_order, logs, until
 
@@ -159,3 +162,17 @@ def test_with_no_host_nothing_is_recorded_against_the_files_wish(desk):
     desk("stop", "a1")
     assert "Not done: a1 Log in: stopped" in desk.run(code=1)  # and not its last words
     assert not list(desk.folder.glob("*.jsonl"))
+
+
+@pytest.mark.parametrize("store", [None, "other.db"])
+def test_after_two_dashes_no_word_is_an_option(store):
+    def parsed(*words):
+        return parse(shlex.split(command_line(store, *words))[1:])
+
+    said = parsed("say", "-first", "--interrupt", "--", "-h")
+    assert (said.agent, said.text, said.interrupt) == ("-first", ["--interrupt", "--", "-h"], False)
+    stopped = parsed("stop", "--all")
+    assert (stopped.agents, stopped.all) == (["--all"], False)
+    assert parsed("answer", "a1", "-7f", "deny").request == "-7f"
+    assert parsed("run", "-jobs.toml").file.name == "-jobs.toml"
+    assert parse(["say", "a1", "--interrupt", "--", "-h"]).interrupt
