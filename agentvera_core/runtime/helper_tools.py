@@ -70,7 +70,7 @@ class HelperToolsForParent:
         reply = await self._reply("", [helper_id])
         if (helper := reply.helpers[0]).state is State.FAILED:
             raise Refused(f"The helper could not be started. {helper.error}")
-        if own.source is Source.USER:
+        if own.source is Source.USER or not parent.takes_messages:  # no turn would follow
             advice = "Get its result with wait_agent."
         else:
             advice = "Get its result with wait_agent, or end your turn to be given it in the next."
@@ -111,7 +111,10 @@ class HelperToolsForParent:
         self._engine.call(Engine.stop, id)
         await self._until(id, lambda helper: False, _STOP_SECONDS)
         await self._services.saver.save_change()
-        return await self._reply("Its work is kept, and message_agent resumes it.", [id])
+        reply = await self._reply("Its work is kept, and message_agent resumes it.", [id])
+        if reply.helpers[0].takes_messages:
+            return reply
+        return attrs.evolve(reply, note="Its work is kept, but it cannot be resumed.")
 
     async def _narrowed_to_fit(self, job: Job, parents: Job) -> tuple[Job, str]:
         """The job as its CLI can run it here, and what the parent must be told of that."""

@@ -427,3 +427,18 @@ async def test_attached_agent_with_controls_climbs_the_ladder_and_is_never_kille
             await settled()
             assert (controls, list(process.agents)) == (["interrupt"], [helper])
         assert (await fleet.wait(mine.id)).helpers[0].state is State.STOPPED
+
+
+@pytest.mark.parametrize("has_turns", [True, False])
+async def test_a_parent_is_promised_another_turn_only_of_a_cli_that_has_one(has_turns):
+    process = FakeProcesses(abilities=Abilities(message=has_turns, resume=has_turns))
+    async with Orchestrator(Settings(), process=process) as fleet:
+        parent = await fleet.submit(job())
+        await settled()
+        tools = process.agents[parent].tools
+        spawned = await tools.spawn("Look around")
+        await settled()
+        process.agents[helper := spawned.helpers[0].id].finish("Seen.")
+        await fleet.wait(helper)
+        assert ("end your turn" in spawned.note) is has_turns
+        assert ("message_agent resumes it" in (await tools.stop(helper)).note) is has_turns
