@@ -40,6 +40,8 @@ class HostPorts:
             *(("notifier", each, "notify", "DesktopNotifier()") for each in self.notifiers),
         ]
         for name, port, member, example in needs:
+            if isinstance(port, type) and member != "__call__":  # it has the member, unbound
+                raise ConfigError(f"{name} cannot be a class. Give one such as {example}.")
             if (port is not None or name == "process") and not hasattr(port, member):
                 got = type(port).__name__
                 raise ConfigError(f"{name} cannot be a {got}. Give one such as {example}.")

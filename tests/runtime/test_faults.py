@@ -332,3 +332,12 @@ async def test_full_disk_holds_an_accepted_job_for_hours_and_tells_the_user_once
 def test_a_path_or_a_command_in_place_of_a_port_is_refused_at_once(name):
     with pytest.raises(ConfigError, match=f"{name} cannot be a str. Give one such as"):
         Orchestrator(Settings(), **{"process": FakeProcesses(), name: "night.db"})
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("process", FakeProcesses), ("store", MemoryStore), ("notifier", FakeNotifier)],
+)
+def test_a_ports_class_in_place_of_the_port_is_refused_at_once(name, kind):
+    with pytest.raises(ConfigError, match=f"{name} cannot be a class. Give one such as"):
+        Orchestrator(Settings(), **{"process": FakeProcesses(), name: kind})
