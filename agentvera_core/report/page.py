@@ -9,7 +9,7 @@ from typing import Any
 
 from .._data import json_safe
 from .._own_files import hide_from_git, real_path
-from ..errors import AgentveraError, RecordingError
+from ..errors import AgentveraError, ConfigError, RecordingError
 from ..needs import find_needs
 from ..recording import read_recording
 from ..recording.file import write_whole
@@ -84,7 +84,7 @@ class Report:
         """It quotes prompts and answers, so only its owner may read it, and git ignores it."""
         # The suffix guards against a slip that would overwrite the store or the recording.
         if not os.fspath(path).lower().endswith((".html", ".htm")):
-            raise AgentveraError(f"The report's name must end in .html; got {path}.")
+            raise ConfigError(f"The report's name must end in .html; got {path}.")
         try:
             # A link under that name is replaced: an agent may have pointed it at any file.
             file = real_path(Path(path).parent) / Path(path).name

@@ -28,7 +28,7 @@ def test_run_records_by_default_and_both_work_while_its_host_runs(desk):
 
 def test_a_report_of_a_recording_alone(desk, recording):
     assert "Wrote page.html" in desk("report", "--recording", recording, "-o", "page.html")
-    assert ".html" in desk("report", "--recording", recording, "-o", recording, code=1)
+    assert ".html" in desk("report", "--recording", recording, "-o", recording, code=2)
     assert not (desk.folder / "night.db").exists()
 
 
