@@ -8,7 +8,6 @@ from pathlib import Path
 import anyio
 
 from .. import Job, Orchestrator
-from .._secrets import secret_values
 from ..adapters import GitWorkspace, LocalAgents, SqliteStore
 from ..control import NoHost
 from ..effects import Alert
@@ -31,7 +30,11 @@ def change_store(path: Path, change: Callable[[Orchestrator], Awaitable[None]]) 
             "Start its host, which must use offer_control."
         )
     host = ledger.host_in(records)
-    agents = _AnyAgents(host)
+    agents = _AnyAgents(
+        accounts={name: {} for name in host.accounts}, workspace=GitWorkspace(host.worktrees)
+    )
+    with suppress(ConfigError):
+        agents.files_secrets = _secrets_in(read_toml(Path(host.file)))
 
     async def open_and_change() -> None:
         async with (
@@ -64,28 +67,28 @@ def _listen(recorder: Recorder | None, update: Update) -> None:
 class _AnyAgents(LocalAgents):
     """Only `run` has the file's CLIs and prices. It alerts if a limit then does not hold."""
 
-    def __init__(self, host: ledger.LastHost) -> None:
-        accounts: dict[str, dict[str, str | None]] = {name: {} for name in host.accounts}
-        super().__init__(accounts=accounts, workspace=GitWorkspace(host.worktrees))
-        self._files_secrets: set[str] = set()
-        with suppress(ConfigError):
-            self._files_secrets.update(_secrets_in(read_toml(Path(host.file))))
+    files_secrets: frozenset[str] = frozenset()
 
     @property
     def secrets(self) -> set[str]:
-        return super().secrets | self._files_secrets
+        return super().secrets | self.files_secrets
 
     async def check(self, job: Job) -> Abilities:
         return Abilities()
 
 
-def _secrets_in(table: Table) -> Iterator[str]:
+def _secrets_in(jobs_file: Table) -> frozenset[str]:
     """Those in its `environment` tables, whatever else is wrong with it."""
+    accounts = {str(number): each for number, each in enumerate(_environments_in(jobs_file))}
+    return frozenset(LocalAgents(accounts=accounts).secrets)
+
+
+def _environments_in(table: Table) -> Iterator[dict[str, str]]:
     for name, inner in table.items():
         if isinstance(inner, dict):
-            yield from _secrets_in(inner)
+            yield from _environments_in(inner)
             if name == "environment":
-                yield from secret_values({k: v for k, v in inner.items() if isinstance(v, str)})
+                yield {key: value for key, value in inner.items() if isinstance(value, str)}
 
 
 class _Printer:
