@@ -3,9 +3,11 @@
 Unlike `text.mask_secrets`, which guesses from labels, these rules leave code and prose alone.
 """
 
+import json
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from string import ascii_letters, digits
 from urllib.parse import unquote
 
@@ -13,14 +15,22 @@ from .text import names_a_secret
 
 MIN_SECRET_CHARS = 8
 
-_URL_LOGIN = re.compile(r"://(?P<user>[^\s/:@]*)(?::(?!\d+/)(?P<password>[^\s,]+))?@")
-# As in a connection string, a URL's query, a program's options, or JSON.
+# Each search for a closing mark is limited, or a text with many openings takes quadratic time.
+_URL_LOGIN = re.compile(r"://(?P<user>[^\s/:@]*)(?::(?!\d+/)(?P<password>(?:(?!://)[^\s,])+))?@")
+_QUOTED = r""" "((?:\\.|[^"\\])++)" | "([^"]+)" | '([^']+)' | \{((?:[^}]|\}\}){1,256})\} """
+# As in a URL's query, a program's options, or JSON.
 _LABELLED = re.compile(
-    r"""(?ix) (?: passw(?:or)?d | passphrase | pwd | secret | token
-                | (?:api|access|account|secret|private)[-_]?key | [?&](?:key|sig) )
-      (?: = | "\s*:\s*(?=") )
-      (?: "([^"]+)" | '([^']+)' | \{([^}]+)\} | (?!\$)([^\s;&"']+) )"""
+    rf"""(?ix) (?: passw(?:or)?d | passphrase | pwd | secret | token
+                 | (?:api|access|account|secret|private)[-_]?key | [?&](?:key|sig) )
+      (?: = | ["']\s*:\s*(?=["']) )
+      (?: {_QUOTED} | (?!\$)([^\s;&"']+) )"""
 )
+# In a connection string only a semicolon ends a password, which may hold a space or an "&".
+_BETWEEN_SEMICOLONS = re.compile(
+    rf"(?ix) (?:^|;) \s*+ (?:password|pwd) \s*+ = \s*+ (?: {_QUOTED} | ([^;]+) )"
+)
+_NEXT_OPTION = re.compile(r",[\w.-]+=")
+_REFERENCE = re.compile(r"\$[A-Z_][A-Z0-9_]*|\$\{\w+\}")
 _PATH = re.compile(r"[~.][\w.]*(?:/[\w.@ -]+)+/?|(?:/[a-z0-9_.@ -]+)+/?")
 _COMMON_WORDS = re.compile(
     r"""(?ix) \d{1,11} | password | postgres(?:ql)? | rabbitmq | changeme | localhost | disabled
@@ -71,8 +81,7 @@ def secret_values(variables: Mapping[str, str | None]) -> Iterator[str]:
         if names_a_secret(name):
             yield value
         if not name.startswith("BASH_FUNC_"):  # an exported function is code
-            for labelled in map("".join, _LABELLED.findall(value)):
-                yield from {labelled, unquote(labelled)}
+            yield from _labelled_values(value)
         for login in _URL_LOGIN.finditer(value):
             user, password = login["user"], login["password"]
             if password is None:
@@ -82,6 +91,19 @@ def secret_values(variables: Mapping[str, str | None]) -> Iterator[str]:
                 yield f"{user}:{password}"  # alone, it could be any word
             else:
                 yield from {password, unquote(password)}
+
+
+def _labelled_values(text: str) -> set[str]:
+    """Each as it is written, and as each syntax that the text may be in would read it."""
+    found = _LABELLED.findall(text) + (_BETWEEN_SEMICOLONS.findall(text) if ";" in text else [])
+    values = set()
+    for value in map("".join, found):
+        if not _REFERENCE.fullmatch(value):
+            values |= {value, unquote(value), value.replace("}}", "}")}
+            values.add(_NEXT_OPTION.split(value, maxsplit=1)[0])
+            with suppress(ValueError):
+                values.add(json.loads(f'"{value}"'))
+    return values
 
 
 def is_commonplace(value: str) -> bool:

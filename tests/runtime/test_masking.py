@@ -101,6 +101,8 @@ def test_value_of_a_secret_named_variable_is_masked(knowing, name):
         ("PATH", "/opt/token:relative-folder"),
         ("DB", "host=db sslkey=client.key authSource=everybody max_tokens=unlimited"),
         ("OPTIONS", "--token=$DEPLOY_TOKEN --password=/run/secrets/db"),
+        ("OPTIONS", '--token="$DEPLOY_TOKEN" --password="${DB_PASSWORD}"'),
+        ("DB", "Server=db;Password=${DB_PASSWORD};"),
         ("BASH_FUNC_next%%", "() { local token=argument; }"),
     ],
 )
@@ -139,6 +141,24 @@ def test_labelled_password_inside_any_variable_is_masked(knowing, value):
     masker = knowing(WHERE=value % "swordfish")
     assert masker.mask(value % "swordfish") == value % "***"
     assert masker.mask("swordfish was refused") == "*** was refused"
+
+
+@pytest.mark.parametrize(
+    ("value", "password"),
+    [
+        ("Server=db;Password=sword&fish;User=me", "sword&fish"),
+        ("Server=db;Password=$wordfish", "$wordfish"),
+        ("Server = db; Password = correct horse ; User = me", "correct horse"),
+        ("Server = db; Password = 'sword;fish'", "sword;fish"),
+        ("Driver=x;PWD={sword}}fish}", "sword}fish"),
+        (r'{"password": "sword\"fish"}', 'sword"fish'),
+        ("{'password': 'swordfish'}", "swordfish"),
+        ("cache:6380,password=swordfish,ssl=True", "swordfish"),
+        ("http://proxy:80?to=https://me:swordfish@db", "swordfish"),
+    ],
+)
+def test_labelled_password_is_known_whole_whatever_marks_it_holds(knowing, value, password):
+    assert knowing(WHERE=value).mask(f"{password} was refused") == "*** was refused"
 
 
 def test_value_is_found_as_python_prints_it(knowing):
