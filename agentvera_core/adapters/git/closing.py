@@ -5,8 +5,8 @@ It is made of git's low-level commands on a copy of the index, so a failure chan
 
 import os
 import shutil
-from collections.abc import AsyncIterator, Collection, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Collection, Iterable, Iterator
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import anyio
@@ -38,10 +38,12 @@ async def follow_branch(it: Opened) -> None:
     if not (old := await history.commit_left_behind(it)) or await history.unfinished_operation(it):
         return
     tip = await it.tip()
+    ignored = [each.change.path for each in await differences(it) if each.kind is Kind.IGNORED]
     async with _copy_of_index(it) as (git, draft):
         await git("update-index", "-q", "--refresh", may_say_no=True)
         with anyio.CancelScope(shield=True):
             try:
+                await _refuse_to_overwrite(it, ignored, old, tip)
                 await git("read-tree", "-m", "-u", "--no-recurse-submodules", old, tip)
             except WorkspaceError as error:
                 raise WorkspaceError(
@@ -52,6 +54,21 @@ async def follow_branch(it: Opened) -> None:
                 ) from None
             await draft.replace(it.records / "index")
             await _return_to_branch(it, git)
+
+
+async def _refuse_to_overwrite(it: Opened, ignored: list[bytes], old: str, new: str) -> None:
+    """Git guards other files itself, but lets a new file or folder replace an ignored one."""
+    names = await it.shared("diff-tree", "-r", "-z", "--name-only", "--diff-filter=A", old, new)
+    added = set(names.split(b"\0")[:-1])
+    folders = {folder for path in added for folder in _folders_above(path)}
+    for path in ignored:
+        if path in folders or not added.isdisjoint([path, *_folders_above(path)]):
+            raise WorkspaceError(f"the ignored file {readable(path)} must first be moved away")
+
+
+def _folders_above(path: bytes) -> Iterator[bytes]:
+    while path := path.rpartition(b"/")[0]:
+        yield path
 
 
 async def _return_to_branch(it: Opened, git: Git) -> None:
@@ -104,6 +121,22 @@ def _delete(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
+
+
+@asynccontextmanager
+async def sparing_outside_commits(it: Opened, checked: str) -> AsyncIterator[None]:
+    """Around the undoing of a check: what was put on the branch from another checkout meanwhile
+    is not the check's, and is put back afterwards."""
+    theirs = await it.tip() if await history.commit_left_behind(it) == checked else ""
+    try:
+        yield
+    finally:
+        with anyio.CancelScope(shield=True):
+            if theirs and await it.tip() == checked:
+                # From outside again, so that `commit_left_behind` knows it until the files follow.
+                await it.shared(*UPDATE_REF, "-m", "reset: put back", it.ref, theirs, checked)
+                with suppress(WorkspaceError):  # the next launch or commit says why they cannot
+                    await follow_branch(it)
 
 
 async def undo_commits(it: Opened, checked: str) -> None:

@@ -7,7 +7,7 @@ pass on files that the branch lacks, as a formatter's or a snapshot test's would
 
 import anyio
 
-from .closing import quit_operations, undo_changes, undo_commits
+from .closing import quit_operations, sparing_outside_commits, undo_changes, undo_commits
 from .copying import what_is_missing
 from .files import differences, names_of_work, note_as_given
 from .opened import Opened
@@ -28,13 +28,16 @@ async def end(it: Opened, *, has_just_run: bool = False) -> None:
     if work is None or not await it.has_folder():
         return
     try:
-        if differed is not None:
+        if differed is None:
+            await note_as_given(it, but=set(work))
+        else:
             # A check begins with no merge under way. After a crash, one may be a person's.
             if has_just_run:
                 await quit_operations(it)
-            await undo_commits(it, it.note.checked_commit)
-            await undo_changes(it, but=set(differed))
-        await note_as_given(it, but=set(work))
+            async with sparing_outside_commits(it, it.note.checked_commit):
+                await undo_commits(it, it.note.checked_commit)
+                await undo_changes(it, but=set(differed))
+                await note_as_given(it, but=set(work))
         it.update(missing=await what_is_missing(it))
     finally:
         # Even after a failure, or the agent's next edits would pass for the command's.

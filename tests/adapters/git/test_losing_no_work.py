@@ -147,6 +147,35 @@ async def test_one_that_clashes_with_uncommitted_edits_needs_a_person(
     assert await new_tree(previous=tree)
 
 
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [(".env", ".env"), (".env/key", ".env"), (".env", ".env/key")]
+)
+async def test_one_that_would_replace_an_ignored_file_needs_a_person(
+    repo, tree, new_tree, ours, theirs
+):
+    write(tree.path, {ours: "the agent's"})
+    commit_from_outside(repo, tree, {".gitignore": "", theirs: "theirs"})
+    with pytest.raises(WorkspaceError, match=f"the ignored file {ours} must first be moved"):
+        await new_tree(previous=tree)
+    assert read(tree.path, ours) == "the agent's"
+    sh(tree.path, "mkdir aside; mv .env aside")
+    await new_tree(previous=tree)
+    assert read(tree.path, theirs) == "theirs"
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+async def test_one_made_during_a_check_is_not_undone_with_it(
+    workspace, repo, tree, new_tree, crashes
+):
+    await workspace.before_check(tree)
+    write(tree.path, {"a.py": "formatted", "report": "1"})
+    commit_from_outside(repo, tree, {"a.py": "mended"})
+    theirs = git(repo, "rev-parse", tree.branch)
+    await (new_tree(previous=tree) if crashes else workspace.after_check(tree))
+    assert (read(tree.path, "a.py"), exists(tree.path, "report")) == ("mended", False)
+    assert (await workspace.commit(tree, "Work")).commit == theirs
+
+
 async def test_the_closing_commit_is_no_move_from_outside(workspace, repo, tree):
     sh(tree.path, "git switch -qc side; echo 1 > new.py")
     await workspace.commit(tree, "Work")
