@@ -16,7 +16,7 @@ from ...errors import WorkspaceError
 from . import history
 from .commands import UPDATE_REF, Git, readable
 from .files import Difference, Kind, committable, differences
-from .inner import inner_work
+from .inner import changed_by_commands, inner_work
 from .opened import Opened
 from .removing import MAX_LISTED
 
@@ -97,7 +97,8 @@ async def commit_all(it: Opened, message: str) -> None:
         named = "; ".join(f"{what} ({advice})" for what, advice in problems.items())
         raise WorkspaceError(f"Some work cannot go on the branch: {named}.")
     # Only a person can tell these from build output, so they are named and not refused.
-    left_out = sorted(x.change.path for x in found if x.is_rewritten)
+    rewritten = {x.change.path for x in found if x.is_rewritten}
+    left_out = sorted(rewritten.union(await changed_by_commands(it, found)))
     left_out += sorted(x.change.path for x in found if x.kind is Kind.IGNORED)
     it.update(commit=commit, committed=True, left_out=tuple(map(readable, left_out[:MAX_LISTED])))
 

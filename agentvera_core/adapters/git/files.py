@@ -21,7 +21,7 @@ from .opened import Opened
 
 _MAX_HASHED_BYTES = 1 << 20
 SUBMODULE = b"160000"
-_WHILE_IGNORED = "ignored "  # begins the signature of a given file that git ignored
+_WHILE_UNSEEN = "ignored "  # begins the signature of a given file that was out of git's sight
 _MODULES = ".git/modules"  # stands among the given files for the submodules' refs
 
 
@@ -38,6 +38,7 @@ class Kind(Enum):
     GIVEN = None  # as the checkout, the copying, the set-up or a check left it
 
 
+_OUT_OF_SIGHT = Kind.IGNORED, Kind.INNER
 _ORDER = {kind: place for place, kind in enumerate(Kind)}
 
 
@@ -85,13 +86,14 @@ def committable(it: Opened, found: Collection[Difference]) -> list[Difference]:
 async def note_as_given(it: Opened, but: Collection[str] = ()) -> None:
     """Take what now differs for no agent's work, for as long as it stays as it is.
 
-    An ignored file must also stay ignored, unless it is a copy: those are never committed.
+    A file that is ignored or in a submodule must also stay out of git's sight, unless it is a
+    copy: those are never committed.
     """
     found, sorter, copied = await _possible_differences(it), _Sorter(it), set(it.note.copied)
 
     def signature(each: Difference) -> str:
-        is_conditional = each.kind is Kind.IGNORED and each.name not in copied
-        return (_WHILE_IGNORED if is_conditional else "") + sorter.signature(each.change)
+        is_conditional = each.kind in _OUT_OF_SIGHT and each.name not in copied
+        return (_WHILE_UNSEEN if is_conditional else "") + sorter.signature(each.change)
 
     def signatures() -> dict[str, str]:
         new = (x for x in found if x.reason_to_keep and x.name not in but)
@@ -171,8 +173,8 @@ class _Sorter:
 
     def _sorted(self, change: Change, kind: Kind, within: bytes = b"") -> Difference:
         given = self._given.get(os.fsdecode(change.path), "")
-        if kind is Kind.IGNORED:
-            given = given.removeprefix(_WHILE_IGNORED)
+        if kind in _OUT_OF_SIGHT:
+            given = given.removeprefix(_WHILE_UNSEEN)
         if change.path in self._own:
             kind = Kind.OWN
         elif not change.committed and self._is_litter(change.path, kind):

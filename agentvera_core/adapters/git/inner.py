@@ -24,6 +24,9 @@ async def inner_work(it: Opened, found: Collection[Difference]) -> dict[str, str
         is_new = commit != await _link_at_base(it, path)
         if is_new and path not in declared:
             nested.add(path)
+        elif path not in declared and await _has_lost_its_repository(it, path):
+            what = f"{readable(path)} is no submodule now, but git has only a link to it"
+            problems[what] = "remove that with `git rm --cached`, and add its files"
         elif is_new and await _is_unpublished(it, path, commit):
             what = f"a commit of the submodule {readable(path)} exists only in this worktree"
             problems[what] = "push it, or take it back"
@@ -32,6 +35,13 @@ async def inner_work(it: Opened, found: Collection[Difference]) -> dict[str, str
             problems[what] = "commit and push it there, or take it back"
     advice = "remove its .git and add its files, or have git ignore it"
     return problems | {f"{readable(x)} is a repository of its own": advice for x in sorted(nested)}
+
+
+async def changed_by_commands(it: Opened, found: Collection[Difference]) -> list[bytes]:
+    """The submodules in which a set-up or a check has left a change, which later checks see."""
+    given = {each.change.path for each in found if each.kind is Kind.GIVEN and each.within}
+    links = await _links(it.inside) if given else {}
+    return [path for path in links if await _edited_file(it, path, given)]
 
 
 async def _links(git: Git) -> dict[bytes, str]:
@@ -50,14 +60,28 @@ async def _git_in(it: Opened, path: bytes) -> Git | None:
     return Git(folder) if await anyio.Path(folder, ".git").exists() else None
 
 
+async def _has_lost_its_repository(it: Opened, path: bytes) -> bool:
+    return os.fsdecode(path + b"/.git") in it.note.given and not await _git_in(it, path)
+
+
 async def _is_unpublished(it: Opened, path: bytes, commit: str) -> bool:
-    if not (git := await _git_in(it, path)) or not await git.commit_of(commit):
-        return False
-    return bool(await git("rev-list", "-1", commit, "--not", "--remotes", "--"))
+    checked_out = await _git_in(it, path)
+    for git in [checked_out] if checked_out else await _stored_submodules(it):
+        if await git.commit_of(commit):
+            return bool(await git("rev-list", "-1", commit, "--not", "--remotes", "--"))
+    return False
+
+
+async def _stored_submodules(it: Opened) -> list[Git]:
+    """Their repositories, which stay among the worktree's records after a `deinit`."""
+    heads = anyio.Path(it.records).glob("modules/**/HEAD")
+    folders = [str(x.parent) async for x in heads if await x.with_name("objects").is_dir()]
+    # Git would refuse to start if the working tree that their settings name has gone.
+    return [Git.on(folder).using(GIT_WORK_TREE=folder) for folder in folders]
 
 
 async def _edited_file(it: Opened, path: bytes, new_files: Collection[bytes]) -> bytes:
-    """One that differs from the submodule's commit, unless the set-up left it so."""
+    """One that differs from the submodule's commit: among `new_files`, or deleted."""
     if not (git := await _git_in(it, path)):
         return _first_in(path, new_files)
     # Its index, but the worktree's guarded settings: its own may name filters of an agent's.

@@ -13,6 +13,8 @@ FETCH = f"{SUBMODULE} update --init"
 NEST = "git init -q app; echo x > app/x"
 AS_AGENT = "-c user.name=Agent -c user.email=agent@localhost"
 COMMIT = f"cd sub; echo new > s; git {AS_AGENT} commit -qam New"
+DEINIT = "cd ..; git commit -qam Newer; git submodule deinit -f sub"
+PUSH = "git push -q origin HEAD:refs/heads/new"
 
 
 @pytest.fixture
@@ -32,6 +34,7 @@ async def tree(repo, new_tree):
         (f"{FETCH}; echo new > sub/t; git -C sub add t", "sub/t is changed"),
         (f"{FETCH}; rm sub/s", "sub/s is changed"),
         (f"{FETCH}; {COMMIT}", "submodule sub exists only in this worktree"),
+        (f"{FETCH}; {COMMIT}; {DEINIT}", "submodule sub exists only in this worktree"),
     ],
 )
 async def test_it_is_named_and_the_rest_is_committed(workspace, repo, tree, script, named):
@@ -47,7 +50,8 @@ async def test_it_is_named_and_the_rest_is_committed(workspace, repo, tree, scri
     [
         "true",
         f"{FETCH}; touch sub/s sub/built.o",
-        f"{FETCH}; {COMMIT}; git push -q origin HEAD:refs/heads/new",
+        f"{FETCH}; {COMMIT}; {PUSH}",
+        f"{FETCH}; {COMMIT}; {PUSH}; {DEINIT}",
         f"{NEST}; echo app >> .gitignore",
     ],
 )
@@ -61,6 +65,34 @@ async def test_what_the_set_up_changed_in_a_submodule_is_no_obstacle(workspace, 
     sh(tree.path, f"{FETCH}; echo patched > sub/s; echo 1 > sub/made; {NEST}")
     await workspace.after_setup(tree)
     assert (await workspace.commit(tree, "Work")).committed
+
+
+@pytest.fixture
+async def fetched(workspace, tree):
+    await workspace.before_setup(tree)
+    sh(tree.path, FETCH)
+    return await workspace.after_setup(tree)
+
+
+@pytest.mark.parametrize("then", ["", "git add --all"])
+async def test_a_submodule_that_the_set_up_fetched_can_be_vendored(workspace, repo, fetched, then):
+    sh(fetched.path, f"rm sub/.git .gitmodules; {then}")
+    with pytest.raises(WorkspaceError, match="sub is no submodule now"):
+        await workspace.commit(fetched, "Work")
+    sh(fetched.path, f"git rm -q --cached sub; {then}")
+    await workspace.commit(fetched, "Work")
+    assert "sub/s" in files_on(repo, fetched.branch)
+
+
+@pytest.mark.parametrize(
+    ("check", "left_out"),
+    [("echo new > sub/s", ("sub",)), ("echo 1 > sub/t", ("sub",)), ("touch sub/s sub/a.o", ())],
+)
+async def test_a_submodule_that_a_check_changed_is_named(workspace, fetched, check, left_out):
+    await workspace.before_check(fetched)
+    sh(fetched.path, check)
+    await workspace.after_check(fetched)
+    assert (await workspace.commit(fetched, "Work")).left_out == left_out
 
 
 async def test_no_filter_of_a_submodule_is_run(workspace, tree, tmp_path):
