@@ -82,9 +82,9 @@ async def commit_all(it: Opened, message: str) -> None:
     off_branch = await history.head_off_branch(it)
     if obstacle := await _obstacle(it, tip, head, off_branch):
         raise WorkspaceError(f"Nothing was committed on {it.worktree.branch}, because {obstacle}.")
-    found = await differences(it)
+    work = committable(it, found := await differences(it))
     async with _copy_of_index(it) as (git, draft):
-        await _stage(it, git, found, committable(it, found))
+        await _stage(it, git, found, work)
         commit = await _commit_staged(git, head, message)
         with anyio.CancelScope(shield=True):
             # The index first: after a crash here the work is staged, and is committed next time.
@@ -93,7 +93,7 @@ async def commit_all(it: Opened, message: str) -> None:
                 await git(*UPDATE_REF, "-m", "commit: closing", it.ref, commit, tip)
             if off_branch:
                 await _return_to_branch(it, git)
-    if problems := await inner_work(it, found):
+    if problems := await inner_work(it, found) | await _refused_name(it, work):
         named = "; ".join(f"{what} ({advice})" for what, advice in problems.items())
         raise WorkspaceError(f"Some work cannot go on the branch: {named}.")
     # Only a person can tell these from build output, so they are named and not refused.
@@ -101,6 +101,16 @@ async def commit_all(it: Opened, message: str) -> None:
     left_out = sorted(rewritten.union(await changed_by_commands(it, found)))
     left_out += sorted(x.change.path for x in found if x.kind is Kind.IGNORED)
     it.update(commit=commit, committed=True, left_out=tuple(map(readable, left_out[:MAX_LISTED])))
+
+
+async def _refused_name(it: Opened, work: list[Difference]) -> dict[str, str]:
+    """Git passes over a name that is unsafe on some disk, such as `git~1`, and does not fail."""
+    if not (new := {each.change.path for each in work if not each.change.committed}):
+        return {}
+    untracked = await it.inside("ls-files", "-z", "--others", "--exclude-standard")
+    if not (refused := new.intersection(untracked.split(b"\0"))):
+        return {}
+    return {f"git refuses the name {readable(min(refused))}": "rename it, or have git ignore it"}
 
 
 async def quit_operations(it: Opened) -> None:

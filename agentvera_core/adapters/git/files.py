@@ -1,12 +1,14 @@
 """How a worktree's files differ from its last commit, and which of that is work.
 
-`git status` is only the start. It leaves out ignored files, the insides of submodules, files that
-git was told to overlook and what a clean filter strips, all of which go with the folder.
+`git status` is only the start. It leaves out ignored files, the insides of submodules, anything
+named `.git`, files that git was told to overlook and what a clean filter strips, all of which go
+with the folder.
 """
 
 import os
 import stat
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from enum import Enum
 from pathlib import Path
 
@@ -21,6 +23,7 @@ from .opened import Opened
 
 _MAX_HASHED_BYTES = 1 << 20
 SUBMODULE = b"160000"
+_FOLDER = b"folder"  # in place of its content
 _WHILE_UNSEEN = "ignored "  # begins the signature of a given file that was out of git's sight
 _MODULES = ".git/modules"  # stands among the given files for the submodules' refs
 
@@ -161,7 +164,31 @@ class _Sorter:
                 if content != change.committed and not is_left_out:
                     kind = Kind.FILTERED if tag == b"H" else Kind.OVERLOOKED
                     found.append(self._sorted(change, kind))
-        return found
+        walked = {x.path.removesuffix(b"/") for x in listed if x.path.endswith(b"/")}
+        walked |= {x.path for _, x in indexed if x.committed.startswith(SUBMODULE)}
+        return [*found, *self._under_dot_git(walked)]
+
+    def _under_dot_git(self, walked: Collection[bytes]) -> Iterator[Difference]:
+        """Git says nothing of a `.git` that is no repository, or is in a folder that it tracks."""
+        waiting = self._folders_in(b"")
+        while waiting:
+            anyio.from_thread.check_cancelled()
+            if (folder := waiting.pop()) in walked:
+                continue
+            waiting += self._folders_in(folder + b"/")
+            if not os.path.lexists(self._top + b"/" + (path := folder + b"/.git")):
+                continue
+            if self._content(Change(path)) == _FOLDER:
+                inside = self._walk(path + b"/", Kind.INNER)
+                yield from (attrs.evolve(each, within=folder) for each in inside)
+            else:
+                yield self._sorted(Change(path), Kind.INNER, folder)
+
+    def _folders_in(self, prefix: bytes) -> list[bytes]:
+        with suppress(OSError), os.scandir(self._top + b"/" + prefix) as listing:
+            names = [entry.name for entry in listing if entry.is_dir(follow_symlinks=False)]
+            return [prefix + name for name in names if name != b".git"]
+        return []  # it has just gone, or git could not read it either
 
     def signature(self, change: Change) -> str:
         # With what is committed: after a commit of the file, going back to this content is work.
@@ -211,7 +238,7 @@ def _content(path: bytes, algorithm: str) -> bytes:
     except (FileNotFoundError, NotADirectoryError):
         return b""
     if stat.S_ISDIR(info.st_mode):
-        return b"folder"
+        return _FOLDER
     if info.st_size > _MAX_HASHED_BYTES or not is_file_or_link(info):
         return b"%d %d %d" % (info.st_size, info.st_mtime_ns, info.st_ctime_ns)
     return Digests().of(path, info, algorithm, whole=True)

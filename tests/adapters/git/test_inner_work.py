@@ -29,6 +29,11 @@ async def tree(repo, new_tree):
     [
         (NEST, "app is a repository"),
         (f"{NEST}; (cd app; git add x; git {AS_AGENT} commit -qm X); git add app", "app is a repo"),
+        ("git init -q src", "src is a repository"),
+        ("mkdir -p fx/.git; echo 1 > fx/.git/config", "fx is a repository"),
+        ("mkdir fx; echo 1 > fx/.git", "fx is a repository"),
+        ("echo 1 > git~1", "git refuses the name git~1"),
+        ("mkdir -p fx/git~1; echo 1 > fx/git~1/x", "git refuses the name fx/git~1/x"),
         ("echo new > sub/s", "sub/s is changed"),
         (f"{FETCH}; echo new > sub/s", "sub/s is changed"),
         (f"{FETCH}; echo new > sub/t; git -C sub add t", "sub/t is changed"),
@@ -53,11 +58,18 @@ async def test_it_is_named_and_the_rest_is_committed(workspace, repo, tree, scri
         f"{FETCH}; {COMMIT}; {PUSH}",
         f"{FETCH}; {COMMIT}; {PUSH}; {DEINIT}",
         f"{NEST}; echo app >> .gitignore",
+        "mkdir -p fx/.git; touch fx/.git/config git~1; printf 'fx\ngit~1' >> .gitignore",
+        "mkdir -p src/.git .tox/x/.git; echo 1 > .tox/x/.git/config",
     ],
 )
 async def test_what_a_clone_could_get_or_git_ignores_is_no_obstacle(workspace, tree, script):
     sh(tree.path, script)
     assert (await workspace.commit(tree, "Work")).committed
+
+
+async def test_files_under_a_dot_git_keep_the_worktree(workspace, tree):
+    sh(tree.path, "mkdir -p fx/.git; echo 1 > fx/.git/config")
+    assert "such as fx/.git/config" in (await workspace.release(tree)).kept
 
 
 async def test_what_the_set_up_changed_in_a_submodule_is_no_obstacle(workspace, tree):
