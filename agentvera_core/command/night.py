@@ -165,7 +165,10 @@ class _Night:
             lines.append(f"To start these anew, run with --retry. To resume one, first: {resume}")
         else:
             code = Exit.OK
-            lines.append(f"Every job is done. For the report: {command_line(store, 'report')}")
+            verdict = "Every job is done"
+            if off := [a.id for a in status.agents if a.id in ids and _has_work_off_branch(a)]:
+                verdict = f"Every job has ended, but {', '.join(off)} left work off the branch"
+            lines.append(f"{verdict}. For the report: {command_line(store, 'report')}")
         if self._options.json:
             terminal.write_json(status.to_mapping())
         else:
@@ -173,6 +176,11 @@ class _Night:
         write = terminal.complain if self._options.json else terminal.say
         write("\n".join(["", *map(terminal.visible, lines)]))
         return code
+
+
+def _has_work_off_branch(agent: AgentStatus) -> bool:
+    tree = agent.worktree
+    return tree is not None and bool(tree.elsewhere or (tree.kept and not tree.committed))
 
 
 async def _whenever_it_may_have_changed(fleet: Orchestrator) -> AsyncIterator[None]:

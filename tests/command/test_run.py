@@ -173,6 +173,7 @@ def test_work_that_is_not_on_its_branch_is_not_said_to_be(desk):
     assert "[whole.py on oto/" in printed
     assert_in_order(printed, r"\[halfway.py in its worktree, kept because it is in the middle")
     assert "[work left in the stash " in printed
+    assert "Every job has ended, but a2, a3 left work off the branch." in printed
     assert_in_order(desk("status", "halfway"), "kept +it is in the middle of a bisection")
     assert_in_order(desk("status", "stashed"), "elsewhere the stash ")
     assert_in_order(desk("status", "ignored"), "left out +out")
