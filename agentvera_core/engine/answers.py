@@ -2,12 +2,23 @@
 
 import re
 
-_CODE = re.compile(r"^ {0,3}(```|~~~).*?(?:^ {0,3}\1|\Z)", re.MULTILINE | re.DOTALL)
-# At the start of a line, after any emphasis, emoji or "Status:", and not as a count of zero.
+# A fence ends at one at least as long. More backticks on its first line make it inline code.
+_CODE = re.compile(r"^ {0,3}(`{3,}+(?![^\n]*`)|~{3,}+).*?(?:^ {0,3}\1|\Z)", re.M | re.DOTALL)
+# Not as part of a name, such as BLOCKED.md, and not as a count of zero.
+_MARK = r"""
+    (?: BLOCKED[*_`]*+\ ?(?:[:\uff1a\u2013\u2014\](]|[.,!-](?!\w)|$)
+      | [Bb]locked[*_`]*+\ ?[:\uff1a] )
+    (?![\ *_`]*+(?:(?i:0|none|nothing|n/a)[*_`]*+[.,;]\s|(?i:0|none|no|nothing|n/a)[^\w\n]*+$))
+    [*_`:]*+\s*+"""
+# As the first word, which is what agents are told, in whatever markup.
+_OPENS_BLOCKED = re.compile(r"(?:```\w*+\n)?[\W_]*+(?=BLOCKED)" + _MARK, re.M | re.VERBOSE)
+# Or at the start of a line, after any emphasis, emoji or "Status:", or of a sentence. Further
+# down, a list, a table or a quotation is about other things, and so is a tally.
 _BLOCKED = re.compile(
-    r"""^[^\w\n>|-]{0,8}+ (?:(?i:status|result)[^\w\n]{1,6}+)?
-    (?: BLOCKED[*_`]*+\ ?(?:[:\uff1a\u2013\u2014.!-]|$) | [Bb]locked[*_`]*+\ ?[:\uff1a] )
-    (?![\ *_`]*+(?:0\b|(?i:none|no|nothing|n/a)[^\w\n]*+$)) [*_`]*+\s*+""",
+    r"""(?: ^(?:[^\w\n>|-]|_){0,8}+ (?:(?i:status|result)[^\w\n]{1,6}+)?
+          | (?<=[^\W\d][.!]\ ) [*_]*+ (?=BLOCKED[*_]*+:) )
+    (?![Bb]locked\W++0\b)"""
+    + _MARK,
     re.MULTILINE | re.VERBOSE,
 )
 _CHOICES = re.compile(r"^\s{0,8}(?:[-*•|]|\(?\w[.)]|\**Option \w)\W", re.MULTILINE)
@@ -27,22 +38,29 @@ _GIVING_UP = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _END_CHARS = 4000
+_NO_REASON = "no reason given"
 
 
 def reason_blocked(answer: str) -> str | None:
-    r"""What follows a line's ``BLOCKED:``. Several such lines, further down, are a report on
-    other things.
+    r"""What follows a line's ``BLOCKED:``. Several such lines, in the middle of an answer, are a
+    report on other things.
 
     >>> reason_blocked("I tried.\n**BLOCKED:** no network"), reason_blocked("Blocked: 0, done: 3")
     ('no network', None)
     >>> reason_blocked("BLOCKED: *** is refused")
     '*** is refused'
     """
+    answer = answer.replace("\r\n", "\n").strip()
+    if opening := _OPENS_BLOCKED.match(answer):
+        return answer[opening.end() :] or _NO_REASON
     prose = _CODE.sub("", answer).strip()
     found = list(_BLOCKED.finditer(prose))
-    if found and (len(found) == 1 or found[0].start() == 0):
-        return prose[found[0].end() :] or "no reason given"
-    return None
+    if len(found) > 1 and found[0].end() == found[1].start():  # a heading, and then the line
+        del found[0]
+    if not found:
+        return None
+    is_at_an_end = found[0].start() == 0 or "\n" not in prose[found[-1].end() :]
+    return (prose[found[0].end() :] or _NO_REASON) if len(found) == 1 or is_at_an_end else None
 
 
 def ends_on_question(answer: str) -> bool:

@@ -124,6 +124,13 @@ def test_a_question_with_nothing_changed_is_sent_back(answer):
         "Triage:\n\nBLOCKED: 12 waits on the API\nBLOCKED: 14 too\n\nThat is all.",
         "The log has:\n\n```\nBLOCKED: by the firewall\n```",
         "Blocked requests are now retried.",
+        "BLOCKED.md is up to date.",
+        "Fine.\n\nBLOCKED-state jobs are retried.",
+        "Done: 3\nBlocked: none. All tests pass.",
+        "Done: 3\n**Blocked:** 0 tickets",
+        "Tickets:\n\n1. BLOCKED: 12 waits on the API\n2. Done: 14",
+        "Tickets:\n\n- BLOCKED: 12 waits on the API\n- Done: 14",
+        "It has three states. BLOCKED, the last, is unused.",
         "- one\n- two\n\nBoth are fine.",
     ],
 )
@@ -214,6 +221,15 @@ def test_a_denied_job_is_told_once_and_needs_a_person_if_it_still_cannot_act(is_
         "\U0001f6ab BLOCKED: no database",
         "Status: BLOCKED\nno database",
         "blocked: no database",
+        "- BLOCKED: no database",
+        "> **BLOCKED:** no database",
+        "__BLOCKED__: no database",
+        "[BLOCKED] no database",
+        "I tried twice. BLOCKED: no database",
+        "I tried twice.\r\nBLOCKED\r\nno database",
+        "I tried twice.\n\n## BLOCKED\n\nBLOCKED: no database",
+        "```make db``` failed.\nBLOCKED: no database",
+        "It has:\n````md\n```\n````\nBLOCKED: no database",
     ],
 )
 def test_a_job_that_says_it_is_blocked_needs_a_person_whatever_it_changed(answer):
@@ -222,6 +238,22 @@ def test_a_job_that_says_it_is_blocked_needs_a_person_whatever_it_changed(answer
     (alert,) = alerts(night.finish(agent, answer))
     assert night[agent].attention == "it says that it is blocked: no database"
     assert (alert.agent_id, night[agent].text, night.engine.status().running) == (agent, answer, 0)
+
+
+@pytest.mark.parametrize(
+    ("answer", "reason"),
+    [
+        ("BLOCKED: 0 of 5 migrations ran", "0 of 5"),
+        ("I tried.\nBLOCKED: 0.0.0.0:5432 does not answer", "0.0.0.0"),
+        ("```text\nBLOCKED: no database\n```", "no database"),
+        ("BLOCKED:\n```\nno database\n```", "no database"),
+        ("I tried.\nBLOCKED: no database\nBLOCKED: no key", "no key"),
+    ],
+)
+def test_a_blocked_job_is_heard_whatever_its_reason_looks_like(answer, reason):
+    night = Scenario()
+    night.finish(agent := night.start(), answer)
+    assert reason in night[agent].attention
 
 
 def test_a_blocked_helper_is_news_for_its_parent_and_no_alert():
