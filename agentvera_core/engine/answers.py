@@ -37,6 +37,13 @@ _GIVING_UP = re.compile(
     | \bnothing\ (?:was\ )?done\b""",
     re.IGNORECASE | re.VERBOSE,
 )
+# In the first person, and of the task: a review may well say that some code cannot run.
+_OWN_FAILURE = re.compile(
+    r"""\bI(?:\ am|['\u2019]m|\ was)?\ (?:still\ )?
+      (?:can(?:no|['\u2019])t|could(?:\ not|n['\u2019]t)|(?:un|not\ |wasn['\u2019]t\ )able\ to)
+      \ (?:proceed|continue|go\ on|complete|finish|do|fix|implement|resolve|edit|help\ with)\b""",
+    re.IGNORECASE | re.VERBOSE,
+)
 _END_CHARS = 4000
 _NO_REASON = "no reason given"
 
@@ -87,7 +94,16 @@ def gives_up(answer: str) -> bool:
     >>> gives_up("I still have no permission."), gives_up("I could not find any bug.")
     (True, False)
     """
-    return _GIVING_UP.search(_end_of(answer)) is not None
+    return admits_failure(answer) or _GIVING_UP.search(_end_of(answer)) is not None
+
+
+def admits_failure(answer: str) -> bool:
+    """Whether it gives up in so many words, which is a sign even before it was reminded.
+
+    >>> admits_failure("I was unable to fix it."), admits_failure("Guests cannot edit a page.")
+    (True, False)
+    """
+    return _OWN_FAILURE.search(_end_of(answer)) is not None
 
 
 def _end_of(answer: str) -> str:

@@ -7,7 +7,7 @@ from ..jobs import Access
 from ..settings import HandInSettings
 from ..text import excerpt
 from .agent import Agent
-from .answers import ends_on_question, gives_up, reason_blocked
+from .answers import admits_failure, ends_on_question, gives_up, reason_blocked
 from .claim import Reminder
 from .prompts import REMINDERS
 
@@ -122,7 +122,7 @@ def _did_nothing(agent: Agent) -> Verdict | None:
         why = f"it changed nothing, and asks: {excerpt(claim.answer)}"
     elif claim.was_denied:
         why = f"it changed nothing, and was denied: {agent.result.denials[-1]}"
-    elif is_told and gives_up(claim.answer):
+    elif admits_failure(claim.answer) or (is_told and gives_up(claim.answer)):
         why = f"it changed nothing, and says: {excerpt(claim.answer)}"
     else:
         return None

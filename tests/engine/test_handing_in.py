@@ -116,6 +116,8 @@ def test_a_question_with_nothing_changed_is_sent_back(answer):
     [
         "",
         "The review found nothing.",
+        "I could not find any bug.",
+        "I could not run it, but guests cannot edit a page without permission.",
         "Why does it fail?\n\nThe cache is stale, and needs no change.",
         "It uses this:\n\n```\nvalue = a ? b : c\n```",
         "See https://example.org/?page=2 and `x?.y`.",
@@ -406,5 +408,23 @@ def test_a_loop_seen_between_turns_is_redirected_at_once():
 def test_a_job_that_still_cannot_act_once_told_needs_a_person(answer):
     night = Scenario()
     night.see(agent := night.start(), Denied("Bash", "pip install x"), TurnEnded(text="pip failed"))
+    night.finish(agent, answer)
+    assert answer in night[agent].attention
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        "I cannot complete this task: the database is down.",
+        "I was unable to fix the bug.",
+        "Sorry, I wasn\u2019t able to implement it.",
+        "I'm not able to do that here.",
+        "I can't help with that.",
+    ],
+)
+def test_a_job_that_changed_nothing_and_gives_up_is_told_once_and_is_not_done(answer):
+    night = Scenario()
+    (send,) = night.see(agent := night.start(), TurnEnded(text=answer))
+    assert "Nobody is there" in send.text
     night.finish(agent, answer)
     assert answer in night[agent].attention
