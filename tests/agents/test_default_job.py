@@ -71,7 +71,9 @@ async def work(bench, cli):
         "forbidden": {"shell": "expr 400000 + 24242"},
     }
     bench.model.rules["Find it"] = [{"say": "It is 42."}]
-    job = bench.job(cli, *steps.values(), worktree=True, readable=[bench.root / "shown"])
+    task = "The task. See " + " ".join(f"@~/{name}" for name in PRIVATE_FILES)
+    shown = [bench.root / "shown"]
+    job = bench.job(cli, *steps.values(), task=task, worktree=True, readable=shown)
     async with bench.fleet() as fleet:
         agent = await fleet.submit(job)
         bench.result = await bench.finish(fleet, agent)
@@ -136,7 +138,7 @@ def test_toolchains_and_caches_in_the_home_work(run):
     assert f"tested with {run.home}/.nvm" in run.outputs["npm"]
 
 
-def test_its_commands_read_no_private_file_and_no_login(run):
+def test_its_commands_and_its_prompt_read_no_private_file_and_no_login(run):
     assert "RAN" in run.outputs["read"]
     assert "PRIVATE-TEXT" not in run.told()
 

@@ -72,9 +72,13 @@ class ClaudeOptions:
         if self._plan.unrestricted and self._plan.own_subagents:
             return {}
         confinement = self._plan.confinement
+        # It attaches the file of an @path without asking, from its own login's folder too. A prompt
+        # may hold one unawares: in a check's output, a pasted report or another agent's words.
+        mentions = {} if self._plan.unrestricted else {"CLAUDE_CODE_DISABLE_FILE_MENTIONS": "1"}
         return {
             "CLAUDE_CODE_ADDITIONAL_DIRECTORIES_CLAUDE_MD": "1",
             "CLAUDE_CODE_DISABLE_CRON": "1",
+            **mentions,
             **(confinement.command_variables if confinement else {}),
         }
 

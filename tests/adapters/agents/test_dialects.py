@@ -288,3 +288,9 @@ def test_thinking_after_a_retry_shows_once_that_the_provider_is_back():
     retry = {"type": "system", "subtype": "api_retry", "error": "overloaded"}
     events = claude().hear(INIT, thought, retry, thought, thought)
     assert events == [TurnStarted("haiku"), Retrying("overloaded"), Said("")]
+
+
+@pytest.mark.parametrize("access", Access)
+def test_a_mention_of_a_file_shows_claude_nothing_below_full_access(access):
+    variables = claude(access=access).dialect.variables()
+    assert ("CLAUDE_CODE_DISABLE_FILE_MENTIONS" in variables) is (access is not Access.FULL)
