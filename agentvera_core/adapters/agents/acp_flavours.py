@@ -95,7 +95,7 @@ class OpenCode(_MadeToAsk, OpenCodeTurns):
     _DOT_ENV = re.compile(r"\.env(\.(?!example$)[^/]*)?$")
 
     def command(self) -> list[str]:
-        # Its log is the only place where it tells of a provider that fails.
+        # Its log tells of a usage limit and, where we cannot hear its events, of retries.
         return [*super().command(), "--print-logs", "--log-level=ERROR"]
 
     def variables(self) -> dict[str, str]:
@@ -150,5 +150,7 @@ class OpenCode(_MadeToAsk, OpenCodeTurns):
     def receive_stderr(self, line: str) -> None:
         super().receive_stderr(line)
         fault = self._FAULT.search(line) if self.in_turn else None
-        if fault and classify(fault[1]) in (Outcome.LIMIT, Outcome.PROVIDER_FAULT):
+        outcome = classify(fault[1]) if fault else None
+        is_untold = outcome is Outcome.PROVIDER_FAULT and not self._is_listening
+        if fault and (is_untold or outcome is Outcome.LIMIT):
             self.provider_failed(fault[1])

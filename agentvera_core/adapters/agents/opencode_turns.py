@@ -1,16 +1,20 @@
 """What OpenCode leaves out of ACP, read from the events of its own HTTP server.
 
 Over ACP it gives the tokens of a turn's last request alone, calls an answer that was cut off
-finished, and shows the summary of a compaction as the agent's words.
+finished, and shows the summary of a compaction as the agent's words. Of a provider that fails it
+gives neither the status nor the retries, and it runs a broken reply into the one that replaces it.
 """
 
 import secrets
 from typing import Any
 
+import attrs
+
 from ...events import Outcome
+from ...text import clip
 from .acp import Acp
 from .dialect import EventSource
-from .fields import Json, at, text_at
+from .fields import Json, at, number_at, text_at
 from .plan import Plan
 from .spending import Tokens, amount_at, count_at
 from .turns import Reply, remember
@@ -29,6 +33,9 @@ class OpenCodeTurns(Acp):
         self._greeting: Reply | None = None  # kept until we listen
         self._held_reply: Reply | None = None  # kept until the turn's last event is in
         self._messages: dict[str, Json] = {}  # the latest of the model's, by id
+        self._reply_texts: dict[str, str] = {}  # of the model's latest reply, by the id of the part
+        self._has_retried = False  # in this turn
+        self._error_status: float | None = None  # of the latest request
 
     def command(self) -> list[str]:
         port = [f"--port={self.plan.port}", "--hostname=127.0.0.1"] if self.plan.port else []
@@ -54,9 +61,25 @@ class OpenCodeTurns(Acp):
                 remember(self._messages, text_at(info, "id"), kept)
             case "message.part.updated" if at(details, "part", "type") == "step-finish":
                 self._request_ended(at(details, "part"))
+            case "message.part.updated" if at(details, "part", "sessionID") == self.session:
+                self._part_updated(at(details, "part"))
+            case "session.error" if at(details, "sessionID") == self.session:
+                self._error_status = number_at(details, "error", "data", "statusCode")
             case "session.status" if at(details, "sessionID") == self.session:
-                self._is_busy = at(details, "status", "type") != "idle"
-                self._go_on()
+                self._status_changed(at(details, "status"))
+
+    def _part_updated(self, part: Any) -> None:
+        if at(part, "type") == "step-start":
+            self._reply_texts, self._error_status = {}, None
+        elif at(part, "type") == "text" and text_at(part, "messageID") in self._messages:
+            remember(self._reply_texts, text_at(part, "id"), text_at(part, "text"))
+
+    def _status_changed(self, status: Any) -> None:
+        self._is_busy = at(status, "type") != "idle"
+        if at(status, "type") == "retry" and self.in_turn:
+            self._has_retried = True
+            self.note_retry(text_at(status, "message"))
+        self._go_on()
 
     def events_closed(self, why: str) -> None:
         if self._greeting:
@@ -70,7 +93,16 @@ class OpenCodeTurns(Acp):
             super().initialized(greeting)
         if not self._is_busy and (reply := self._held_reply):
             self._held_reply = None
+            self._drop_broken_replies()
+            if reply.error and self._error_status:
+                reply = attrs.evolve(reply, code=self._error_status)
             super().turn_over(reply)
+
+    def _drop_broken_replies(self) -> None:
+        """Only at the turn's end, since until then its events and its chunks are in no order."""
+        words = clip("".join(self._reply_texts.values()))
+        if self._has_retried and self._is_listening and words:
+            self._chunks = words
 
     def _request_ended(self, step: Any) -> None:
         counts, reason = at(step, "tokens"), at(step, "reason")
@@ -101,7 +133,8 @@ class OpenCodeTurns(Acp):
         return at(self._messages.get(message_id), "summary") is not True
 
     def write_prompt(self, text: str) -> None:
-        self._was_cut = False
+        self._was_cut = self._has_retried = False
+        self._reply_texts, self._error_status = {}, None
         super().write_prompt(text)
 
     def turn_over(self, reply: Reply) -> None:

@@ -290,6 +290,62 @@ def test_thinking_after_a_retry_shows_once_that_the_provider_is_back():
     assert events == [TurnStarted("haiku"), Retrying("overloaded"), Said("")]
 
 
+def opencode_serves(wire, *events):
+    for kind, details in events:
+        wire.dialect.receive_event({"type": kind, "properties": {"sessionID": "s", **details}})
+    return wire.hear()
+
+
+def opencode_status(kind, **fields):
+    return "session.status", {"status": {"type": kind, **fields}}
+
+
+def opencode_reply(key, text):
+    part = {"sessionID": "s", "messageID": "m"}
+    return [
+        ("message.updated", {"info": {"id": "m", "role": "assistant"}}),
+        ("message.part.updated", {"part": part | {"type": "step-start"}}),
+        ("message.part.updated", {"part": part | {"type": "text", "id": key, "text": text}}),
+    ]
+
+
+def opencode_at_work():
+    wire = acp_in_a_turn(OpenCode)
+    opencode_serves(wire, ("server.connected", {}), opencode_status("busy"))
+    return wire
+
+
+@pytest.mark.parametrize("chunks_come_first", [True, False])
+def test_a_reply_that_opencode_asked_for_again_is_no_part_of_the_answer(chunks_come_first):
+    wire = opencode_at_work()
+    chunks = [chunk(text, messageId="m") for text in ("Half a sen", "BLOCKED: no key")]
+    wire.hear(*chunks * chunks_come_first)
+    retry = opencode_status("retry", message="Reset by server")
+    served = *opencode_reply("1", "Half a sen"), retry, *opencode_reply("2", "BLOCKED: no key")
+    assert opencode_serves(wire, *served) == [Retrying("Reset by server")]
+    wire.hear(*chunks * (not chunks_come_first))
+    wire.reply({"stopReason": "end_turn"})
+    assert opencode_serves(wire, opencode_status("idle"))[-1] == TurnEnded(text="BLOCKED: no key")
+
+
+def test_a_retry_that_opencode_both_logs_and_serves_counts_once():
+    wire = opencode_at_work()
+    wire.dialect.receive_stderr('message="stream error" small=false error.error="Overloaded"')
+    retry = opencode_status("retry", message="Overloaded")
+    assert opencode_serves(wire, retry) == [Retrying("Overloaded")]
+
+
+@pytest.mark.parametrize(
+    ("status", "outcome"),
+    [(400, Outcome.ERROR), (401, Outcome.PROVIDER_FAULT), (503, Outcome.PROVIDER_FAULT)],
+)
+def test_opencodes_failure_is_judged_by_its_status_whatever_its_words(status, outcome):
+    wire = opencode_at_work()
+    wire.reply(code=-32603, message="Internal error: Something went wrong")
+    failure = "session.error", {"error": {"name": "APIError", "data": {"statusCode": status}}}
+    assert opencode_serves(wire, failure, opencode_status("idle"))[-1].outcome is outcome
+
+
 @pytest.mark.parametrize("access", Access)
 def test_a_mention_of_a_file_shows_claude_nothing_below_full_access(access):
     variables = claude(access=access).dialect.variables()
