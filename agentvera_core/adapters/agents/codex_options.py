@@ -1,5 +1,6 @@
 """The options that hold Codex to a job's access."""
 
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,12 @@ _STARTUP_FILES = (
     *(".zshrc", ".zshenv", ".zprofile"),
 )
 _MAX_INSTRUCTION_CHARS = 32_768  # its own limit
+# Nothing in such a failure points to the network, and a hang has no output to add a hint to.
+_NO_SOCKETS = (
+    "Without the job's `network`, your sandbox refuses all sockets, local ones too. So a local "
+    "server and Node's `execSync` fail with EPERM, and Python's asyncio hangs when it waits for a "
+    "thread. That is no fault of the code, so do not change the code for it."
+)
 
 
 def flags(plan: Plan) -> list[str]:
@@ -113,6 +120,8 @@ def _instructions(plan: Plan) -> str:
         by_folder = {path.parent: text for path, text in (found or {}).items()}
         theirs = clip("\n\n".join(by_folder.values()), _MAX_INSTRUCTION_CHARS)
         texts.append("Read AGENTS.md first, if there is one." if found is None else theirs)
+    if plan.confinement and not plan.online and sys.platform == "linux":
+        texts.append(_NO_SOCKETS)
     # Its prompt omits the descriptions of tools.
     texts += [*plan.notices, INSTRUCTIONS if plan.helpers else ""]
     return "\n\n".join(filter(None, texts))

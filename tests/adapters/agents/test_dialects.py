@@ -1,5 +1,7 @@
 """What the recordings do not show: races, refusals and rarer messages."""
 
+import sys
+
 import pytest
 
 from agentvera_core import Access
@@ -8,6 +10,8 @@ from agentvera_core.adapters.agents.acp import Acp
 from agentvera_core.adapters.agents.acp_flavours import OpenCode
 from agentvera_core.adapters.agents.dialect import MAX_LINE_BYTES
 from agentvera_core.adapters.agents.faults import classify
+from agentvera_core.adapters.agents.plan import Confinement
+from agentvera_core.adapters.agents.sandbox import PathRules
 from agentvera_core.events import (
     ONE_WEEK,
     Exited,
@@ -350,3 +354,12 @@ def test_opencodes_failure_is_judged_by_its_status_whatever_its_words(status, ou
 def test_a_mention_of_a_file_shows_claude_nothing_below_full_access(access):
     variables = claude(access=access).dialect.variables()
     assert ("CLAUDE_CODE_DISABLE_FILE_MENTIONS" in variables) is (access is not Access.FULL)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Its sandbox for Linux does that.")
+@pytest.mark.parametrize("network", [False, True])
+def test_codex_is_told_that_it_has_no_sockets_without_the_network(network):
+    rules = PathRules({})
+    wire = codex(network=network, confinement=Confinement(rules=rules, inner_rules=rules))
+    told = wire.last["params"]["developerInstructions"]
+    assert ("refuses all sockets" in told) is not network
