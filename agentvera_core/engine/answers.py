@@ -4,44 +4,62 @@ import re
 
 # A fence ends at one at least as long. More backticks on its first line make it inline code.
 _CODE = re.compile(r"^ {0,3}(`{3,}+(?![^\n]*`)|~{3,}+).*?(?:^ {0,3}\1|\Z)", re.M | re.DOTALL)
-# Not as part of a name, such as BLOCKED.md, and not as a count of zero.
-_MARK = r"""
-    (?: BLOCKED[*_`]*+\ ?(?:[:\uff1a\u2013\u2014\](]|[.,!-](?!\w)|$)
-      | [Bb]locked[*_`]*+\ ?[:\uff1a] )
-    (?![\ *_`]*+(?:(?i:0|none|nothing|n/a)[*_`]*+[.,;]\s|(?i:0|none|no|nothing|n/a)[^\w\n]*+$))
+_QUOTATION = re.compile(r'^ {0,3}>.*|`[^`\n]*`|["\u201c][^"\u201c\u201d\n]*["\u201d]', re.MULTILINE)
+# The word and the punctuation that sets it off. BLOCKED.md and BLOCKED-state are names.
+_MARK = r"""(?: BLOCKED[*_`]*+\ ?(?:[:\uff1a\u2013\u2014]|[.!-](?!\w)|$)
+              | [Bb]locked[*_`]*+\ ?[:\uff1a] )"""
+# What follows it, up to the reason. "None" is no reason, but "none of the keys work" is one.
+_UP_TO_REASON = r"""
+    (?! [\s*_`-]*+ (?i: (?:0|none|nothing|n/a) [*_`]*+ \ ? (?:[.,;|\u2013\u2014-]\s|\()
+                      | (?:0|none|nothing|n/a|no) [^\w\n]*+ $ ) )
     [*_`:]*+\s*+"""
-# As the first word, which is what agents are told, in whatever markup.
-_OPENS_BLOCKED = re.compile(r"(?:```\w*+\n)?[\W_]*+(?=BLOCKED)" + _MARK, re.M | re.VERBOSE)
-# Or at the start of a line, after any emphasis, emoji or "Status:", or of a sentence. Further
-# down, a list, a table or a quotation is about other things, and so is a tally.
-_BLOCKED = re.compile(
-    r"""(?: ^(?:[^\w\n>|-]|_){0,8}+ (?:(?i:status|result)[^\w\n]{1,6}+)?
-          | (?<=[^\W\d][.!]\ ) [*_]*+ (?=BLOCKED[*_]*+:) )
-    (?![Bb]locked\W++0\b)"""
-    + _MARK,
+# Agents are told to make it their first word, so there any markup and more punctuation will do.
+_OPENS_BLOCKED = re.compile(
+    rf"""(?:```\w*+\n)? [\W_]*+ (?=BLOCKED) (?: {_MARK} | BLOCKED[*_]*+(?:[\],]|\ \() )
+    {_UP_TO_REASON}""",
     re.MULTILINE | re.VERBOSE,
 )
+# Further down, a list, a table or a quotation is about other things.
+_BLOCKED = re.compile(
+    rf"""(?: ^(?:[^\w\n>|-]|_){{0,8}}+                   # a line, after any emphasis or emoji
+             (?:(?i:status|result)[^\w\n]{{1,6}}+)?
+           | (?<=\w[^\W\d][.!]\ ) [*_]*+ (?=BLOCKED[*_]*+:)  # or a sentence, but not after "e.g."
+         )
+    (?![Bb]locked\W++0\b)                                # a tally
+    {_MARK} {_UP_TO_REASON}""",
+    re.MULTILINE | re.VERBOSE,
+)
+_AS_TOLD = re.compile(r"[\W_]*+BLOCKED[*_`]*+:")
 _CHOICES = re.compile(r"^\s{0,8}(?:[-*•|]|\(?\w[.)]|\**Option \w)\W", re.MULTILINE)
 _QUESTION = re.compile(
-    r"""[?\uff1f\u061f][*_)"'\u201d]*+(?:\s|$)
+    r"""[?\uff1f\u061f][*_)"'!\u201d\U0001f300-\U0001faff]*+(?:\s|$)
     | \bplease\ (?:confirm|clarify|specify|advise|approve|provide|tell\ me)\b
     | \blet\ me\ know\ (?:which|how|whether|if)\b [^.\n]{0,80}
       \b(?:proceed|go\ ahead|continue|prefer|implement|apply)\b
     | \b(?:await(?:ing)?|wait(?:ing)?\ for|I\ need)\ your\b""",
     re.IGNORECASE | re.VERBOSE,
 )
+# Unlike other questions, this is never rhetorical, so it counts whatever follows it.
+_ASKS_LEAVE = re.compile(
+    r"(?:^|[.!] )[*_]*+(?:Shall I|(?:Want|Do you want|Would you like) me to)\b", re.MULTILINE
+)
+_CANNOT = r"(?:can(?:no|['\u2019])t|could(?:\ not|n['\u2019]t)|unable\ to)"
 _GIVING_UP = re.compile(
-    r"""\b(?:can(?:no|['\u2019])t|could(?:\ not|n['\u2019]t)|unable\ to)
+    rf"""\b{_CANNOT}
       \ (?:proceed|continue|go\ on|complete|finish|do|act|run|install|make|edit|write)\b
     | \b(?:no|not\ have|n['\u2019]t\ have|lack|without)\ (?:the\ )?(?:permission|access|approval)
     | \bnothing\ (?:was\ )?done\b""",
     re.IGNORECASE | re.VERBOSE,
 )
-# In the first person, and of the task: a review may well say that some code cannot run.
+# Of itself, and of the task: a review may well say that some code cannot run.
 _OWN_FAILURE = re.compile(
-    r"""\bI(?:\ am|['\u2019]m|\ was)?\ (?:still\ )?
-      (?:can(?:no|['\u2019])t|could(?:\ not|n['\u2019]t)|(?:un|not\ |wasn['\u2019]t\ )able\ to)
-      \ (?:proceed|continue|go\ on|complete|finish|do|fix|implement|resolve|edit|help\ with)\b""",
+    rf"""(?: \bI(?:\ am|['\u2019]m|\ was|(?:\ have|['\u2019]ve)\ been)?\ (?:still\ )? | \A )
+      (?: {_CANNOT} | (?:not|wasn['\u2019]t)\ able\ to | failed\ to )
+      \ (?: proceed | continue | go\ on | complete | finish | fix | implement | resolve | edit
+          | help\ with | do\ (?:it|so|this|that|anything|what|the\ (?:task|job|work))
+          | make\ (?:the|this|that)\ (?:change|edit)s?
+          | get\ (?:it|this|that)\ (?:to\ work|working) )\b
+    | \bfailed[;,:.]\ (?:so\ |and\ )?nothing\ (?:was\ )?done\b""",
     re.IGNORECASE | re.VERBOSE,
 )
 _END_CHARS = 4000
@@ -66,13 +84,15 @@ def reason_blocked(answer: str) -> str | None:
         del found[0]
     if not found:
         return None
-    is_at_an_end = found[0].start() == 0 or "\n" not in prose[found[-1].end() :]
-    return (prose[found[0].end() :] or _NO_REASON) if len(found) == 1 or is_at_an_end else None
+    first, last = found[0], found[-1]
+    ends_answer = _AS_TOLD.match(last[0]) and "\n" not in prose[last.end() :]
+    is_about_itself = first is last or first.start() == 0 or ends_answer
+    return (prose[first.end() :] or _NO_REASON) if is_about_itself else None
 
 
 def ends_on_question(answer: str) -> bool:
     r"""Whether its last paragraph asks something, or one does that only choices and a word of
-    advice follow.
+    advice follow, or it asks for leave to go on.
 
     >>> ends_on_question("Which do you want?\n\n1. CSV\n2. JSON\n\nI recommend 1.")
     True
@@ -85,7 +105,7 @@ def ends_on_question(answer: str) -> bool:
         ending.append(paragraphs.pop())
     if paragraphs and (_CHOICES.match(ending[-1]) or _CHOICES.search(paragraphs[-1])):
         ending.append(paragraphs[-1])
-    return any(map(_QUESTION.search, ending))
+    return any(map(_QUESTION.search, ending)) or bool(_ASKS_LEAVE.search(_own_words(answer)))
 
 
 def gives_up(answer: str) -> bool:
@@ -103,7 +123,11 @@ def admits_failure(answer: str) -> bool:
     >>> admits_failure("I was unable to fix it."), admits_failure("Guests cannot edit a page.")
     (True, False)
     """
-    return _OWN_FAILURE.search(_end_of(answer)) is not None
+    return _OWN_FAILURE.search(_own_words(answer)) is not None
+
+
+def _own_words(answer: str) -> str:
+    return _QUOTATION.sub("[quoted]", _end_of(answer))
 
 
 def _end_of(answer: str) -> str:
