@@ -14,9 +14,11 @@ MAX_ERRORS = 10
 _MAX_HAND_OVERS = 2
 # For adapters that pass their provider's words on as a plain error.
 _FULL_CONTEXT = re.compile(
-    r"(?i)(prompt|input) is too long|context[ _]?(window|length)[ _]?exceeded"
-    r"|exceeds? the (model's )?(maximum )?context (window|length)|maximum context length"
-    r"|input token count .{0,20}exceeds the maximum|too large to compact"
+    r"""(?ix) (prompt|input)\ is\ too\ long | too\ large\ to\ compact
+    | maximum\ (context|prompt)\ length
+    | context[\ _]?(window|length|size|limit)[\ _]?((is|was|has\ been)\ )?(exceeded|full)
+    | (exceed(s|ed)?|out\ of\ room\ in)\ ([\w']+\ ){0,3}context\ (window|length|size|limit)
+    | (input|prompt)\ token\ count\ .{0,20}exceeds\ the\ (maximum|limit)"""
 )
 RETRY = Backoff(5, 300)
 _UNTRIED_FIRST_SECONDS = 5

@@ -461,3 +461,22 @@ def test_a_job_that_changed_nothing_and_gives_up_is_told_once_and_is_not_done(an
     assert "Nobody is there" in send.text
     night.finish(agent, answer)
     assert answer in night[agent].attention
+
+
+@pytest.mark.parametrize(
+    ("error", "is_full"),
+    [
+        ("the request exceeds the available context size", True),
+        ("input length and `max_tokens` exceed context limit: 198000 + 8192 > 200000", True),
+        ("It ran out of room in the model's context window.", True),
+        ("This model's maximum prompt length is 131072", True),
+        ("prompt token count of 130000 exceeds the limit of 128000", True),
+        ("Context size has been exceeded.", True),
+        ("context deadline exceeded", False),
+        ("You exceeded your token limit for this minute", False),
+    ],
+)
+def test_a_full_context_is_known_in_any_providers_words(error, is_full):
+    night = Scenario()
+    night.edit(agent := night.start())
+    assert (kinds(night.see(agent, TurnEnded("error", error=error))) == [Stop]) is is_full
