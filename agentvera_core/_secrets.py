@@ -30,7 +30,7 @@ _BETWEEN_SEMICOLONS = re.compile(
     rf"(?ix) (?:^|;) \s*+ (?:password|pwd) \s*+ = \s*+ (?: {_QUOTED} | ([^;]+) )"
 )
 _NEXT_OPTION = re.compile(r",[\w.-]+=")
-_REFERENCE = re.compile(r"\$[A-Z_][A-Z0-9_]*|\$\{\w+\}")
+_REFERENCE = re.compile(r"\$[A-Z_][A-Z0-9_]*|\$\{[^}]+\}|\$\([^)]+\)")  # as a shell has it
 _PATH = re.compile(r"[~.][\w.]*(?:/[\w.@ -]+)+/?|(?:/[a-z0-9_.@ -]+)+/?")
 _COMMON_WORDS = re.compile(
     r"""(?ix) \d{1,11} | password | postgres(?:ql)? | rabbitmq | changeme | localhost | disabled

@@ -103,6 +103,8 @@ def test_value_of_a_secret_named_variable_is_masked(knowing, name):
         ("OPTIONS", "--token=$DEPLOY_TOKEN --password=/run/secrets/db"),
         ("OPTIONS", '--token="$DEPLOY_TOKEN" --password="${DB_PASSWORD}"'),
         ("DB", "Server=db;Password=${DB_PASSWORD};"),
+        ("DB", "Server=db;Password=${DB_PASSWORD:?unset};"),
+        ("PROMPT_COMMAND", "history -a; pwd=$(pwd -P); set_title"),
         ("BASH_FUNC_next%%", "() { local token=argument; }"),
     ],
 )
