@@ -166,23 +166,26 @@ class _Sorter:
                     found.append(self._sorted(change, kind))
         walked = {x.path.removesuffix(b"/") for x in listed if x.path.endswith(b"/")}
         walked |= {x.path for _, x in indexed if x.committed.startswith(SUBMODULE)}
-        return [*found, *self._under_dot_git(walked)]
+        ignored = {x.path for x in listed if x.ignored}
+        return [*found, *self._under_dot_git(walked, ignored)]
 
-    def _under_dot_git(self, walked: Collection[bytes]) -> Iterator[Difference]:
+    def _under_dot_git(self, walked: set[bytes], ignored: set[bytes]) -> Iterator[Difference]:
         """Git says nothing of a `.git` that is no repository, or is in a folder that it tracks."""
         waiting = self._folders_in(b"")
         while waiting:
             anyio.from_thread.check_cancelled()
-            if (folder := waiting.pop()) in walked:
+            if (folder := waiting.pop()) in walked or self._is_litter(folder + b"/", Kind.INNER):
                 continue
             waiting += self._folders_in(folder + b"/")
             if not os.path.lexists(self._top + b"/" + (path := folder + b"/.git")):
                 continue
+            # A tool's output may ignore itself, with a "*" that covers its .gitignore too.
+            kind = Kind.IGNORED if folder + b"/.gitignore" in ignored else Kind.INNER
             if self._content(Change(path)) == _FOLDER:
-                inside = self._walk(path + b"/", Kind.INNER)
+                inside = self._walk(path + b"/", kind)
                 yield from (attrs.evolve(each, within=folder) for each in inside)
             else:
-                yield self._sorted(Change(path), Kind.INNER, folder)
+                yield self._sorted(Change(path), kind, folder)
 
     def _folders_in(self, prefix: bytes) -> list[bytes]:
         with suppress(OSError), os.scandir(self._top + b"/" + prefix) as listing:

@@ -1,5 +1,7 @@
 """Work that no commit on the branch can hold is refused by name, so that no check passes on it."""
 
+import os
+
 import pytest
 
 from agentvera_core.errors import WorkspaceError
@@ -59,12 +61,23 @@ async def test_it_is_named_and_the_rest_is_committed(workspace, repo, tree, scri
         f"{FETCH}; {COMMIT}; {PUSH}; {DEINIT}",
         f"{NEST}; echo app >> .gitignore",
         "mkdir -p fx/.git; touch fx/.git/config git~1; printf 'fx\ngit~1' >> .gitignore",
+        "mkdir out; echo '*' > out/.gitignore; touch out/.git",
+        "mkdir -p out/.git; echo '*' > out/.gitignore; echo 1 > out/.git/state",
         "mkdir -p src/.git .tox/x/.git; echo 1 > .tox/x/.git/config",
     ],
 )
 async def test_what_a_clone_could_get_or_git_ignores_is_no_obstacle(workspace, tree, script):
     sh(tree.path, script)
     assert (await workspace.commit(tree, "Work")).committed
+
+
+async def test_installed_packages_are_not_searched_for_a_dot_git(workspace, tree, monkeypatch):
+    sh(tree.path, "mkdir -p node_modules/a/lib new; touch node_modules/.package-lock.json")
+    listed, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: listed.append(str(path)) or scandir(path))
+    await workspace.commit(tree, "Work")
+    assert any("/new/" in path for path in listed)
+    assert not any("node_modules/" in path for path in listed)
 
 
 async def test_files_under_a_dot_git_keep_the_worktree(workspace, tree):
