@@ -103,7 +103,7 @@ class Plan:
         for key, agent in self._withdrawn.items():
             if noted := self.noted.get(key) or self.noted.get(agent.job.key or ""):
                 waiting = () if _has_begun(agent) else self._fleet.waiting_messages(agent.id)
-                messages = list(waiting) or noted.messages
+                messages = noted.messages + [text for text in waiting if text not in noted.messages]
                 notes[key] = attrs.evolve(noted, is_withdrawn=True, messages=messages)
         return notes
 

@@ -205,3 +205,19 @@ def test_a_night_that_the_first_releases_example_began_goes_on(desk):
     desk.write({"prompt": logs("old")}, {"prompt": logs("new")})
     desk.run()
     assert desk.log == ["new"]
+
+
+def test_a_job_that_leaves_the_file_and_returns_is_told_all_that_waited_for_it(desk):
+    blocked, later = {"prompt": BLOCKED, "key": "blocked"}, {"prompt": logs("x")} | BEHIND
+    desk.write(blocked, later)
+    desk.run("--no-wait", code=3)
+    desk("say", "a2", "Mind the gap")
+    desk.write(blocked)
+    desk.run("--no-wait", code=3)
+    desk("say", "a2", "Mind the step")
+    desk.write(blocked, later)
+    desk("say", "blocked", script({"say": "Done."}))
+    desk.run()
+    told = (update.what for update in SqliteStore("night.db").peek_transcript("a3"))
+    (prompt,) = (each.prompt for each in told if isinstance(each, Start))
+    assert (prompt.count("Mind the gap"), prompt.count("Mind the step")) == (1, 1)
