@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import TypeGuard
 
@@ -26,6 +27,7 @@ from .wakeup import Wakeup
 _RETRY = Backoff(5, 900)
 _RETRY_RECEIVING = Backoff(1, 30)  # a chat service may keep a press for only a minute or two
 _ATTEMPT_SECONDS = 120
+_MAX_HOLD_SECONDS = 24 * 3600
 _MAX_CHARS = 4000
 _HEADING_CHARS = 20
 
@@ -35,11 +37,13 @@ def takes_answers(notifier: Notifier) -> TypeGuard[TwoWayNotifier]:
 
 
 class _Channel:
-    def __init__(self, name: str, notifier: Notifier, saved: Record) -> None:
+    def __init__(self, name: str, notifier: Notifier, saved: Record, now: float) -> None:
         self.name = name
         self.notifier = notifier
         self.sent_through: int = saved.get("sent_through", 0)
-        self.not_before: float = saved.get("not_before", 0.0)
+        self.hold_seconds: float = saved.get("hold_seconds", _MAX_HOLD_SECONDS)
+        # The clock may have been set back since, which must not make the hold longer.
+        self.not_before: float = min(saved.get("not_before", 0.0), now + self.hold_seconds)
         self.unsent: deque[Alert] = deque(maxlen=MAX_UNSENT_ALERTS)
         self.unsent += (Alert(text, "", agent) for text, agent in saved.get("receipts", ()))
         self.failures = 0
@@ -53,6 +57,7 @@ class _Channel:
         """The engine saves its own alerts, but knows nothing of the receipts for answers."""
         receipts = [[it.title, it.agent_id] for it in self.unsent if not (it.id or it.body)]
         record = {"sent_through": self.sent_through, "not_before": self.not_before}
+        record |= {"hold_seconds": self.hold_seconds} if self.not_before else {}
         return {**record, "receipts": receipts} if receipts else record
 
     def add(self, alert: Alert) -> None:
@@ -96,7 +101,7 @@ class Alerts:
         for index, notifier in enumerate(notifiers):
             twins = sum(type(other) is type(notifier) for other in notifiers[:index])
             name = type(notifier).__name__ + (f" {twins + 1}" if twins else "")
-            channel = _Channel(name, notifier, records.get(f"channel/{name}", {}))
+            channel = _Channel(name, notifier, records.get(f"channel/{name}", {}), clock.now())
             self._channels.append(channel)
             if takes_answers(notifier):
                 channel.inbox = ChannelInbox(
@@ -173,7 +178,7 @@ class Alerts:
                 if known.permanent and (why := self._masker.mask(str(known))) not in told:
                     told.add(why)
                     self.add_unsaved(Alert(f"Answers through {name} do not arrive", why))
-                delay = known.retry_after or _RETRY_RECEIVING.after(failures)
+                delay = _wait_asked(known) or _RETRY_RECEIVING.after(failures)
                 await self._clock.sleep_until(self._clock.now() + delay)
             else:
                 failures = 0
@@ -188,7 +193,7 @@ class Alerts:
             known = _as_delivery_error(error)
             if not known.permanent:
                 channel.failures += 1
-                delay = known.retry_after or _RETRY.after(channel.failures)
+                delay = channel.hold_seconds = _wait_asked(known) or _RETRY.after(channel.failures)
             why = excerpt(self._masker.mask(str(known)), 500)
             failure = DeliveryFailed(channel.name, alert, why, bool(delay))
             self._stream.announce(failure, alert.agent_id)
@@ -224,6 +229,14 @@ def _together(alerts: Sequence[Alert]) -> Alert:
 
 def _text(alert: Alert) -> str:
     return f"{alert.title}\n{alert.body}".rstrip()
+
+
+def _wait_asked(error: DeliveryError) -> float | None:
+    """A notifier may pass on whatever its server sent, such as the text of a Retry-After header."""
+    with suppress(TypeError, ValueError, OverflowError):
+        if (seconds := float(error.retry_after or 0)) > 0:
+            return min(seconds, _MAX_HOLD_SECONDS)
+    return None
 
 
 def _as_delivery_error(error: Exception) -> DeliveryError:

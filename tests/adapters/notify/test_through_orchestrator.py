@@ -1,6 +1,7 @@
 """From a stuck agent to the mock Telegram server and the stand-in desktop program."""
 
 import logging
+import math
 import re
 from contextlib import asynccontextmanager
 from itertools import islice
@@ -10,8 +11,9 @@ import pytest
 
 from agentvera_core import Job, Orchestrator, Settings
 from agentvera_core.adapters import DesktopNotifier, SqliteStore
+from agentvera_core.errors import DeliveryError
 from agentvera_core.events import Abilities, ToolCall
-from agentvera_core.testing import FakeProcesses, ManualClock, MemoryStore
+from agentvera_core.testing import FakeNotifier, FakeProcesses, ManualClock, MemoryStore
 from agentvera_core.updates import DeliveryFailed
 from tests.adapters.notify.support import KEY, OK, SILENCE, flood, refusal, until
 
@@ -225,3 +227,42 @@ async def test_a_silent_telegram_holds_up_neither_jobs_nor_the_desktop(host, tel
         assert (await host.run("an ordinary job")).state == "done"
         assert host.failures == []
         telegram.closing.set()
+
+
+async def arrives_after(seconds, host, notifier):
+    await anyio.wait_all_tasks_blocked()
+    host.clock.advance(seconds - 1)
+    await anyio.wait_all_tasks_blocked()
+    assert notifier.alerts == []
+    host.clock.advance(1)
+    await anyio.wait_all_tasks_blocked()
+    assert len(notifier.alerts) == 1
+
+
+@pytest.mark.parametrize(
+    ("asked", "seconds"),
+    [
+        ("30", 30),
+        ("Wed, 21 Oct 2026 07:28:00 GMT", 5),
+        (-3, 5),
+        (math.nan, 5),
+        ([30], 5),
+        (1_800_000_030, 24 * 3600),
+        (math.inf, 24 * 3600),
+    ],
+)
+async def test_an_odd_retry_after_neither_ends_the_host_nor_silences_it(host, asked, seconds):
+    notifier = FakeNotifier(failures=[DeliveryError("Slow down.", retry_after=asked)])
+    async with host.open(notifier):
+        await host.get_stuck()
+        await arrives_after(seconds, host, notifier)
+
+
+async def test_a_clock_set_back_between_hosts_does_not_lengthen_a_hold(host):
+    store = MemoryStore()
+    notifier = FakeNotifier(failures=[DeliveryError("Slow down.", retry_after=30)])
+    async with host.open(notifier, store=store):
+        await host.get_stuck()
+    host.clock.jump(-8 * 3600)
+    async with host.open(notifier, store=store):
+        await arrives_after(30, host, notifier)
