@@ -47,6 +47,8 @@ class _Channel:
         self.unsent: deque[Alert] = deque(maxlen=MAX_UNSENT_ALERTS)
         self.unsent += (Alert(text, "", agent) for text, agent in saved.get("receipts", ()))
         self.failures = 0
+        self.is_backing_off = False  # held by our own guess, and not because the service asked
+        self.hold = anyio.CancelScope()
         self.is_catching_up = False  # on what piled up while it was held
         self.inbox: ChannelInbox | None = None
         self.wakeup = Wakeup()
@@ -65,6 +67,13 @@ class _Channel:
         if self.settled.is_set() and not self.not_before:
             self.settled = anyio.Event()
         self.wakeup.set()
+
+    async def finish(self) -> None:
+        await self.settled.wait()
+        if self.not_before and self.is_backing_off:
+            self.settled = anyio.Event()
+            self.hold.cancel()
+            await self.settled.wait()
 
     def backlog(self) -> list[Alert]:
         """As many of the oldest as fit in one message, so that a failure repeats none that has
@@ -143,9 +152,11 @@ class Alerts:
         self._receiving.cancel()
 
     async def finish(self) -> None:
-        """Until each channel has sent all that it has, or is held."""
-        for channel in self._channels:
-            await channel.settled.wait()
+        """Until each channel has sent all that it has, or is held. One that is backing off tries
+        once more: its network may be back, and the next opening may be days away."""
+        async with anyio.create_task_group() as tasks:
+            for channel in self._channels:
+                tasks.start_soon(channel.finish)
 
     async def _serve(self, channel: _Channel) -> None:
         while True:
@@ -155,8 +166,10 @@ class Alerts:
                 await channel.wakeup.wait()
             elif channel.not_before:
                 channel.settled.set()
-                await self._clock.sleep_until(channel.not_before)
-                channel.settled = anyio.Event()
+                with anyio.CancelScope() as channel.hold:
+                    await self._clock.sleep_until(channel.not_before)
+                if channel.settled.is_set():
+                    channel.settled = anyio.Event()
                 channel.not_before, channel.is_catching_up = 0.0, True
             else:
                 await self._saver.save_if_possible()
@@ -193,7 +206,9 @@ class Alerts:
             known = _as_delivery_error(error)
             if not known.permanent:
                 channel.failures += 1
-                delay = channel.hold_seconds = _wait_asked(known) or _RETRY.after(channel.failures)
+                asked = _wait_asked(known)
+                channel.is_backing_off = not asked
+                delay = channel.hold_seconds = asked or _RETRY.after(channel.failures)
             why = excerpt(self._masker.mask(str(known)), 500)
             failure = DeliveryFailed(channel.name, alert, why, bool(delay))
             self._stream.announce(failure, alert.agent_id)

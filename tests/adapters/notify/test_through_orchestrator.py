@@ -266,3 +266,22 @@ async def test_a_clock_set_back_between_hosts_does_not_lengthen_a_hold(host):
     host.clock.jump(-8 * 3600)
     async with host.open(notifier, store=store):
         await arrives_after(30, host, notifier)
+
+
+@pytest.mark.parametrize(
+    ("failures", "arrives"),
+    [
+        ([DeliveryError("No network.")], True),
+        ([DeliveryError("No network.")] * 2, False),
+        ([DeliveryError("Slow down.", retry_after=30)], False),
+    ],
+)
+async def test_closing_cuts_a_back_off_short_once_but_not_flood_control(host, failures, arrives):
+    store, notifier = MemoryStore(), FakeNotifier(failures=list(failures))
+    async with host.open(notifier, store=store):
+        await host.get_stuck()
+    assert (len(notifier.alerts), notifier.failures) == (arrives, [])
+    host.clock.advance(30)
+    async with host.open(notifier, store=store):
+        await anyio.wait_all_tasks_blocked()
+    assert len(notifier.alerts) == 1
