@@ -68,6 +68,7 @@ class TelegramNotifier(Channel):
             raise ConfigError(*problems)
         super().__init__(timeout)
         self._on_chat_moved = on_chat_moved
+        self._given_chat_id = self.chat_id
         self._already_sent = ""  # of an alert that failed part of the way through
         self._inbox: Inbox | None = None
         self._offset: int | None = None  # for the next poll, to confirm the updates of the last
@@ -102,6 +103,8 @@ class TelegramNotifier(Channel):
             buttons = {secrets.token_urlsafe(16): choice for choice in choices}
             match await self._send(text, buttons):
                 case {"message_id": int(sent)}:
+                    if self.chat_id != self._given_chat_id:
+                        inbox.keep({self._move_key: {"to": self.chat_id}})
                     saved, now = inbox.saved, inbox.now()
                     inbox.keep(self._chat.record_sent(sent, alert.agent_id, buttons, saved, now))
 
@@ -185,12 +188,22 @@ class TelegramNotifier(Channel):
         notice = {"callback_query_id": press.id, "text": clip(outcome, _MAX_NOTICE_CHARS)}
         await self._call("answerCallbackQuery", notice)
         if press.spent_message is not None:
-            message = {"chat_id": self.chat_id, "message_id": press.spent_message}
+            message = {"chat_id": self._chat.id, "message_id": press.spent_message}
             await self._call("editMessageReplyMarkup", {**message, "reply_markup": keyboard({})})
 
     @property
     def _chat(self) -> Chat:
-        return Chat(self._bot.id, int(self.chat_id), self._users)
+        """A host that restarts with a moved group's old id hears of the move only when it next
+        sends. Answers come before that, so the move is saved."""
+        assert self._inbox is not None
+        chat_id = self.chat_id
+        if chat_id == self._given_chat_id:
+            chat_id = self._inbox.saved.get(self._move_key, {}).get("to", chat_id)
+        return Chat(self._bot.id, int(chat_id), self._users)
+
+    @property
+    def _move_key(self) -> str:
+        return f"moved/{self._given_chat_id}"
 
     async def _call(self, method: str, arguments: Mapping[str, Any], wait: float = 0) -> Any:
         return await anyio.to_thread.run_sync(

@@ -322,6 +322,22 @@ async def test_an_update_with_a_lower_id_is_not_lost(host, chat):
     assert [text for _, text in host.replies] == ["one", "two"]
 
 
+async def test_answers_in_a_group_that_moved_count_after_a_restart_with_its_old_id(host, chat):
+    def as_configured():
+        return TelegramNotifier(TOKEN, -77, base_url=chat.url, answer_from=[ME])
+
+    chat.scripted["sendMessage"].append(refusal(400, "upgraded", migrate_to_chat_id=CHAT))
+    async with host.open(as_configured()):
+        agent_id, alert = await host.alerted("migrate")
+    chat.reply(alert, "Postgres.")
+    async with host.open(as_configured()):
+        await chat.all_handled()
+        assert host.replies == [(agent_id, "Postgres.")]
+        assert "Stopping" in await chat.press(alert, buttons(alert)["Stop agent"])
+        await until(lambda: not buttons(alert))
+    assert [call["chat_id"] for call in chat.calls["editMessageReplyMarkup"]] == [CHAT]
+
+
 def test_only_the_latest_messages_are_remembered():
     chat, saved = Chat(1, 2, frozenset()), {"updates/1": {"ids": [7]}}
     saved |= {f"message/1/2/{number}": {"at": number} for number in range(MAX_MESSAGES_KEPT)}
