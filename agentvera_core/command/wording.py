@@ -5,11 +5,10 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from ..decisions import Reason, Step, Wait
-from ..effects import Check, Interrupt, Notify, Start, SwitchModel
+from ..effects import Answer, Check, Interrupt, Notify, Start, SwitchModel
 from ..events import Checked, Exited, TurnEnded
 from ..status import AgentStatus, State
 from ..updates import (
-    Answered,
     AttentionChanged,
     DeliveryFailed,
     HandedIn,
@@ -78,7 +77,7 @@ def sentence(update: Update, agent: AgentStatus | None, answer: str) -> tuple[st
             return f"ALERT {alert.title}. {' · '.join(alert.body.splitlines())}", "bold red"
         case Messaged(text):
             return f"is told: {text.strip().splitlines()[0]}", "cyan"
-        case Answered(allow=allow):
+        case Answer(allow=allow):  # not `Answered`, which may have come too late to count
             return f"is {'allowed' if allow else 'denied'} what it asked", "cyan"
         case Missed(count):
             return f"{count:,} updates came faster than they could be shown", "dim"

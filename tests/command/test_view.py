@@ -65,3 +65,13 @@ def test_the_days_total_says_when_it_leaves_a_job_out():
 )
 def test_a_setback_is_told_with_its_cause_and_not_as_the_jobs_failure(what, said):
     assert sentence(Update(0, 0, what, "a1"), None, "")[0] == said
+
+
+def test_only_the_answer_that_counted_is_told():
+    night, updates = Scenario(), []
+    night.restart(listener=updates.append)
+    night.see(agent_id := night.start(), e.PermissionAsked("r", "shell", "Bash", "ls"))
+    night.engine.answer(agent_id, "r", allow=False)
+    night.engine.answer(agent_id, "r", allow=True)
+    said = [told[0] for update in updates if (told := sentence(update, None, ""))]
+    assert [words for words in said if "what it asked" in words] == ["is denied what it asked"]
