@@ -66,6 +66,8 @@ def web_app(fleet: Orchestrator, token: str) -> FastAPI:
 
 
 if __name__ == "__main__":
+    if len(sys.argv) < 2 or not all(map(str.isdecimal, sys.argv[2:])):
+        sys.exit(__doc__)
     store, port = SqliteStore(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 8000
     fleet = Orchestrator(Settings(), process=LocalAgents(), store=store, approve="later")
     token = secrets.token_urlsafe(32)  # in no file, argument or variable, where an agent could look

@@ -109,3 +109,11 @@ async def test_as_a_program_it_is_on_loopback_and_closes_in_order_with_a_stream_
                 host.kill()
 
     assert {file.name for file in tmp_path.iterdir()} == {"fleet.db", "fleet.db-lock"}  # no log
+
+
+@pytest.mark.parametrize("arguments", [[], ["fleet.db", "http"]])
+async def test_wrong_arguments_bring_the_usage(arguments, tmp_path):
+    command = [sys.executable, EXAMPLE, *arguments]
+    ended = await anyio.run_process(command, cwd=tmp_path, check=False)
+    assert (ended.returncode, ended.stderr.count(b"\n")) == (1, 1)
+    assert b"STORE [PORT]" in ended.stderr
