@@ -12,6 +12,7 @@ from ...text import MAX_OUTPUT_CHARS, clip
 from .cli import AgentCli
 from .dialect import STDERR_CHARS, Dialect
 from .plan import HELPERS_NOTICE, Plan
+from .prompts import without_command
 
 _MAX_ARGUMENT_BYTES = 120_000  # Linux allows 128 KiB for one argument
 _PLACEHOLDER = re.compile(r"\{(prompt|model|scratch)\}")
@@ -67,7 +68,8 @@ class Command(Dialect):
         quirks = self.plan.cli.quirks
         if quirks.takes_notices:
             can_open_helpers = bool(self.plan.helpers) and "commands" not in quirks.lacks
-            text = "\n\n".join([text, *self.plan.notices, *[HELPERS_NOTICE] * can_open_helpers])
+            notices = [*self.plan.notices, *[HELPERS_NOTICE] * can_open_helpers]
+            text = "\n\n".join([without_command(text), *notices])
         values = {"prompt": text, "model": self.plan.model or "", "scratch": self.plan.scratch}
 
         def filled(word: str) -> str:

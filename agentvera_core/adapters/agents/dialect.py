@@ -22,6 +22,7 @@ from .cli import AgentCli
 from .faults import classify
 from .fields import Json, parse_message
 from .plan import Plan
+from .prompts import without_command
 from .turns import Reply, Turns
 
 MAX_LINE_BYTES = 32 * 2**20
@@ -137,10 +138,8 @@ class Dialect(Turns):
         # The end of a turn of its own, not yet reported, would pass for this prompt's answer.
         for ending in [event for event in self.events if isinstance(event, TurnEnded)]:
             self.events.remove(ending)
-        # The invisible character keeps "/clear the cache" from running as one of its commands.
-        mark = "\u200b" if text.lstrip().startswith(("/", "$")) else ""
         # Codex never answers a message that holds half of a surrogate pair.
-        self.write_prompt(mark + text.encode(errors="replace").decode())
+        self.write_prompt(without_command(text).encode(errors="replace").decode())
 
     def interrupt(self) -> None:
         if self.in_turn:
