@@ -14,6 +14,7 @@ from .dialect import LIMIT_REACHED
 from .faults import classify
 from .fields import at, found_at, list_at, number_at, text_at, time_at, words
 from .plan import HELPERS_NOTICE, Plan
+from .prompts import without_hidden_mentions
 from .turns import Reply, remember
 
 _LIMIT_CODE = -32003
@@ -64,8 +65,8 @@ class Acp(AcpSpending):
             f"The repository's instructions, in {p}:\n\n{t}" for p, t in self.untold.items()
         )
         self.untold = {}
-        blocks = [{"type": "text", "text": text}]
-        blocks += [{"type": "text", "text": f"\n\n{notice}"} for notice in notices]
+        texts = [text, *(f"\n\n{notice}" for notice in notices)]
+        blocks = [{"type": "text", "text": without_hidden_mentions(t, self.plan)} for t in texts]
         self.call("session/prompt", {"sessionId": self.session, "prompt": blocks}, self.turn_over)
         self.begin_turn()
 
