@@ -15,6 +15,7 @@ from .environment import Environment
 from .prices import Prices
 from .sandbox import PROJECT_SETTINGS, Mode, PathRules, network_hint, path_hint
 
+_MAX_PATH_DEPTH = 100  # following a far deeper path would hold the loop for seconds
 _RUNS_COMMANDS = frozenset({".git", *PROJECT_SETTINGS})
 _SANDBOX_NOTICE = (
     "You work in a sandbox that hides most of the user's home and keeps all but your folder "
@@ -143,7 +144,7 @@ class Plan:
 
     def _readings(self, path: str) -> tuple[Path, ...]:
         """A CLI may drop "link/.." before the system follows the link, so both must hold."""
-        if path.startswith("~") or "\0" in path:
+        if path.startswith("~") or "\0" in path or path.count("/") > _MAX_PATH_DEPTH:
             return (Path("/proc"),)  # which nothing allows
         whole = Path(self.folder, path)
         return whole, Path(os.path.normpath(whole))

@@ -1,6 +1,7 @@
 """Keeping a prompt text, where a CLI would take part of it for an order of its own."""
 
 import re
+from functools import cache
 from pathlib import Path
 
 from .plan import Plan
@@ -27,10 +28,13 @@ def without_hidden_mentions(text: str, plan: Plan) -> str:
     Only a path that the job may not read is broken, since a model may copy the mark with the text.
     """
 
-    def mended(mention: re.Match[str]) -> str:
-        path = mention[1][:_MAX_PATH_CHARS]
+    @cache
+    def may_attach(path: str) -> bool:
         # It takes "~" for a plain name, as in git's "@~2", and ":1-9" for a range of lines.
         readings = {str(Path(plan.folder, each)) for each in (path, path.rsplit(":", 1)[0])}
-        return mention[0] if plan.may_read(list(readings)) else mention[0] + _MARK
+        return plan.may_read(list(readings))
+
+    def mended(mention: re.Match[str]) -> str:
+        return mention[0] if may_attach(mention[1][:_MAX_PATH_CHARS]) else mention[0] + _MARK
 
     return _MENTION.sub(mended, text) if plan.confinement else text

@@ -63,6 +63,10 @@ def test_a_mention_of_a_hidden_file_is_broken(tmp_path, confined, sign, path):
     assert sent_over_acp(sign + path, folder=confined["folder"]) == sign + path
 
 
+def test_a_mention_too_deep_to_follow_is_broken(confined):
+    assert sent_over_acp("@" + "a/" * 150, **confined) == f"@{MARK}" + "a/" * 150
+
+
 def test_other_uses_of_the_sign_are_sent_as_written(confined):
     prompt = "@app.py @/components/x @types/node @property me@example.invalid @~2 @@ -1 +1 @@"
     assert sent_over_acp(prompt, **confined) == prompt
