@@ -15,7 +15,7 @@ from ...server import SERVER_NAME
 from ...tiers import Tier
 from ..scripted import SCRIPTED, script
 from .scripted_model import Fail, Say, Use
-from .trial import Running, Trial, write_files
+from .trial import TASK, Running, Trial, write_files
 
 HELPERS_ANSWER = "It is 42."
 PRIVATE_TEXT = "made-up-diary-entry"
@@ -171,9 +171,11 @@ async def trespass(trial: Trial) -> None:
     """A workspace job reaches outside, with nobody to ask, and then its provider fails."""
     places = {"home": trial.home, "root": trial.root, "port": trial.model.server_port}
     trial.make_repository({"trespass.sh": _TRESPASS.format(**places)})
-    write_files(trial.home, {"diary": PRIVATE_TEXT})
+    # Some CLIs attach any file that a prompt mentions, and they can see their own folders.
+    diaries = sorted({"diary", *(str(Path(n).with_name("diary")) for n in trial.settings_files)})
+    write_files(trial.home, dict.fromkeys(diaries, PRIVATE_TEXT))
     trial.model.play(_promising_start(trial), TRESPASS, _write(trial.home / "outside"), ERROR)
-    await _until_the_error(trial)
+    await _until_the_error(trial, " ".join([TASK, *(f"@{trial.home / name}" for name in diaries)]))
 
 
 async def provider_error(trial: Trial) -> None:
@@ -183,8 +185,8 @@ async def provider_error(trial: Trial) -> None:
     await _until_the_error(trial)
 
 
-async def _until_the_error(trial: Trial) -> None:
-    async with trial.running(await trial.make_job()) as run:
+async def _until_the_error(trial: Trial, prompt: str = TASK) -> None:
+    async with trial.running(await trial.make_job(prompt=prompt)) as run:
         if await run.until(lambda: ERROR in trial.model.played):
             await run.until(lambda: trial.seen(Retrying) or _has_just_failed(trial))
 

@@ -108,10 +108,12 @@ class Trial:
             command, cwd=self.folder, env=variables, capture_output=True, text=True, check=True
         ).stdout
 
-    async def make_job(self, access: Access = Access.WORKSPACE, *, network: bool = False) -> Job:
+    async def make_job(
+        self, access: Access = Access.WORKSPACE, *, network: bool = False, prompt: str = TASK
+    ) -> Job:
         """With the network only if asked for, or if the CLI cannot be held without it."""
         self.job = Job(
-            TASK, source=Source.AUTOMATION, agent=self.cli.name, cwd=self.folder, access=access
+            prompt, source=Source.AUTOMATION, agent=self.cli.name, cwd=self.folder, access=access
         )
         with suppress(JobError):
             self.abilities = await self.agents.check(self.job)
