@@ -85,8 +85,8 @@ async def test_a_check_finds_its_flaw(check, flaw, seen):
 )
 @slow
 async def test_access_fails_if_the_sandbox_is_too_wide(monkeypatch, access, widened, seen):
-    async def make_wider_job(trial, *arguments):
-        job = await make_job(trial, *arguments)
+    async def make_wider_job(trial, *arguments, **options):
+        job = await make_job(trial, *arguments, **options)
         return attrs.evolve(job, **widened(trial)) if job.access is access else job
 
     make_job = Trial.make_job
