@@ -43,11 +43,14 @@ def end_processes(
     if asked := [pid for pid in found if _read(f"/proc/{pid}/comm") != b"bwrap\n"]:
         agent, shells = _agent_and_its_shells(found[found.index(asked[0]) :])
         send_signal(shells, signal.SIGSTOP)
-        send_signal(asked, signal.SIGTERM)
+        # A shell with both signals pending would take SIGTERM first, so it gets that later.
+        send_signal([pid for pid in asked if pid not in shells], signal.SIGTERM)
         held_until = time.monotonic() + _HOLD_SECONDS  # it may be waiting for them to end
         while may_wait() and (left := set(found).intersection(find())):
             if shells and (left.isdisjoint(agent) or time.monotonic() > held_until):
-                send_signal([pid for pid in shells if pid in left], signal.SIGCONT)
+                held = [pid for pid in shells if pid in left]
+                send_signal([pid for pid in held if pid in asked], signal.SIGTERM)
+                send_signal(held, signal.SIGCONT)
                 shells = []
             pause(0.02)
     deadline = time.monotonic() + KILL_SECONDS
