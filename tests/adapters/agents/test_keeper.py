@@ -45,8 +45,9 @@ PATIENCE_SECONDS = 60
 # With no environment, parent or session of the run's, and deaf to SIGTERM.
 DAEMON = f"(trap '' TERM; env -i {NEW_SESSION} {NOTE} &)"
 AWAIT_NOTE = "until [ -s pids ]; do sleep 0.01; done"
+# The trap comes second: a child that was forked with it would swallow a SIGTERM until its exec.
 SAVES_WHEN_ASKED = (
-    "trap 'sleep 0.3; echo saved >> work; exit' TERM; echo $$ >> pids; sleep 300 & wait"
+    "sleep 300 & trap 'sleep 0.3; echo saved >> work; exit' TERM; echo $$ >> pids; wait"
 )
 BUBBLEWRAP = ("bwrap", "--die-with-parent", "--unshare-pid", "--dev-bind", "/", "/")
 
