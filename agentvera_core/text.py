@@ -91,7 +91,7 @@ def bare_command(text: str) -> str:
     grep "a b" notes
     """
     text = text.strip()
-    if not (wrapper := _SHELL_WRAPPER.match(text)):
+    if "sh " not in text or not (wrapper := _SHELL_WRAPPER.match(text)):
         return text
     inner = text[wrapper.end() :]
     # Not `shlex`, whose time grows with the square of a word's length.

@@ -1,7 +1,6 @@
 """When two commands, or two results, are the same."""
 
 import re
-from zlib import crc32
 
 # Counts and line numbers stay: "9 failed" is not "7 failed". Each branch is linear.
 _VOLATILE = re.compile(
@@ -24,10 +23,8 @@ _VOLATILE = re.compile(
 )
 
 
-def key(text: str, ignoring: bytes = b"") -> int:
-    """A number that stands for a text, the same in every process."""
-    data = text.encode("utf-8", "replace")
-    return crc32(data.translate(None, ignoring) if ignoring else data)
+def hash_without_digits(text: str) -> int:
+    return hash(text.encode("utf-8", "replace").translate(None, b"0123456789"))
 
 
 def same_result(one: str, other: str) -> bool:

@@ -1,9 +1,12 @@
-"""Each finished call, compared once with the earlier ones for all the rules to use."""
+"""Each finished call, compared once with the earlier ones for all the rules to use.
+
+A text is remembered by its hash. That differs between processes, but only equality matters.
+"""
 
 import attrs
 
 from ..events import ToolCall
-from .compare import key, same_result
+from .compare import same_result
 from .recent import Recent
 
 _OUTPUTS_KEPT = 32  # an older result is recognised only if it comes back letter for letter
@@ -41,9 +44,9 @@ class History:
         self._outputs: Recent[str] = Recent(_OUTPUTS_KEPT)
 
     def add(self, event: ToolCall, command: str) -> Call:
-        call_key = key(command or f"{event.name}\0{event.input}")
+        call_key = hash(command or (event.name, event.input))
         output = event.output.strip()
-        call = Call(event, command, call_key, output, key(output), event.wrote)
+        call = Call(event, command, call_key, output, hash(output), event.wrote)
         if call.wrote and call_key not in self._calls:
             self._edits += 1
             self._edit_unconfirmed = True

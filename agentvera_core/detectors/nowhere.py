@@ -10,7 +10,7 @@ import re
 from ..decisions import Finding, Rule
 from ..settings import SupervisorSettings
 from ..text import excerpt
-from .compare import key
+from .compare import hash_without_digits
 from .history import Call
 from .recent import Recent
 
@@ -101,7 +101,7 @@ class NowhereRule:
 
     def _points_for_error(self, call: Call) -> float:
         # An error that comes back often has another line number.
-        seen = self._results.swap(key(call.output, ignoring=b"0123456789"), True)
+        seen = self._results.swap(hash_without_digits(call.output), True)
         edit_had_effect = call.edited_since and not call.same_result
         if not edit_had_effect and _denies(call):
             self._hunting_for = _HUNT_CALLS

@@ -18,7 +18,6 @@ from ..events import (
 from ..ports import Clock
 from ..settings import SupervisorSettings
 from ..text import bare_command
-from .compare import key
 from .error import ErrorRule
 from .evidence import duration
 from .history import Call, History
@@ -180,7 +179,7 @@ class StuckDetector:
             command = bare_command(event.input)
             if not command:
                 return None
-            waits = _WAIT_COMMAND.search(command) is not None
+            waits = "agentvera-agents" in command and bool(_WAIT_COMMAND.search(command))
         else:
             waits = "wait_agent" in event.name
             command = "wait_agent" if waits else ""
@@ -202,7 +201,7 @@ class StuckDetector:
         looks, vouched_for = self._looks, fingerprint is None
         by_last_call = looks.has_unseen_calls and not vouched_for
         is_explained = looks.has_calls_before_repeat
-        changed = looks.look(None if fingerprint is None else key(fingerprint), now, busy=busy)
+        changed = looks.look(None if fingerprint is None else hash(fingerprint), now, busy=busy)
         if changed:
             self._repeat.progressed()
             self._progressed(now, by_last_call=by_last_call)

@@ -87,15 +87,25 @@ def test_memory_stops_growing():
     assert second < first * 1.2 < 1_500_000
 
 
-def test_keys_are_the_same_in_every_process():
-    code = "from agentvera_core.detectors.compare import key; print(key('pytest'))"
-    keys = {
+def test_findings_are_the_same_in_every_process():
+    code = """if True:
+        import random
+        from agentvera_core.detectors import StuckDetector
+        from agentvera_core.events import ToolCall
+        from agentvera_core.testing.clock import ManualClock
+        detector, pick = StuckDetector(clock=ManualClock()), random.Random(1).randrange
+        for n in range(3000):
+            call = ToolCall("shell", "", f"make {pick(9)}", f"got {pick(3)}", not pick(4))
+            if finding := detector.observe(call):
+                print(n, finding)
+    """
+    first, second = (
         subprocess.check_output(
             [sys.executable, "-c", code], env={**os.environ, "PYTHONHASHSEED": seed}
         )
         for seed in ("1", "2")
-    }
-    assert len(keys) == 1
+    )
+    assert first == second != b""
 
 
 def test_full_memory_forgets_its_oldest_entry():
