@@ -1,5 +1,7 @@
 """One run of one agent: from its `Start` to its one `Exited`, whatever the ports do."""
 
+import inspect
+
 import anyio
 import attrs
 from anyio.abc import TaskGroup
@@ -8,9 +10,14 @@ from ..effects import Check, Send, Start
 from ..errors import AgentError, WorkspaceError
 from ..events import (
     Delayed,
+    Event,
     Exited,
+    Said,
     SettingUp,
+    Spent,
     Started,
+    ToolCall,
+    ToolStarted,
     TurnEnded,
     Worktree,
     WorktreeReady,
@@ -27,6 +34,7 @@ from .setup_command import SETUP_SECONDS, needs_setup, run_setup
 _EXIT_REASON_SECONDS = 1
 _DELAY_SECONDS = 60
 _MAX_FILES = 200  # in a hand-over
+_TAKEN_AT_ONCE = frozenset({ToolStarted, ToolCall, Said, Spent})  # most events, which need no wait
 
 
 class Run:
@@ -144,7 +152,9 @@ class Run:
             self.relay.report(Delayed(f"Its record cannot be saved. {why}"))
 
     async def _report_events(self, process: AgentProcess) -> None:
-        async for event in process.events():
+        takes = inspect.signature(process.events, follow_wrapped=False).parameters
+        shortcut = {"at_once": self._take_at_once} if "at_once" in takes else {}
+        async for event in process.events(**shortcut):
             if isinstance(event, Exited):
                 if not (self._ready.is_set() or event.code or event.error):
                     event = attrs.evolve(event, error="It exited before it was ready for a prompt.")
@@ -160,6 +170,11 @@ class Run:
             if isinstance(event, Started):
                 self._ready.set()
         self._exited = Exited(1, "Its adapter's events ended with no Exited.")
+
+    def _take_at_once(self, event: Event) -> bool:
+        if is_taken := type(event) in _TAKEN_AT_ONCE:
+            self.relay.report(event)
+        return is_taken
 
     async def _deliver_commands(self, process: AgentProcess) -> None:
         await self._ready.wait()

@@ -21,7 +21,7 @@ from .dialect import STDERR_CHARS, Dialect
 from .event_stream import read_events
 from .fields import parse_message
 from .kept import KeptRun, kept
-from .pipes import OneWaiter, read_while
+from .pipes import read_while
 from .tree import GRACE_SECONDS
 from .waiting import Waiters, in_turn
 
@@ -93,8 +93,9 @@ class Connection:
         self._process = run.process
         self._in_bubblewrap = in_bubblewrap
         self._turns = turns
-        self._waiters, self._events_came = Waiters(), OneWaiter()
-        self._until = self._waiters.until
+        waiters = Waiters()
+        self._until, self._wake = waiters.until, waiters.reconsider
+        self._at_once: Callable[[Event], bool] | None = None  # while the reader of events waits
         self._stdout_open = self._stderr_open = True
         self._has_exited = self._ended = False
         self._flood_bytes = 0  # taken in shares so far
@@ -111,7 +112,7 @@ class Connection:
         """The end of what it has written there, with no secret masked."""
         return self._dialect.stderr
 
-    async def events(self) -> AsyncIterator[Event]:
+    async def events(self, at_once: Callable[[Event], bool] | None = None) -> AsyncIterator[Event]:
         events, helpers = self._dialect.events, self._dialect.plan.helpers
         while True:
             while events:
@@ -120,7 +121,11 @@ class Connection:
                 if type(event) is Exited:
                     return
             self._wake()
-            await self._events_came.wait()
+            self._at_once = at_once
+            try:
+                await self._until(events.__len__)
+            finally:
+                self._at_once = None
 
     async def send(self, text: str) -> None:
         self._dialect.send(text)
@@ -155,8 +160,9 @@ class Connection:
             for pump in (self._read, self._read_stderr, self._write, self._time_handshake):
                 tasks.start_soon(pump)
             tasks.start_soon(self._await_exit)
-            tasks.start_soon(self._listen)
             tasks.start_soon(self._note_own_processes)
+            if self._dialect.needs_port:
+                tasks.start_soon(self._listen)
             await self._until(lambda: self._has_exited or self._dialect.ending)
             await self.end()
             await self._drain()
@@ -195,10 +201,12 @@ class Connection:
             self._ended = True
             self._wake()
 
-    def _wake(self) -> None:
-        self._waiters.reconsider()
-        if self._dialect.events:
-            self._events_came.wake()
+    def _pass_on(self) -> None:
+        """After a read. Most events are taken at once, and then no task need wake."""
+        events = self._dialect.events
+        while events and self._at_once and self._at_once(events[0]):
+            events.popleft()
+        self._wake()
 
     async def _drain(self) -> None:
         """Its last words are still in the pipes, which a process that is not the run's may keep
@@ -284,7 +292,7 @@ class Connection:
             if not (is_small and self._has_room()):
                 return False
             take(data)
-            self._wake()
+            self._pass_on()
             return True
 
         while flood := await read_while(pipe, take_unless_flood):
@@ -302,7 +310,7 @@ class Connection:
     async def _in_turn(self, take: Callable[[], None]) -> None:
         await self._until(self._has_room)
         await in_turn(self._turns, take)
-        self._wake()
+        self._pass_on()
 
     def _has_room(self) -> bool:
         """While the reader of events is far behind, a flood must fill only its pipe."""

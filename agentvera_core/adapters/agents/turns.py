@@ -27,6 +27,7 @@ from .plan import Plan
 from .spending import Meter
 
 MAX_OPEN = 256  # tool calls, and permission requests, at once
+_CHANGES_FILES = {ToolKind.EDIT: True, ToolKind.READ: False}  # of the others, nobody knows
 
 _Value = TypeVar("_Value")
 
@@ -155,7 +156,7 @@ class Turns:
             output = explained + (plan.network_hint(output) if call.kind is ToolKind.SHELL else "")
         if is_refused:
             self.events.append(Denied(call.name, call.input))
-        changed = {ToolKind.EDIT: not failed, ToolKind.READ: False}.get(call.kind)
+        changed = _CHANGES_FILES.get(call.kind) and not failed
         self.events.append(
             ToolCall(call.kind, call.name, call.input, output, failed, changed, has_output)
         )

@@ -1,10 +1,13 @@
 """The way from a pipe to a task behaves alike on asyncio and trio, though it is built apart."""
 
+import asyncio
+
 import anyio
 import anyio.lowlevel
 import pytest
 
-from agentvera_core.adapters.agents.pipes import OneWaiter, new_pipe, read_while
+from agentvera_core.adapters.agents.pipes import new_pipe, read_while
+from agentvera_core.adapters.agents.waiting import Waiters
 
 pytestmark = pytest.mark.anyio
 
@@ -38,23 +41,32 @@ async def test_an_error_in_taking_reaches_the_task_that_reads(pipe):
         await read_while(ours, int)
 
 
+def test_taking_may_use_anyio_under_asyncios_own_runner(pipe):
+    (ours, theirs), times = pipe, []
+    theirs.write(b"words")
+
+    asyncio.run(read_while(ours, lambda data: times.append(anyio.current_time())))
+
+    assert len(times) == 1
+
+
 async def test_a_pipe_that_is_never_empty_and_its_listener_can_both_be_cancelled(pipe):
-    (ours, theirs), waiter, reads = pipe, OneWaiter(), []
+    (ours, theirs), waiters, reads, heard = pipe, Waiters(), [], 0
 
     def take(data):
         reads.append(data)
         assert len(reads) < 100
-        waiter.wake()
+        waiters.reconsider()
         return theirs.write(b"more")
 
     theirs.write(b"first")
     async with anyio.create_task_group() as tasks:
         tasks.start_soon(read_while, ours, take)
         with anyio.CancelScope() as listening:
-            await waiter.wait()
-            listening.cancel()
             while True:
-                await waiter.wait()
+                await waiters.until(lambda: len(reads) > heard)  # noqa: B023
+                heard = len(reads)
+                listening.cancel()
         tasks.cancel_scope.cancel()
 
     count = len(reads)
