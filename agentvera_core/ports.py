@@ -21,6 +21,9 @@ Some members are optional, and so are not in the protocols:
 - ``secrets: Iterable[str]``, of a process port, an `AgentProcess`, a store or a notifier: exact
   values, such as keys and tokens, to mask in all that is saved or shown. They are read once the
   port is entered, and a process port's again after each launch, set-up and check.
+- ``at_once``, a parameter of `AgentProcess.events`: a plain function that may be offered the next
+  event while the iterator waits, from any callback of the event loop. If it returns True, it has
+  reported that event, with `secrets` masked, and no task need wake for it.
 """
 
 import math
@@ -59,6 +62,10 @@ __all__ = [
 Record = Mapping[str, Any]  # fit for JSON
 Changes = Mapping[str, Record | None]  # by key; None deletes
 EntryKey = tuple[str, int]  # an agent's id, and a number that no other entry has
+
+
+class MinutesOnly(dict[str, Record | None]):
+    """`Changes` that only time has brought. Nobody waits for them, so a store need not sync."""
 
 
 class CommandResult(NamedTuple):

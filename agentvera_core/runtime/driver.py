@@ -24,6 +24,7 @@ from .host_ports import HostPorts
 from .masking import Masker
 from .opening import Opening
 from .relay import Relay
+from .rounds import Rounds
 from .run import Run
 from .saver import Saver
 from .services import Services
@@ -68,6 +69,7 @@ class Driver:
         self._engine = EngineGateway(engine, masker, self._follow_up)
         self._saver = Saver(ports.store, engine.take_changes, masker, self)
         self._ticker = Ticker(ports.clock, engine.next_deadline)
+        self._rounds = Rounds()
         self._awake = AwakeWhileBusy(
             lambda: engine.has_work_due and engine.settings.scheduler.keep_awake
         )
@@ -109,6 +111,7 @@ class Driver:
         tasks.start_soon(self._saver.run)
         tasks.start_soon(self.transcript_saver.run)
         tasks.start_soon(self._ticker.run, partial(self._engine.call, Engine.tick))
+        tasks.start_soon(self._rounds.run, self._save_progress)
         tasks.start_soon(self._alerts.run)
         if keep_awake := getattr(ports.process, "keep_awake", None):
             on_error = partial(stream.port_failed, "keeping the computer awake")
@@ -165,10 +168,14 @@ class Driver:
         self._stop_runs()
         self._closing.set()
 
-    # What the saver asks and tells
+    def _save_progress(self) -> bool:
+        """Whether anything runs. If so, its minutes grow, and its store may be lost, unasked."""
+        if has_runs := bool(self.relays or self._runs):
+            self._saver.save_minutes()
+        self.transcript_saver.save_soon()
+        return has_runs
 
-    def has_runs(self) -> bool:
-        return bool(self.relays or self._runs)
+    # What the saver tells
 
     def saving_failed(self, error: Exception) -> None:
         self.services.stream.port_failed("saving; nothing starts until it works again", error)
@@ -190,6 +197,7 @@ class Driver:
         while self._effects:
             self._hand_on(self._effects.popleft())
         self._saver.note()
+        self._rounds.begin()
         self._ticker.reconsider()
         self._awake.reconsider()
 
@@ -273,8 +281,7 @@ class Driver:
     async def _keep_tidy(self) -> None:
         while True:
             await self._tidy()
-            with anyio.move_on_after(_TIDY_EVERY_SECONDS):
-                await self._tidy_due.wait()
+            await self._tidy_due.wait(_TIDY_EVERY_SECONDS)
 
     async def _tidy(self) -> None:
         try:

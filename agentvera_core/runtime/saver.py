@@ -7,22 +7,19 @@ from typing import Protocol
 import anyio
 
 from ..errors import StoreError, StoreLost
-from ..ports import Changes, Record, Store
+from ..ports import Changes, MinutesOnly, Record, Store
 from .exceptions import calling_port, describe
 from .masking import Masker
 from .wakeup import Wakeup
 
 _RETRY_SECONDS = 2  # between tries of a failing store
-_RECHECK_SECONDS = 5  # between commits while agents work, even if nothing else has changed
 _COMMIT_SECONDS = 120
 _PATIENCE_SECONDS = 5
 _ALERT_AFTER_SECONDS = 60
 
 
 class StoreWatcher(Protocol):
-    """What a saver asks of its owner, and tells it."""
-
-    def has_runs(self) -> bool: ...
+    """What a saver tells its owner."""
 
     def saving_failed(self, error: Exception) -> None:
         """A commit failed, and the one before it had not."""
@@ -55,13 +52,13 @@ class Saver:
         self._watcher = watcher
         self._unsaved: dict[str, Record | None] = {}
         self._is_due = False  # a commit is wanted, with or without changes
+        self._must_sync = False  # more than minutes is due
         self._wakeup = Wakeup()
         self._next = _Commit()
         self._current: _Commit | None = None
         self._final_error: StoreError | None = None  # why there will be no more commits
         self._alert_at: float | None = None  # if commits are still failing then
         self._waiting_launches = 0
-        self.on_recheck: Callable[[], None] = lambda: None  # before a commit that time brings
         self.problem = ""  # why the last commit failed, if it did
 
     @property
@@ -78,6 +75,12 @@ class Saver:
 
     def ask_for_commit(self) -> None:
         """Even an empty one shows whether the store is still there, and still this host's."""
+        if self._store is not None:
+            self._is_due = self._must_sync = True
+            self._wakeup.set()
+
+    def save_minutes(self) -> None:
+        """Those of active agents, which grow with no input to the engine."""
         if self._store is not None:
             self._is_due = True
             self._wakeup.set()
@@ -123,13 +126,9 @@ class Saver:
             return
         try:
             while True:
-                seconds = _RECHECK_SECONDS if self._watcher.has_runs() else None
-                with anyio.move_on_after(_RETRY_SECONDS if self.problem else seconds) as wait:
-                    await self._wakeup.wait()
-                if wait.cancelled_caught:
-                    self.on_recheck()
-                if self._is_due or wait.cancelled_caught:
-                    self._unsaved.update(self._take_changes())  # active minutes grow unasked
+                await self._wakeup.wait(_RETRY_SECONDS if self.problem else None)
+                if self._is_due:
+                    self._unsaved.update(self._take_changes())
                     await self._commit(store)
         except StoreLost as error:
             self.problem, lost = "", StoreLost(self._masker.mask(describe(error)))
@@ -147,11 +146,12 @@ class Saver:
 
     async def _commit(self, store: Store) -> None:
         changes, self._unsaved, self._is_due = self._unsaved, {}, False
+        must_sync, self._must_sync = self._must_sync or bool(self.problem), False
         commit = self._current = self._next
         self._next = _Commit()
         try:
             with calling_port(_COMMIT_SECONDS):
-                repair = await store.commit(changes)
+                repair = await store.commit(changes if must_sync else MinutesOnly(changes))
         except StoreLost:
             raise
         except Exception as error:

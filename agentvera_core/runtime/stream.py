@@ -93,7 +93,7 @@ class UpdateStream:
         agent_id, what = update.agent_id, update.what
         is_conversation = type(what) in CONVERSATION
         if agent_id and is_conversation:
-            self.transcripts.add(agent_id, update)
+            self.transcripts.add(update)
         elif agent_id and isinstance(what, Forgotten):
             self.transcripts.drop(agent_id)
         elif self._changes and isinstance(what, _WAKES_WAITERS):

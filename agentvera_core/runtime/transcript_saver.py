@@ -8,7 +8,6 @@ from .exceptions import calling_port
 from .services import Services
 from .wakeup import Wakeup
 
-GATHER_SECONDS = 5  # what a crash can lose
 _RETRY_SECONDS = 5
 _SAVE_SECONDS = 120
 
@@ -20,13 +19,10 @@ class TranscriptSaver:
         self._store = store
         self._services = services
         self._transcripts = services.stream.transcripts
-        self._changed = Wakeup()
-        self._transcripts.on_change = self._changed.set
+        self._due = Wakeup()
         self._transcripts.prompt_of = lambda agent_id: (
             services.engine.view.agent(agent_id).job.prompt
         )
-        services.saver.on_recheck = self._save_along
-        self._hurry = anyio.Event()
         self._next_is_over = anyio.Event()
         self._failed: dict[EntryKey, bytes | None] = {}
         self._drop_those_of_unknown_agents()
@@ -34,29 +30,23 @@ class TranscriptSaver:
     async def run(self) -> None:
         try:
             while self._store is not None:
-                is_over = self._next_is_over
-                self._hurry, self._next_is_over = anyio.Event(), anyio.Event()
+                is_over, self._next_is_over = self._next_is_over, anyio.Event()
                 await self._save(self._store)
                 is_over.set()
-                if not self._failed:
-                    await self._changed.wait()
-                with anyio.move_on_after(_RETRY_SECONDS if self._failed else GATHER_SECONDS):
-                    await self._hurry.wait()
+                await self._due.wait(_RETRY_SECONDS if self._failed else None)
         finally:
             self._store = None
 
     async def save_if_possible(self, patience_seconds: float) -> None:
         """Save now all that there is."""
         if self._store is not None:
-            self._changed.set()
-            self._hurry.set()
+            self._due.set()
             with anyio.move_on_after(patience_seconds):
                 await self._next_is_over.wait()
 
-    def _save_along(self) -> None:
-        """With the records, since waking the loop and a thread costs as much as a save does."""
-        if self._transcripts.has_new_entries and not self._failed:
-            self._hurry.set()
+    def save_soon(self) -> None:
+        if not self._failed:
+            self._due.set()
 
     def _drop_those_of_unknown_agents(self) -> None:
         """A crash can come between the saving of a record and that of a transcript."""

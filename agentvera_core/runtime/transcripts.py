@@ -20,6 +20,8 @@ MAX_ENTRIES = 2000
 MAX_CHARS = 500_000
 MAX_TOOL_CHARS = 8000
 MAX_SAVED_BYTES = 64_000_000  # of all agents together
+_FILED_AT_ONCE = 32
+_TOLD = Start, Send  # these may repeat the job's prompt
 
 
 @attrs.define
@@ -39,23 +41,17 @@ class _Transcript:
 class Transcripts:
     def __init__(self) -> None:
         self._by_agent: OrderedDict[str, _Transcript] = OrderedDict()
+        self._unfiled: list[Update] = []
         self._last_number = 0
         self._saved_bytes = 0
         self._changes: dict[EntryKey, bytes | None] = {}
-        self.has_new_entries = False  # since `take_changes`
-        self.on_change: Callable[[], None] = lambda: None  # of new entries, for the first only
         self.prompt_of: Callable[[str], str] = lambda agent_id: ""  # its job's
 
-    def add(self, agent_id: str, update: Update) -> None:
-        chars = count_chars(update)
-        if chars > MAX_TOOL_CHARS and isinstance(call := update.what, ToolCall):
-            given, got = clip(call.input, MAX_TOOL_CHARS), clip(call.output, MAX_TOOL_CHARS)
-            update = attrs.evolve(update, what=attrs.evolve(call, input=given, output=got))
-            chars = count_chars(update)
-        self._append(agent_id, _Entry(self._last_number + 1, chars, update))
-        if not self.has_new_entries:
-            self.has_new_entries = True
-            self.on_change()
+    def add(self, update: Update) -> None:
+        """It is filed later, with others: alone, it would find the caches cold."""
+        self._unfiled.append(update)
+        if len(self._unfiled) >= _FILED_AT_ONCE:
+            self._file()
 
     async def restore(self, store: TranscriptStore | None) -> None:
         saved = {} if store is None else await store.load_transcripts()
@@ -65,6 +61,7 @@ class Transcripts:
             self._append(agent_id, _Entry(number, count_saved_chars(entry), None, entry))
 
     def read(self, agent_id: str) -> list[Update]:
+        self._file()
         entries = self._by_agent.get(agent_id, _Transcript()).entries
         prompt = self.prompt_of(agent_id) if entries else ""
         updates = (entry.update or decode_entry(agent_id, entry.saved, prompt) for entry in entries)
@@ -74,28 +71,37 @@ class Transcripts:
         return list(self._by_agent)
 
     def drop(self, agent_id: str) -> None:
+        self._file()
         while agent_id in self._by_agent:
             self._drop_oldest_entry(agent_id)
-        self.on_change()
 
     def take_changes(self) -> dict[EntryKey, bytes | None]:
         """What to save and delete since the last call. Only now is a new entry encoded."""
-        self.has_new_entries = False
+        self._file()
         for agent_id, transcript in self._by_agent.items():
             for entry in reversed(transcript.entries):
                 if entry.saved or entry.update is None:
                     break
-                entry.saved = self._changes[agent_id, entry.number] = encode_entry(
-                    entry.update, self._prompt_for(agent_id, entry.update)
+                is_told = isinstance(entry.update.what, _TOLD)
+                entry.saved = encode_entry(
+                    entry.update, self.prompt_of(agent_id) if is_told else ""
                 )
+                self._changes[agent_id, entry.number] = entry.saved
                 self._saved_bytes += len(entry.saved)
         while self._saved_bytes > MAX_SAVED_BYTES:
             self._drop_oldest_entry(next(iter(self._by_agent)))
         changes, self._changes = self._changes, {}
         return changes
 
-    def _prompt_for(self, agent_id: str, update: Update) -> str:
-        return self.prompt_of(agent_id) if isinstance(update.what, Start | Send) else ""
+    def _file(self) -> None:
+        updates, self._unfiled = self._unfiled, []
+        for update in updates:
+            chars = count_chars(update)
+            if chars > MAX_TOOL_CHARS and isinstance(call := update.what, ToolCall):
+                given, got = clip(call.input, MAX_TOOL_CHARS), clip(call.output, MAX_TOOL_CHARS)
+                update = attrs.evolve(update, what=attrs.evolve(call, input=given, output=got))
+                chars = count_chars(update)
+            self._append(update.agent_id or "", _Entry(self._last_number + 1, chars, update))
 
     def _append(self, agent_id: str, entry: _Entry) -> None:
         if (transcript := self._by_agent.get(agent_id)) is None:

@@ -12,6 +12,11 @@ class Wakeup:
     def set(self) -> None:
         self._event.set()
 
-    async def wait(self) -> None:
-        await self._event.wait()
+    async def wait(self, seconds: float | None = None) -> None:
+        """For so long at most."""
+        if seconds is None:
+            await self._event.wait()
+        else:
+            with anyio.move_on_after(seconds):
+                await self._event.wait()
         self._event = anyio.Event()

@@ -15,7 +15,7 @@ from agentvera_core.adapters import SqliteStore
 from agentvera_core.adapters.sqlite import database
 from agentvera_core.errors import ConfigError
 from agentvera_core.events import Said, ToolCall
-from agentvera_core.runtime import driver, orchestrator, saver, transcript_saver, transcripts
+from agentvera_core.runtime import driver, orchestrator, rounds, transcripts
 from agentvera_core.testing import (
     FakeNotifier,
     FakeProcesses,
@@ -99,8 +99,8 @@ async def test_it_survives_a_kill_in_mid_turn(path):
     body = """
         pass
     from agentvera_core import Job, Orchestrator, Settings, events, testing
-    from agentvera_core.runtime import transcript_saver
-    transcript_saver.GATHER_SECONDS = 0.1
+    from agentvera_core.runtime import rounds
+    rounds.ROUND_SECONDS = 0.1
     class Telling(SqliteStore):
         async def save_transcripts(self, changes):
             await super().save_transcripts(changes)
@@ -121,12 +121,12 @@ async def test_it_survives_a_kill_in_mid_turn(path):
     assert (await read_again(path, "a1"))[1].what == Said("So far")
 
 
-async def test_it_is_saved_whenever_time_brings_a_commit(monkeypatch):
-    monkeypatch.setattr(transcript_saver, "GATHER_SECONDS", 3600)
-    monkeypatch.setattr(saver, "_RECHECK_SECONDS", 0.01)
+@pytest.mark.parametrize("store", [MemoryStore, lambda: None])
+async def test_it_is_saved_in_every_round_of_a_long_turn(monkeypatch, store):
+    monkeypatch.setattr(rounds, "ROUND_SECONDS", 0.01)
     saved, agents = MemoryTranscripts(), []
     process = FakeProcesses(lambda agent, prompt: agents.append(agent))
-    async with opened(MemoryStore(), process, transcripts=saved) as fleet:
+    async with opened(store(), process, transcripts=saved) as fleet:
         await fleet.submit(job())
         await until(lambda: agents)
         for words in ("So far", "So good"):
@@ -255,7 +255,7 @@ async def test_a_failing_store_is_reported_once_stops_no_job_and_catches_up():
 
 
 async def test_a_store_that_hangs_holds_up_no_agent(monkeypatch):
-    monkeypatch.setattr(transcript_saver, "GATHER_SECONDS", 0)
+    monkeypatch.setattr(rounds, "ROUND_SECONDS", 0.01)
     called, released = anyio.Event(), anyio.Event()
 
     class Hanging(MemoryTranscripts):

@@ -9,7 +9,7 @@ from anyio import wait_all_tasks_blocked as settled
 from agentvera_core import Orchestrator, Settings, State
 from agentvera_core.errors import DeliveryError, StoreError, StoreLost
 from agentvera_core.events import Worktree
-from agentvera_core.runtime import saver
+from agentvera_core.runtime import rounds, saver
 from agentvera_core.testing import FakeNotifier, FakeProcesses, ManualClock, MemoryStore
 from tests.support.scenario import job
 
@@ -47,7 +47,7 @@ class Trees:
 
 @pytest.fixture
 def quick_rechecks(monkeypatch):
-    monkeypatch.setattr(saver, "_RECHECK_SECONDS", 0.01)
+    monkeypatch.setattr(rounds, "ROUND_SECONDS", 0.01)
     monkeypatch.setattr(saver, "_RETRY_SECONDS", 0.01)
 
 

@@ -43,7 +43,7 @@ class _Stamp(NamedTuple):
 
 
 def _stamp(path: Path) -> _Stamp:
-    info = path.lstat()
+    info = os.lstat(path)
     return _Stamp((info.st_dev, info.st_ino), info.st_size, info.st_mtime_ns)
 
 
@@ -54,6 +54,7 @@ class Database:
         self._log, self._lock_file = beside(path, "wal"), beside(path, "lock")
         self._locks = Locks()
         self._connection: sqlite3.Connection | None = None
+        self._syncs = True  # as that connection is set now
         self._stamps: dict[Path, _Stamp] = {}  # of the file and its log, as we last left them
         self._moved_aside: list[Path] = []  # of which the user has yet to be told
         self._why_lost = ""
@@ -63,12 +64,12 @@ class Database:
             self._let_go()
             raise
 
-    def commit(self, changes: RowChanges) -> str | None:
+    def commit(self, changes: RowChanges, *, syncs: bool = True) -> str | None:
         """A sentence for the user, if the files had to be made again."""
         if self._why_lost:
             raise StoreLost(self._why_lost)
         if changes and self._connection and not self._changed_files():
-            self._write(self._connection, changes)
+            self._write(self._connection, changes, syncs=syncs)
         # Looked at after the write, which succeeds on a deleted file too.
         is_sound = not self._changed_files() and self._locks.holds_file(self._lock_file)
         news = None if is_sound and self._connection else self._repair(changes)
@@ -83,7 +84,7 @@ class Database:
         if self._why_lost:
             raise StoreLost(self._why_lost)
         if self._connection and not self._changed_files():
-            self._write(self._connection, changes, sync="NORMAL")
+            self._write(self._connection, changes, syncs=False)
         self._remember(changes)
 
     def back_up(self, path: Path) -> None:
@@ -145,7 +146,7 @@ class Database:
             if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_BUSY:
                 raise Taken from error
             raise
-        self._connection = connection
+        self._connection, self._syncs = connection, True
 
     def _disconnect(self) -> None:
         # Once its file is gone from the path, SQLite closes without touching what is there now.
@@ -159,11 +160,11 @@ class Database:
         finally:
             self._locks.release()
 
-    def _write(
-        self, connection: sqlite3.Connection, changes: RowChanges, sync: str = "FULL"
-    ) -> None:
+    def _write(self, connection: sqlite3.Connection, changes: RowChanges, *, syncs: bool) -> None:
         try:
-            connection.execute(f"PRAGMA synchronous = {sync}")
+            if syncs is not self._syncs:
+                connection.execute(f"PRAGMA synchronous = {'FULL' if syncs else 'NORMAL'}")
+                self._syncs = syncs
             write(connection, changes)
         except sqlite3.Error:
             if self._is_as_we_left_it(self.path):  # else that is the cause, and a repair follows

@@ -2,24 +2,26 @@
 
 import os
 import sqlite3
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self, TypeVar, cast
 
 import anyio
-import anyio.to_thread
 
 from ..._logs import masked_logger
 from ..._own_files import real_path
 from ..._transcript_entries import decode_entry
 from ...errors import StoreError
-from ...ports import Changes, EntryKey, Record
+from ...ports import Changes, EntryKey, MinutesOnly, Record
 from ...updates import Update
 from .database import Database, files_of
 from .format import RowChanges, Rows, decode, encode, entries_in, read_copy
+from .locks import Taken
+from .thread import WorkerThread
 
 T = TypeVar("T")
+
+_NOT_OPEN = "it is not open; enter it with `async with` first"
 
 _log = masked_logger(__name__)
 
@@ -37,10 +39,7 @@ class SqliteStore:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         self._database: Database | None = None
-        # A limiter of its own, so that a commit never queues behind the host's other threads.
-        self._limiter = anyio.CapacityLimiter(1)
-        # asyncio's own cancellation can leave a thread at work, and free the limiter under it.
-        self._busy = threading.Lock()
+        self._thread: WorkerThread | None = None  # while it is entered
 
     @property
     def own_files(self) -> Sequence[str]:
@@ -49,16 +48,24 @@ class SqliteStore:
         return tuple(map(str, files_of(path)))
 
     async def __aenter__(self) -> Self:
+        if self._thread:
+            raise StoreError(f"The store {self.path} could not be opened: {Taken()}.")
+        self._thread = WorkerThread()
         try:
             await self._in_thread("opened", self._open)
-        except anyio.get_cancelled_exc_class():
+        except BaseException:
             await self.__aexit__()
             raise
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        with anyio.CancelScope(shield=True):
-            await self._in_thread("closed", self._close)
+        if thread := self._thread:
+            try:
+                with anyio.CancelScope(shield=True):
+                    await self._in_thread("closed", self._close)
+            finally:
+                self._thread = None
+                thread.end()
 
     async def load(self) -> dict[str, Record]:
         """Every record, in the order in which the keys were added."""
@@ -81,7 +88,10 @@ class SqliteStore:
         If the store's files were deleted or replaced, it is written again whole, and the result is
         a sentence for the user. If someone else has opened it since, this raises `StoreLost`.
         """
-        return await self._in_thread("written", lambda: self._opened().commit(encode(changes)))
+        syncs = not isinstance(changes, MinutesOnly)
+        return await self._in_thread(
+            "written", lambda: self._opened().commit(encode(changes), syncs=syncs)
+        )
 
     async def load_transcripts(self) -> dict[EntryKey, bytes]:
         return await self._in_thread("read", lambda: entries_in(self._opened().rows))
@@ -102,12 +112,10 @@ class SqliteStore:
         )
 
     async def _in_thread(self, done: str, work: Callable[[], T]) -> T:
-        def run() -> T:
-            with self._busy:
-                return work()
-
         try:
-            return await anyio.to_thread.run_sync(run, limiter=self._limiter)
+            if self._thread is None:
+                raise ValueError(_NOT_OPEN)
+            return await self._thread.run(work)
         except (sqlite3.Error, OSError, RuntimeError, TypeError, ValueError) as error:
             raise StoreError(f"The store {self.path} could not be {done}: {error}.") from error
 
@@ -119,7 +127,7 @@ class SqliteStore:
 
     def _opened(self) -> Database:
         if self._database is None:
-            raise ValueError("it is not open; enter it with `async with` first")
+            raise ValueError(_NOT_OPEN)
         return self._database
 
     def _open(self) -> None:
