@@ -8,6 +8,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from string import ascii_letters, digits
 from urllib.parse import unquote
 
@@ -76,21 +77,24 @@ def secret_values(variables: Mapping[str, str | None]) -> Iterator[str]:
     ['swordfish']
     """
     for name, value in variables.items():
-        if not value:
-            continue
-        if names_a_secret(name):
-            yield value
-        if not name.startswith("BASH_FUNC_"):  # an exported function is code
-            yield from _labelled_values(value)
-        for login in _URL_LOGIN.finditer(value):
-            user, password = login["user"], login["password"]
-            if password is None:
-                if len(user) >= len(_LONG_WORD):  # a token in place of a name
-                    yield user
-            elif len(password) < MIN_SECRET_CHARS:
-                yield f"{user}:{password}"  # alone, it could be any word
-            else:
-                yield from {password, unquote(password)}
+        yield from _secrets_in(name, value) if value else ()
+
+
+@lru_cache(maxsize=1024)  # every launch asks about every variable
+def _secrets_in(name: str, value: str) -> tuple[str, ...]:
+    found = [value] if names_a_secret(name) else []
+    if not name.startswith("BASH_FUNC_"):  # an exported function is code
+        found += _labelled_values(value)
+    for login in _URL_LOGIN.finditer(value):
+        user, password = login["user"], login["password"]
+        if password is None:
+            if len(user) >= len(_LONG_WORD):  # a token in place of a name
+                found.append(user)
+        elif len(password) < MIN_SECRET_CHARS:
+            found.append(f"{user}:{password}")  # alone, it could be any word
+        else:
+            found += {password, unquote(password)}
+    return tuple(found)
 
 
 def _labelled_values(text: str) -> set[str]:

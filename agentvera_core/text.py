@@ -103,6 +103,7 @@ def bare_command(text: str) -> str:
     ).strip()
 
 
+@lru_cache(maxsize=1024)
 def names_a_secret(variable: str) -> bool:
     """Whether an environment variable of this name holds a secret.
 

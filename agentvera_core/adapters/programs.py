@@ -5,10 +5,10 @@ import signal
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from tempfile import TemporaryFile
-from typing import Any
+from typing import IO, Any
 
 import anyio
 import anyio.lowlevel
@@ -37,13 +37,17 @@ async def run_program(
     """
     await anyio.lowlevel.checkpoint()
     # Files, since a child that the program leaves behind would hold pipes open.
-    with TemporaryFile() as given, TemporaryFile() as output, TemporaryFile() as complaint:
-        given.write(input)
-        given.seek(0)
+    with ExitStack() as files:
+        output, complaint = (files.enter_context(TemporaryFile(buffering=0)) for _ in range(2))
+        given: int | IO[bytes] = subprocess.PIPE if ends_with_host else subprocess.DEVNULL
+        if input and not ends_with_host:
+            given = files.enter_context(TemporaryFile())
+            given.write(input)
+            given.seek(0)
         process = await start_process(
             ["/bin/sh", "-c", _WITH_HOST, "sh", *command] if ends_with_host else command,
             env=env,
-            stdin=subprocess.PIPE if ends_with_host else given,
+            stdin=given,
             stdout=output,
             stderr=complaint,
             start_new_session=True,  # so Ctrl-C in the host's terminal cannot cut a step short

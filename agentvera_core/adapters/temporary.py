@@ -73,6 +73,8 @@ def is_locked(folder: Path) -> bool:
 
 def remove(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
+    if not os.path.lexists(folder):
+        return
     # What is left is in read-only folders, such as Go leaves in its cache.
     for parent, names, _ in os.walk(folder):
         for inner in (Path(parent, name) for name in names):

@@ -7,7 +7,6 @@ can make it.
 """
 
 import json
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from typing import Any
 
 import attrs
 
+from .._host_variables import host_variables
 from .._logs import maskers
 from .._secrets import MIN_SECRET_CHARS, is_commonplace, replace_keys, secret_values
 from .._texts import with_texts_changed
@@ -43,7 +43,7 @@ class Masker:
     """Knows the secrets of the host's environment, and those that ports list in `secrets`."""
 
     def __init__(self) -> None:
-        self._environment: dict[Any, Any] = {}
+        self._environment: object = None
         self._by_source: dict[object, frozenset[str]] = {}
         self._values: tuple[str, ...] = ()  # longest first, since one may hold another
         self._placeholders: dict[str, str] = {}  # by value
@@ -52,11 +52,10 @@ class Masker:
 
     def read_environment(self) -> None:
         """A secret that the host has since removed from it stays known."""
-        # The undecoded variables are compared in a fortieth of the time, and this runs often.
-        if (variables := getattr(os.environ, "_data", os.environ)) != self._environment:
-            self._environment = dict(variables)
+        if (variables := host_variables()) is not self._environment:
+            self._environment = variables
             earlier = self._by_source.get("environment", frozenset())
-            self._set("environment", earlier | _spellings(secret_values(os.environ)))
+            self._set("environment", earlier | _spellings(secret_values(variables)))
 
     def read_secrets(self, source: object, port: object) -> None:
         """In place of those that were last read for this source, such as a run's id."""

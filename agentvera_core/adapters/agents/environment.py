@@ -9,6 +9,7 @@ from pathlib import Path
 
 import attrs
 
+from ..._host_variables import host_variables
 from ..._secrets import secret_values
 from ...errors import ConfigError
 from ...events import Worktree
@@ -77,7 +78,7 @@ class Environments:
 
     @property
     def host(self) -> Mapping[str, str]:
-        return os.environ if self.base is None else self.base
+        return host_variables() if self.base is None else self.base
 
     @property
     def secrets(self) -> set[str]:

@@ -35,9 +35,9 @@ _KIND = "placeholders"
 def clearing_placeholders(run_id: str, folder: str, worktree: Worktree | None) -> Iterator[None]:
     """Enter before the run's processes start, and leave when they are gone."""
     lock = Path(worktree.repository if worktree else Path(folder, ".git"), "config.lock")
-    paths = [lock, *(Path(folder, name) for name in PLACEHOLDER_NAMES)]
+    paths = [str(lock), *(f"{folder}/{name}" for name in PLACEHOLDER_NAMES)]
     real_path = cache(os.path.realpath)  # they lie in three folders
-    places = [f"{real_path(path.parent)}/{path.name}" for path in paths]
+    places = [f"{real_path(parent)}/{name}" for parent, name in map(os.path.split, paths)]
     shared = {place for note in notes_of(_KIND) for place in note.content}
     unexplained = set(filter(_is_placeholder, set(places) - shared))
     # A few are the user's own files. Most of the list is a run's whose note went with a reboot.

@@ -13,6 +13,7 @@ from typing import NamedTuple, Self
 import anyio
 import attrs
 
+from ..._host_variables import host_variables
 from ...errors import WorkspaceError
 from ...text import excerpt
 from ..programs import run_program
@@ -158,7 +159,8 @@ class Git:
         return output
 
     def _environment(self) -> dict[str, str]:
-        env = {k: v for k, v in os.environ.items() if k[:4] != "GIT_" or _INHERITED.fullmatch(k)}
+        hosts = host_variables()
+        env = {k: v for k, v in hosts.items() if k[:4] != "GIT_" or _INHERITED.fullmatch(k)}
         # Ours come after the host's, such as safe.directory, and so win.
         count = int(given) if (given := env.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
         for key, value in {**_CONFIG, **self.config}.items():
