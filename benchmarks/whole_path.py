@@ -1,7 +1,10 @@
 """What a supervised agent costs its host, beside the Claude Agent SDK, which only listens."""
 
+import asyncio
 import json
+import os
 import shlex
+import subprocess
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, redirect_stdout
@@ -28,12 +31,16 @@ WORKLOADS = {
     "A call, in a burst": (100, 10_000, 0),
 }
 PACED, LARGE, BURST = WORKLOADS
+# What the second workload's cost is made of.
+QUICKER = "20,000 files, at the first row's pace"
+NO_STORE = "The second row with no store"
+READING = "The second row, only reading and parsing"
 _MARGIN_SECONDS = 3  # for a job to start before the reading, and to go on after it
 
 
 @asynccontextmanager
 async def ours(
-    bench: Bench, agents: "adapters.LocalAgents", **job: object
+    bench: Bench, agents: "adapters.LocalAgents", *, saves: bool = True, **job: object
 ) -> AsyncIterator[RunJob]:
     async def run(prompt: str) -> str:
         agent_id = await fleet.submit(Job(prompt, source="automation", agent="claude", **job))
@@ -41,7 +48,7 @@ async def ours(
         require(result.state is State.DONE and not result.steps, f"the job done, not {result}")
         return result.text
 
-    store = adapters.SqliteStore(Path(mkdtemp(dir=bench.folder), "night.db"))
+    store = adapters.SqliteStore(Path(mkdtemp(dir=bench.folder), "night.db")) if saves else None
     async with Orchestrator(Settings(), process=agents, store=store) as fleet:
         yield run
 
@@ -60,16 +67,40 @@ async def theirs(**options: object) -> AsyncIterator[RunJob]:
     yield run
 
 
-def both_sides(bench: Bench, files: int) -> tuple[Callable, Callable]:
-    """What opens each, on the stand-in and in one repository."""
+@asynccontextmanager
+async def only_reading(program: Path, folder: Path) -> AsyncIterator[RunJob]:
+    """The least that any host on asyncio does, for lines that each come in one read."""
+
+    async def run(prompt: str) -> str:
+        def read() -> None:
+            for line in os.read(output, 65_536).splitlines():
+                if (message := json.loads(line))["type"] == "result":
+                    answer.set_result(message["result"])
+
+        loop = asyncio.get_running_loop()
+        answer, pipes = loop.create_future(), dict.fromkeys(("stdin", "stdout"), subprocess.PIPE)
+        with subprocess.Popen([program], cwd=folder, bufsize=0, **pipes) as child:  # noqa: ASYNC220
+            message = {"type": "user", "message": {"content": prompt}}
+            child.stdin.write(json.dumps(message).encode() + b"\n")
+            loop.add_reader(output := child.stdout.fileno(), read)
+            await answer
+            loop.remove_reader(output)
+        return answer.result()
+
+    yield run
+
+
+def sides(bench: Bench, files: int) -> tuple[Callable, Callable, Callable]:
+    """What opens ours, the SDK and a mere reader, on the stand-in and in one repository."""
     program, folder = Path(mkdtemp(dir=bench.folder), "claude"), repository(bench, files)
     command = shlex.join([sys.executable, "-IS", str(CHILDREN / "claude_stand_in.py")])
     program.write_text(f"#!/bin/sh\nexec {command}\n")
     program.chmod(0o755)
     cli = adapters.AgentCli("claude", [program], protocol="claude")
     return (
-        lambda: ours(bench, adapters.LocalAgents(cli), cwd=folder, access="full"),
+        lambda **more: ours(bench, adapters.LocalAgents(cli), cwd=folder, access="full", **more),
         lambda: theirs(cli_path=program, cwd=folder),
+        lambda: only_reading(program, folder),
     )
 
 
@@ -78,6 +109,9 @@ def both_sides(bench: Bench, files: int) -> tuple[Callable, Callable]:
     Row(PACED, f"The SDK: {PACED}", within=0.5),
     Row(LARGE, f"The SDK: {LARGE}", within=0.5),
     Row(BURST, f"The SDK: {BURST}", within=1),
+    Row(QUICKER, f"The SDK: {PACED}"),
+    Row(NO_STORE, f"The SDK: {LARGE}"),
+    Row(READING, f"The SDK: {LARGE}"),
 )
 def calls(bench: Bench) -> Figures:
     """CPU of the host and its children for one tool call of a stand-in for Claude Code, less the
@@ -109,11 +143,19 @@ def calls(bench: Bench) -> Figures:
             empty = min([await cost(1) for _ in range(bench.size(3, 1))])
         return max(whole - empty, 1e-9) / count
 
-    cases = {}
-    for name, (files, count, gap) in WORKLOADS.items():
+    def case(open_side: Callable, workload: str) -> Callable:
+        _, count, gap = WORKLOADS[workload]
         per_call = partial(at_a_pace, gap=0.01 if bench.tiny else gap) if gap else in_a_burst
-        for prefix, side in zip(("", "The SDK: "), both_sides(bench, files), strict=True):
-            cases[prefix + name] = partial(per_call, side, bench.size(count))
+        return partial(per_call, open_side, bench.size(count))
+
+    cases = {}
+    for name, (files, _, _) in WORKLOADS.items():
+        our_side, sdk, reader = sides(bench, files)
+        cases |= {name: case(our_side, name), f"The SDK: {name}": case(sdk, name)}
+        if name == LARGE:
+            cases[QUICKER] = case(our_side, PACED)
+            cases[NO_STORE] = case(partial(our_side, saves=False), name)
+            cases[READING] = case(reader, name)
     return bench.compare(cases, rounds=3, pick=median_low)
 
 
@@ -130,8 +172,8 @@ def job(bench: Bench) -> Figures:
                     await run(prompt)
         return watch.cpu
 
-    sides = (partial(per_job, side) for side in both_sides(bench, 100))
-    return bench.compare(dict(zip(job.rows[0].names, sides, strict=True)), rounds=3)
+    cases = (partial(per_job, side) for side in sides(bench, 100)[:2])
+    return bench.compare(dict(zip(job.rows[0].names, cases, strict=True)), rounds=3)
 
 
 @benchmark("ms", Row("A job on the real Claude Code", "The SDK", within=1.1), needs_cli=True)
@@ -161,5 +203,5 @@ def real_job(bench: Bench) -> Figures:
         require(len(written) == len(steps), "every command run")
         return watch.wall
 
-    sides = partial(per_job, True), partial(per_job, False)
-    return bench.compare(dict(zip(real_job.rows[0].names, sides, strict=True)), rounds=3)
+    cases = partial(per_job, True), partial(per_job, False)
+    return bench.compare(dict(zip(real_job.rows[0].names, cases, strict=True)), rounds=3)
