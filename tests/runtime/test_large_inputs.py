@@ -1,5 +1,6 @@
 """A long queue never holds the loop, and long texts are bounded in bytes."""
 
+import gc
 import json
 import threading
 from collections import UserDict
@@ -17,7 +18,7 @@ from agentvera_core.command.looking import look, named
 from agentvera_core.command.view import dashboard
 from agentvera_core.control import Host, offer_control
 from agentvera_core.engine import status
-from agentvera_core.events import Exited, Said, Worktree
+from agentvera_core.events import Exited, Said, ToolCall, Worktree
 from agentvera_core.policy import rate_difficulty
 from agentvera_core.runtime import driver, orchestrator, stream, worktrees
 from agentvera_core.testing import (
@@ -223,3 +224,23 @@ async def test_prompt_is_not_saved_again_with_the_transcript():
         await fleet.wait(await fleet.submit(job(prompt)))
     saved = len(json.dumps(await store.load())) + sum(map(len, transcripts.entries.values()))
     assert len(prompt) < saved < 1.1 * len(prompt)
+
+
+async def test_a_long_conversation_adds_nothing_for_the_garbage_collector_to_visit():
+    process = FakeProcesses()
+    async with Orchestrator(Settings(), process=process) as fleet:
+        agent_id = await fleet.submit(job())
+        await anyio.wait_all_tasks_blocked()
+        gc.collect()
+        before = len(gc.get_objects())
+        for n in range(900):
+            process.agents[agent_id].emit(Said(f"Step {n}"))
+            process.agents[agent_id].emit(ToolCall("read", "Read", f"{n}.py", f"x = {n}", False))
+            await anyio.wait_all_tasks_blocked()
+        gc.collect()
+
+        assert len(gc.get_objects()) - before < 900
+        assert [update.what for update in fleet.conversation(agent_id)[-2:]] == [
+            Said("Step 899"),
+            ToolCall("read", "Read", "899.py", "x = 899", False),
+        ]
