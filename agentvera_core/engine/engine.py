@@ -414,10 +414,10 @@ class Engine:
         """What the agent will be told at its next turn."""
         return self._fleet.roster[agent_id].mailbox.waiting
 
-    def queued_ids(self) -> list[str]:
-        """Of the jobs that are queued, in the order of submission."""
+    def queued_ids(self) -> Iterator[str]:
+        """Of the jobs that are queued, the latest first. Inputs may be given in between."""
         roster = self._fleet.roster
-        return list(filter(roster.by_state[State.QUEUED].__contains__, roster.agents))
+        return filter(roster.by_state[State.QUEUED].__contains__, reversed(list(roster.agents)))
 
     def folders_in_use(self) -> set[str]:
         """Where agents work or will work, but for those that are ending. O(folders)."""

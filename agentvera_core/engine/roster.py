@@ -22,25 +22,23 @@ def number_of(agent_id: str) -> int:
 class _Jobs:
     """Jobs in the order of their arrival here, all together and by key."""
 
-    def __init__(self) -> None:
-        self.all: OrderedDict[str, Agent] = OrderedDict()
+    def __init__(self, empty: dict[str, int]) -> None:
+        self.all = empty  # the bytes of each, by id
         self.by_key: dict[str, dict[str, Agent]] = {}
         self.bytes = 0
-        self._bytes_of: dict[str, int] = {}
 
     def add(self, agent: Agent) -> None:
         if agent.id in self.all:
             return
-        self.all[agent.id] = agent
-        self._bytes_of[agent.id] = size = _weigh(agent)
+        self.all[agent.id] = size = _weigh(agent)
         self.bytes += size
         if key := agent.job.key:
             self.by_key.setdefault(key, {})[agent.id] = agent
 
     def discard(self, agent: Agent) -> None:
-        if not self.all.pop(agent.id, None):
+        if agent.id not in self.all:
             return
-        self.bytes -= self._bytes_of.pop(agent.id)
+        self.bytes -= self.all.pop(agent.id)
         if key := agent.job.key:
             del self.by_key[key][agent.id]
             if not self.by_key[key]:
@@ -66,9 +64,10 @@ class Roster:
         self.live: dict[str, Agent] = {}  # those with a run
         self.last_number = 0
         self.last_number_forgotten = 0
-        self._unfinished, self._ended = _Jobs(), _Jobs()
+        # An OrderedDict finds its oldest at once, but a long one holds the host while it grows.
+        self._unfinished, self._ended = _Jobs({}), _Jobs(OrderedDict())
         # With these, nothing that is asked often has to walk the queue. They leave helpers out.
-        self.by_state = {state: OrderedDict[str, Agent]() for state in State}
+        self.by_state = {state: dict[str, Agent]() for state in State}
         self.set_apart: dict[str, Agent] = {}  # unfinished, and more than a new job in line
         self.needing_attention: dict[str, Agent] = {}  # helpers too
         self._queued_folders, self._queued_bases = Counter[str](), Counter[str | None]()
@@ -170,7 +169,7 @@ class Roster:
     def expired(self, ended_before: float) -> Iterator[Agent]:
         """The ended jobs past their retention. The caller removes each."""
         while ended := self._ended.all:
-            oldest = next(iter(ended.values()))
+            oldest = self.agents[next(iter(ended))]
             is_small = len(ended) <= MAX_ENDED_JOBS and self._ended.bytes <= MAX_ENDED_BYTES
             if oldest.since >= ended_before and (is_small or len(ended) == 1):
                 return

@@ -24,7 +24,13 @@ class Heap(Generic[Key, Order]):
             self._entries = sorted((o, next(self._serials), k) for k, o in self.orders.items())
 
     def discard(self, key: Key) -> None:
-        self.orders.pop(key, None)
+        if self.orders.pop(key, None) is not None:
+            # Or a heap that is emptied in small steps would still be freed in one.
+            entries = self._entries
+            if entries[0][2] not in self.orders:
+                heapq.heappop(entries)
+            if entries and entries[-1][2] not in self.orders:
+                entries.pop()
 
     def first(self) -> tuple[Key, Order] | None:
         entries = self._entries

@@ -198,8 +198,9 @@ class _SetAside(Generic[Item, Lane]):
     def _leave_obstacle(self, item: Item) -> int:
         """Returns its ticket."""
         obstacle, lane = self._obstacles.pop(item), self.items[item]
-        ticket = self._behind[obstacle].orders.pop(item)
-        if not self._behind[obstacle].orders:
+        ticket = (behind := self._behind[obstacle]).orders[item]
+        behind.discard(item)
+        if not behind.orders:
             del self._behind[obstacle]
             self._reopened.discard(obstacle)
             if obstacle[0] is _LANE and lane is not None:

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 
 import anyio
 import anyio.lowlevel
@@ -149,8 +150,8 @@ class Driver:
             return
         self._engine.call(Engine.pause)
         ids = view.queued_ids()
-        while len(ids) > _STOPPED_AT_ONCE:
-            self._engine.call(_stop_each, [ids.pop() for _ in range(_STOPPED_AT_ONCE)])
+        while some := list(islice(ids, _STOPPED_AT_ONCE)):
+            self._engine.call(_stop_each, some)
             await anyio.lowlevel.checkpoint()
         self._stop_runs()
         if not before.paused:  # nothing starts any more, and the pause was not the host's
