@@ -8,7 +8,8 @@ from anyio import wait_all_tasks_blocked as settled
 
 from agentvera_core import Orchestrator, Settings, State
 from agentvera_core.errors import DeliveryError, StoreError, StoreLost
-from agentvera_core.events import Worktree
+from agentvera_core.events import Spent, Worktree
+from agentvera_core.ports import MinutesOnly
 from agentvera_core.runtime import rounds, saver
 from agentvera_core.testing import FakeNotifier, FakeProcesses, ManualClock, MemoryStore
 from tests.support.scenario import job
@@ -54,6 +55,32 @@ def quick_rechecks(monkeypatch):
 async def eventually(condition):
     while not condition():  # noqa: ASYNC110
         await anyio.sleep(0.005)
+
+
+async def test_only_minutes_may_go_unsynced(quick_rechecks):
+    commits, clock = [], ManualClock()
+
+    class Noting(MemoryStore):
+        async def commit(self, changes):
+            commits.append(changes)
+            await super().commit(changes)
+
+    def unsynced():
+        return [changes for changes in commits if isinstance(changes, MinutesOnly) and changes]
+
+    process = FakeProcesses()
+    async with Orchestrator(Settings(), process=process, store=Noting(), clock=clock) as fleet:
+        agent_id = await fleet.submit(job())
+        await eventually(lambda: fleet.agent(agent_id).state is State.WORKING)
+        for _ in range(20):  # among the rounds
+            process.agents[agent_id].emit(Spent(tokens=10))
+            await fleet.message(agent_id, "Also this")
+            await anyio.sleep(0.003)
+        assert unsynced() == []
+
+        clock.advance(60)
+        await eventually(unsynced)
+        assert unsynced()[0][f"agent/{agent_id}"]["spent"] == {"tokens": 200, "minutes": 1}
 
 
 CHANGES = {

@@ -1,5 +1,6 @@
 import asyncio
 import os
+import threading
 from types import MappingProxyType
 
 import anyio
@@ -7,6 +8,7 @@ import pytest
 
 from agentvera_core.adapters import SqliteStore
 from agentvera_core.errors import StoreError
+from agentvera_core.ports import MinutesOnly
 from tests.adapters.sqlite.support import contents, crash_after, execute, host, load, save
 
 pytestmark = pytest.mark.anyio
@@ -23,6 +25,29 @@ async def test_any_string_comes_back_as_it_was(path, text):
     records = {text: {text: text}, text + "\0": {}}
     await save(path, records)
     assert await load(path) == records
+
+
+async def test_each_commit_is_synced_unless_it_holds_only_minutes(path):
+    async with SqliteStore(path) as store:
+        connection, levels = store._database._connection, []
+        for changes in ({"a": {}}, MinutesOnly({"b": {}}), {"c": {}}):
+            await store.commit(changes)
+            levels += connection.execute("PRAGMA synchronous").fetchone()
+            await store.save_transcripts({("a1", len(levels)): b"0 []"})
+    assert levels == [2, 1, 2]  # full, normal, full
+    assert list(await load(path)) == ["a", "b", "c"]
+
+
+async def test_its_thread_ends_when_it_closes_or_is_refused(path):
+    before = set(threading.enumerate())
+    async with SqliteStore(path) as store:
+        for second in (store, SqliteStore(path)):
+            with pytest.raises(StoreError, match="another orchestrator has it open"):
+                await second.__aenter__()
+        await store.commit({"a": {}})
+    for thread in set(threading.enumerate()) - before:
+        thread.join(60)
+        assert not thread.is_alive()
 
 
 async def test_a_path_is_not_read_as_a_uri(tmp_path):
