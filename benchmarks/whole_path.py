@@ -69,7 +69,7 @@ async def theirs(**options: object) -> AsyncIterator[RunJob]:
 
 @asynccontextmanager
 async def only_reading(program: Path, folder: Path) -> AsyncIterator[RunJob]:
-    """The least that any host on asyncio does, for lines that each come in one read."""
+    """A host that does nothing else. Each line must come in one read."""
 
     async def run(prompt: str) -> str:
         def read() -> None:
