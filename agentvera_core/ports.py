@@ -65,7 +65,7 @@ EntryKey = tuple[str, int]  # an agent's id, and a number that no other entry ha
 
 
 class MinutesOnly(dict[str, Record | None]):
-    """`Changes` that only time has brought. Nobody waits for them, so a store need not sync."""
+    """`Changes` that only time has brought. No caller is told of them, so a store need not sync."""
 
 
 class CommandResult(NamedTuple):
@@ -358,7 +358,8 @@ class Store(Protocol):
         """All of it, safely on disk, or none of it and a `StoreError`. One call at a time.
 
         Raises `StoreLost` once the store's lock is gone. While agents run, an empty commit comes
-        every few seconds so that a quiet host finds that out too; it need write nothing.
+        every few seconds so that a quiet host finds that out too; it need write nothing. Nor
+        need it sync `MinutesOnly`.
 
         Returns None, or a sentence for the user if it had to repair itself, as when its file was
         deleted and it wrote all of it again.

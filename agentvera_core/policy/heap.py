@@ -25,7 +25,7 @@ class Heap(Generic[Key, Order]):
 
     def discard(self, key: Key) -> None:
         if self.orders.pop(key, None) is not None:
-            # Or a heap that is emptied in small steps would still be freed in one.
+            # Drop outdated entries at both ends, so that a long heap is never freed in one step.
             entries = self._entries
             if entries[0][2] not in self.orders:
                 heapq.heappop(entries)

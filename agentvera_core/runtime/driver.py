@@ -170,9 +170,9 @@ class Driver:
         self._closing.set()
 
     def _save_progress(self) -> bool:
-        """Whether anything runs. If so, its minutes grow, and its store may be lost, unasked."""
+        """One round of saving. True if agents still run, and so another is needed."""
         if has_runs := bool(self.relays or self._runs):
-            self._saver.save_minutes()
+            self._saver.save_minutes()  # which also shows whether the store is still this host's
         self.transcript_saver.save_soon()
         return has_runs
 

@@ -75,7 +75,8 @@ class Orchestrator(anyio.AsyncContextManagerMixin):
       back; None has no opinion.
     - `workspace`: by default the process port's own.
     - `rater`: replaces `rate_difficulty`.
-    - `listener`: is called with every update as it happens. It must be quick, and not call back.
+    - `listener`: is called with every update as it happens, on the event loop but maybe in no
+      task. It must be quick, and not call back.
     - `paused`: true holds this opening only; false also lifts a saved `pause()`.
     """
 

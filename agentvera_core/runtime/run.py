@@ -152,8 +152,7 @@ class Run:
             self.relay.report(Delayed(f"Its record cannot be saved. {why}"))
 
     async def _report_events(self, process: AgentProcess) -> None:
-        takes = inspect.signature(process.events, follow_wrapped=False).parameters
-        shortcut = {"at_once": self._take_at_once} if "at_once" in takes else {}
+        shortcut = {"at_once": self._take_at_once} if _has_shortcut(process) else {}
         async for event in process.events(**shortcut):
             if isinstance(event, Exited):
                 if not (self._ready.is_set() or event.code or event.error):
@@ -187,3 +186,10 @@ class Run:
             # It is probably dying, and its own exit will say why better than a broken pipe.
             await anyio.sleep(_EXIT_REASON_SECONDS)
             raise
+
+
+def _has_shortcut(process: AgentProcess) -> bool:
+    """A host's wrapper has none: it may filter the events, or not pass on the `secrets`."""
+    is_its_own = getattr(process.events, "__self__", None) is process
+    parameters = inspect.signature(process.events, follow_wrapped=False).parameters
+    return is_its_own and "at_once" in parameters

@@ -108,14 +108,14 @@ class UpdateStream:
         if self._listener:
             try:
                 self._listener(update)
-            except Exception as error:
+            except (Exception, anyio.get_cancelled_exc_class()) as error:  # as from a future
                 self._listener = None
                 self.port_failed("calling the listener, which is now dropped", error)
 
     def announce(self, what: Happening, agent_id: str | None = None) -> None:
         self.publish(Update(self._clock.now(), self._clock.awake(), what, agent_id))
 
-    def port_failed(self, doing: str, error: Exception, agent_id: str | None = None) -> None:
+    def port_failed(self, doing: str, error: BaseException, agent_id: str | None = None) -> None:
         self.announce(PortFailed(doing, self._masker.mask(describe(error))), agent_id)
 
     @contextmanager

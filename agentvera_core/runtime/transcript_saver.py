@@ -45,8 +45,7 @@ class TranscriptSaver:
                 await self._next_is_over.wait()
 
     def save_soon(self) -> None:
-        if not self._failed:
-            self._due.set()
+        self._due.set()
 
     def _drop_those_of_unknown_agents(self) -> None:
         """A crash can come between the saving of a record and that of a transcript."""

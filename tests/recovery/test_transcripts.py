@@ -271,6 +271,28 @@ async def test_a_store_that_hangs_holds_up_no_agent(monkeypatch):
         released.set()
 
 
+async def test_what_comes_during_a_slow_write_is_saved_after_it(monkeypatch):
+    monkeypatch.setattr(rounds, "ROUND_SECONDS", 0.01)
+    called, released, agents = anyio.Event(), anyio.Event(), []
+
+    class Slow(MemoryTranscripts):
+        async def save_transcripts(self, changes):
+            called.set()
+            await released.wait()
+            await super().save_transcripts(changes)
+
+    process = FakeProcesses(lambda agent, prompt: agents.append(agent))
+    async with opened(MemoryStore(), process, transcripts=(saved := Slow())) as fleet:
+        agent_id = await fleet.submit(job())
+        await called.wait()
+        await until(lambda: agents)
+        agents[0].finish("Last words")
+        await until(lambda: fleet.agent(agent_id).state is State.DONE)
+        await anyio.sleep(0.1)  # the rounds are over
+        released.set()
+        await until(lambda: b"Last words" in b"".join(saved.entries.values()))
+
+
 async def test_a_damaged_entry_costs_only_itself(path):
     async with opened(path) as fleet:
         agent_id = await run(fleet)

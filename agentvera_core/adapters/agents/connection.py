@@ -95,7 +95,7 @@ class Connection:
         self._turns = turns
         waiters = Waiters()
         self._until, self._wake = waiters.until, waiters.reconsider
-        self._at_once: Callable[[Event], bool] | None = None  # while the reader of events waits
+        self._at_once: Callable[[Event], bool] | None = None  # set only while `events` waits
         self._stdout_open = self._stderr_open = True
         self._has_exited = self._ended = False
         self._flood_bytes = 0  # taken in shares so far
@@ -204,8 +204,10 @@ class Connection:
     def _pass_on(self) -> None:
         """After a read. Most events are taken at once, and then no task need wake."""
         events = self._dialect.events
-        while events and self._at_once and self._at_once(events[0]):
-            events.popleft()
+        while events and self._at_once:
+            if not self._at_once(event := events.popleft()):
+                events.appendleft(event)
+                break
         self._wake()
 
     async def _drain(self) -> None:

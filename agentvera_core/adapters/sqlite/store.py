@@ -2,11 +2,10 @@
 
 import os
 import sqlite3
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self, TypeVar, cast
-
-import anyio
 
 from ..._logs import masked_logger
 from ..._own_files import real_path
@@ -59,13 +58,12 @@ class SqliteStore:
         return self
 
     async def __aexit__(self, *exc_info: object) -> None:
-        if thread := self._thread:
+        if self._thread:
             try:
-                with anyio.CancelScope(shield=True):
-                    await self._in_thread("closed", self._close)
+                with self._explained("closed"):
+                    await self._thread.end(self._close)
             finally:
                 self._thread = None
-                thread.end()
 
     async def load(self) -> dict[str, Record]:
         """Every record, in the order in which the keys were added."""
@@ -84,6 +82,7 @@ class SqliteStore:
 
     async def commit(self, changes: Changes) -> str | None:
         """All of it, safely on disk, or none of it and a `StoreError`. None deletes a record.
+        `MinutesOnly` are written, but synced only with the next commit.
 
         If the store's files were deleted or replaced, it is written again whole, and the result is
         a sentence for the user. If someone else has opened it since, this raises `StoreLost`.
@@ -112,10 +111,15 @@ class SqliteStore:
         )
 
     async def _in_thread(self, done: str, work: Callable[[], T]) -> T:
-        try:
+        with self._explained(done):
             if self._thread is None:
                 raise ValueError(_NOT_OPEN)
             return await self._thread.run(work)
+
+    @contextmanager
+    def _explained(self, done: str) -> Iterator[None]:
+        try:
+            yield
         except (sqlite3.Error, OSError, RuntimeError, TypeError, ValueError) as error:
             raise StoreError(f"The store {self.path} could not be {done}: {error}.") from error
 

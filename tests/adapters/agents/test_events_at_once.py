@@ -1,5 +1,6 @@
 """Events that skip the reader's task still come once each, in order, and through every wrapper."""
 
+import asyncio
 from contextlib import asynccontextmanager
 
 import pytest
@@ -8,6 +9,7 @@ from agentvera_core import Job, Orchestrator, Settings
 from agentvera_core.adapters import LocalAgents
 from agentvera_core.events import Said, Started, ToolCall, ToolStarted, TurnEnded
 from agentvera_core.testing import SCRIPTED, script
+from agentvera_core.updates import PortFailed
 from tests.adapters.agents.support import local_agents, start_of
 
 pytestmark = pytest.mark.anyio
@@ -73,3 +75,46 @@ async def test_a_hosts_wrapper_sees_every_event(tmp_path):
         assert (await fleet.wait(await fleet.submit(job))).text == "All."
 
     assert (seen.count(ToolCall), seen.count(Said)) == (2, 2)
+
+
+async def test_the_helper_token_is_masked_behind_a_wrapper_with_secrets_of_its_own(tmp_path):
+    tokens, heard = [], []
+
+    class Wrapped:
+        secrets = ("made-up-secret",)
+
+        def __init__(self, process):
+            self.events, self.send = process.events, process.send
+
+    class Wrapping(LocalAgents):
+        @asynccontextmanager
+        async def launch(self, start, tools):
+            async with super().launch(start, tools) as process:
+                tokens.extend(process.secrets)
+                (tmp_path / "note").write_text(f"It is {tokens[0]}.")
+                yield Wrapped(process)
+
+    async with Orchestrator(Settings(), process=Wrapping(SCRIPTED), listener=heard.append) as fleet:
+        work = script({"shell": "cat note"}, {"say": "Done."})
+        job = Job(work, source="automation", agent="scripted", cwd=tmp_path, access="full")
+        await fleet.wait(await fleet.submit(job))
+
+    assert "It is ***." in repr(heard)
+    assert tokens[0] not in repr(heard)
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+async def test_a_listener_that_raises_a_cancellation_is_dropped_like_any_other(tmp_path):
+    def listener(update):
+        if isinstance(update.what, ToolCall):
+            raise asyncio.CancelledError
+
+    async with Orchestrator(Settings(), process=local_agents(tmp_path), listener=listener) as fleet:
+        with fleet.updates() as updates:
+            job = Job(WORK, source="automation", agent="scripted", cwd=tmp_path, access="full")
+            assert (await fleet.wait(await fleet.submit(job))).text == "All."
+
+            async for update in updates:
+                if isinstance(update.what, PortFailed):
+                    break
+            assert "listener" in update.what.doing

@@ -4,9 +4,11 @@ import threading
 from types import MappingProxyType
 
 import anyio
+import anyio.lowlevel
 import pytest
 
 from agentvera_core.adapters import SqliteStore
+from agentvera_core.adapters.sqlite.database import Database
 from agentvera_core.errors import StoreError
 from agentvera_core.ports import MinutesOnly
 from tests.adapters.sqlite.support import contents, crash_after, execute, host, load, save
@@ -48,6 +50,68 @@ async def test_its_thread_ends_when_it_closes_or_is_refused(path):
     for thread in set(threading.enumerate()) - before:
         thread.join(60)
         assert not thread.is_alive()
+
+
+@pytest.mark.parametrize("steps", range(6))
+async def test_a_call_that_crosses_closing_is_answered_or_refused(path, steps):
+    outcomes = []
+
+    async def load_after_some_steps():
+        for _ in range(steps):
+            await anyio.lowlevel.checkpoint()
+        try:
+            outcomes.append(await store.load())
+        except StoreError as error:
+            outcomes.append(str(error))
+
+    async with anyio.create_task_group() as tasks, SqliteStore(path) as store:
+        tasks.start_soon(load_after_some_steps)
+        await anyio.lowlevel.checkpoint()
+    assert outcomes == [{}] or "could not be read" in outcomes[0]
+
+
+async def test_a_commit_behind_slow_work_can_be_cancelled(path, monkeypatch):
+    may_end = threading.Event()
+    monkeypatch.setattr(Database, "back_up", lambda *_: may_end.wait(60))
+    async with SqliteStore(path) as store, anyio.create_task_group() as tasks:
+        tasks.start_soon(store.backup, path.with_name("copy.db"))
+        await anyio.wait_all_tasks_blocked()
+        with anyio.move_on_after(0.05) as waiting:
+            await store.commit({"a": {}})
+        assert waiting.cancelled_caught
+        may_end.set()
+    assert await load(path) == {}
+
+
+def test_a_store_entered_on_one_loop_works_on_another(path):
+    store = asyncio.run(SqliteStore(path).__aenter__())
+    asyncio.run(store.commit({"a": {}}))
+    asyncio.run(store.__aexit__())
+    assert asyncio.run(load(path)) == {"a": {}}
+
+
+def test_closing_is_finished_however_often_it_is_cancelled(path, monkeypatch):
+    began, may_end = threading.Event(), threading.Event()
+    monkeypatch.setattr(Database, "back_up", lambda *_: began.set() or may_end.wait(60))
+
+    async def back_up(store):
+        async with store:
+            await store.backup(path.with_name("copy.db"))
+
+    async def main():
+        task = asyncio.create_task(back_up(store := SqliteStore(path)))
+        await asyncio.to_thread(began.wait)
+        for _ in range(3):
+            task.cancel()
+            await asyncio.sleep(0.01)
+        may_end.set()
+        while not task.done():
+            task.cancel()
+            await asyncio.sleep(0.001)
+        async with store:
+            assert task.cancelled()
+
+    asyncio.run(main())
 
 
 async def test_a_path_is_not_read_as_a_uri(tmp_path):
