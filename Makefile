@@ -28,9 +28,11 @@ test-newest-git: $(VENV)/.ready
 		tests/contracts/test_workspace.py
 
 # Needs micromamba, unless `temporal` is on the PATH. Most of these wait on Temporal's time-outs.
-.PHONY: test-temporal install-temporal
+.PHONY: test-temporal test-temporal-at-scale install-temporal
 test-temporal: $(VENV)/.ready install-temporal
 	$(BIN)/pytest -q -n 6 --maxschedchunk=1 -m temporal tests/temporal --ignore-glob='*_at_scale.py'
+
+test-temporal-at-scale: $(VENV)/.ready install-temporal
 	$(BIN)/pytest -q -n 2 -m temporal tests/temporal/test_at_scale.py
 
 install-temporal:
