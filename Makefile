@@ -31,9 +31,10 @@ test-newest-git: $(VENV)/.ready
 .PHONY: test-temporal test-temporal-at-scale install-temporal
 test-temporal: $(VENV)/.ready install-temporal
 	$(BIN)/pytest -q -n 6 --maxschedchunk=1 -m temporal tests/temporal --ignore-glob='*_at_scale.py'
+	$(BIN)/pytest -q -m temporal tests/temporal/test_at_scale.py -k 'not 5000_jobs'
 
 test-temporal-at-scale: $(VENV)/.ready install-temporal
-	$(BIN)/pytest -q -n 2 -m temporal tests/temporal/test_at_scale.py
+	$(BIN)/pytest -q -m temporal tests/temporal/test_at_scale.py -k 5000_jobs
 
 install-temporal:
 	command -v temporal || test -x .tools/temporal/bin/temporal || \
