@@ -48,8 +48,7 @@ def count_saved_chars(entry: bytes) -> int:
 
 def encode_entry(update: Update, job_prompt: str = "") -> bytes:
     """The store has the job's prompt whole, so here a long one is clipped."""
-    if len(job_prompt) > _MAX_JOB_CHARS:
-        update = _with_replaced(update, job_prompt, clip(job_prompt, _MAX_JOB_CHARS))
+    update = _with_replaced(update, job_prompt, clip(job_prompt, _MAX_JOB_CHARS))
     fields = converter().unstructure(update.what)
     if job := fields.get("job"):  # every `Start` repeats it, and the store has it whole
         job["prompt"] = clip(job["prompt"], _MAX_JOB_CHARS)

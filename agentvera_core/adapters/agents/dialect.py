@@ -121,12 +121,15 @@ class Dialect(Turns):
     # What a connection calls
 
     def feed(self, data: bytes) -> None:
-        lines = data.split(b"\n")
-        rest = lines.pop()
+        *lines, rest = data.split(b"\n")
         for line in lines:
             self._end_line(line)
-        if rest:
-            self._keep_unfinished(rest)
+        self._line += rest
+        if len(self._line) > MAX_LINE_BYTES:
+            # Skipping a message could leave both sides waiting for ever. Noise can just go.
+            if self._line.startswith(b"{"):
+                self.give_up(f"sent a message of more than {MAX_LINE_BYTES >> 20} MiB.")
+            self._line = bytearray(b"-")
 
     def send(self, text: str) -> None:
         if not self.ready or self.ending:
@@ -208,14 +211,6 @@ class Dialect(Turns):
     def finish_usage(self, readings: Iterable[UsageRead]) -> None:
         self.report_usage(readings)
         self.ending = Exited()
-
-    def _keep_unfinished(self, piece: bytes) -> None:
-        self._line += piece
-        if len(self._line) > MAX_LINE_BYTES:
-            # Skipping a message could leave both sides waiting for ever. Noise can just go.
-            if self._line.startswith(b"{"):
-                self.give_up(f"sent a message of more than {MAX_LINE_BYTES >> 20} MiB.")
-            self._line = bytearray(b"-")
 
     def _end_line(self, line: bytes | bytearray) -> None:
         if self._line:  # it began in an earlier read

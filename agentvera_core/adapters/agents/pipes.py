@@ -27,25 +27,28 @@ async def read_while(pipe: FileIO, take: Callable[[bytes], bool]) -> bytes:
 
     `take` may be called outside any task.
     """
+
+    def read() -> bytes | None:
+        data = pipe.read(_READ_BYTES)  # None if there is nothing yet
+        return None if data and take(data) else data
+
     if anyio.get_cancelled_exc_class() is asyncio.CancelledError:
-        return await _read_in_callbacks(pipe, take)
+        return await _call_when_readable(pipe, read)
     while True:
         await anyio.wait_readable(pipe)
-        data = pipe.read(_READ_BYTES)  # None if there is nothing yet
-        if data is not None and not (data and take(data)):
+        if (data := read()) is not None:
             return data
 
 
-async def _read_in_callbacks(pipe: FileIO, take: Callable[[bytes], bool]) -> bytes:
+async def _call_when_readable(pipe: FileIO, read: Callable[[], bytes | None]) -> bytes:
     def on_readable() -> None:
         try:
-            data = None if result.done() else pipe.read(_READ_BYTES)
-            if data is not None and not (data and take(data)):
+            if not result.done() and (data := read()) is not None:
                 result.set_result(data)
         except Exception as error:
             result.set_exception(error)
 
-    # Outside a task, anyio would not know which event loop `take` runs on.
+    # Outside a task, anyio would not know which event loop `read` runs on.
     if sniffio := sys.modules.get("sniffio"):
         sniffio.current_async_library_cvar.set("asyncio")
     loop = asyncio.get_running_loop()

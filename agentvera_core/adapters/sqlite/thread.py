@@ -1,7 +1,7 @@
 """The store's own thread.
 
-A call through `anyio.to_thread` costs more than a small commit does. This takes half as much, and
-calls that come together wake the thread once.
+A call through `anyio.to_thread` costs more than a small commit does. Here, calls that come together
+wake the thread once.
 """
 
 import threading
